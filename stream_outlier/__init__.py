@@ -1,0 +1,1 @@
+"""Streaming anomaly detection: raw events in; few, explained alerts out."""

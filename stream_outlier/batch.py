@@ -1,0 +1,104 @@
+"""The data model: a Chunk of bytes is decoded to a Table, which becomes a Batch of features.
+
+Times are whole microseconds since the Unix epoch. A blank number is NaN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Key = tuple[str, ...]
+
+SECOND = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Whole lines of UTF-8 from one stream, as a source read them."""
+
+    data: bytes
+    name: str
+    """What to call the stream in a message: a path, a topic, `stdin`."""
+    stream: str = ""
+    """Tells streams apart for as long as they last, even when a file is renamed."""
+    first_line: int = 1
+    """The number of the first line. Line 1 starts the stream afresh, header and all."""
+    last: bool = False
+    """The stream ends here, so a decoder gives up whatever it kept for it."""
+    arrived: int | None = None
+    """When a live source read it: the time of events that carry none."""
+
+
+class Rejection(NamedTuple):
+    """A row that never reached a model."""
+
+    reason: str
+    """One of REJECTION_REASONS."""
+    place: str
+    cause: str
+    raw: bytes
+
+
+REJECTION_REASONS = ("malformed", "too_long", "too_deep", "time", "key", "blank")
+
+
+class Text(NamedTuple):
+    """A column of text: row i holds `values[codes[i]]`, or nothing where the code is -1."""
+
+    codes: Ints
+    values: Sequence[str]
+
+
+class Origin(Protocol):
+    """The way back from a table's row to the input. Only anomalies and rejections take it."""
+
+    def event(self, row: int) -> dict[str, Any]:
+        """The whole input record."""
+
+    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+        """A rejection that holds the row's place and raw bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """The fields that a pipeline asked for, one entry for each row that could be read."""
+
+    size: int
+    numbers: dict[str, Floats]
+    """Finite, or NaN for a blank."""
+    texts: dict[str, Text]
+    times: Ints | None
+    origin: Origin
+    rejected: list[Rejection] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One feature as a scorer sees it."""
+
+    name: str
+    direction: Literal["both", "high", "low"] = "both"
+    min_deviation: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Rows on their way through the scorer, the threshold and the incidents."""
+
+    values: Floats
+    """C-contiguous, one row for each event and one column for each feature."""
+    slots: Ints
+    """Each row's key, as an index into every stage's state."""
+    times: Ints | None = None
+    """Each row's own time stamp."""
+    feed_times: Ints | None = None
+    """The time of the whole feed once each row has arrived. It never runs backwards."""
+
+    def __len__(self) -> int:
+        return len(self.slots)

@@ -1,0 +1,19 @@
+"""The errors that users see. Each message names the place, the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StreamOutlierError(Exception):
+    """A run cannot go on. The command exits with status 1."""
+
+
+class ConfigError(StreamOutlierError, ValueError):
+    """The config or the call is wrong. The command exits with status 2."""
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """Name the nearest valid name, or all of them when none is near."""
+    names = sorted(valid)
+    nearest = get_close_matches(wrong.lower(), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"

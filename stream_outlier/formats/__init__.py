@@ -1,0 +1,1 @@
+"""Formats decode chunks of bytes into tables."""

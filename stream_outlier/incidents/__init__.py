@@ -1,0 +1,1 @@
+"""Incidents turn verdicts into one message for one fault."""

@@ -1,0 +1,121 @@
+"""The `kernel` decorator: numba, imported late and cached where it can always be written."""
+
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+log = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_preparing = threading.RLock()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function on its first call, so that importing its module loads no numba."""
+    return cast(Function, _Kernel(function, inline=False))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is merged into its callers: for small helpers that run for every event."""
+    return cast(Function, _Kernel(function, inline=True))
+
+
+def compiled(function: Function) -> Function:
+    """The kernel without its lazy wrapper, for callers that count nanoseconds."""
+    return cast(Function, function.dispatcher if isinstance(function, _Kernel) else function)
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], *, inline: bool) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._inline = inline
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
+
+    @functools.cached_property
+    def dispatcher(self) -> Any:
+        with _preparing:
+            numba = _numba()
+            # numba can call only its own dispatchers, so swap them in for the kernels used here.
+            scope = self._function.__globals__
+            for name in self._function.__code__.co_names:
+                if isinstance(scope.get(name), _Kernel):
+                    scope[name] = scope[name].dispatcher
+            users_folder = numba.config.CACHE_DIR
+            source = Path(inspect.getfile(self._function))
+            numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(source))
+            try:
+                return numba.njit(
+                    cache=True,
+                    nogil=True,
+                    error_model="numpy",
+                    forceinline=self._inline,
+                    no_cfunc_wrapper=True,
+                )(self._function)
+            finally:
+                numba.config.CACHE_DIR = users_folder
+
+
+@functools.cache
+def _numba() -> Any:
+    import numba
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, started: Any) -> None:
+            module = started.data["dispatcher"].py_func.__module__ or ""
+            if not self.announced and module.startswith(_PACKAGE.name):
+                self.announced = True
+                log.info("compiling kernels for this machine; later runs start at once")
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())
+    return numba
+
+
+@functools.cache
+def _cache_root() -> Path:
+    """The user's cache folder or, for an account without a home, a private temporary one."""
+    base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    try:
+        root = Path(base).expanduser() / _PACKAGE.name
+        root.mkdir(parents=True, exist_ok=True)
+        if os.access(root, os.W_OK):
+            return root
+    except (OSError, RuntimeError):
+        pass
+    root = Path(tempfile.gettempdir(), f"{_PACKAGE.name}-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    # Cached kernels are code, so a folder that somebody else made first is not to be trusted.
+    return root if root.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp())
+
+
+@functools.cache
+def _fingerprint(source: Path) -> str:
+    """A digest of a module and of what it imports from this package.
+
+    numba checks only a kernel's own file, and would run stale copies of helpers from other files.
+    """
+    text = source.read_bytes()
+    digest = hashlib.sha256(text)
+    for module in re.findall(rb"^from stream_outlier\.([\w.]+) import", text, re.MULTILINE):
+        imported = _PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py")
+        if imported.exists():
+            digest.update(_fingerprint(imported).encode())
+    return digest.hexdigest()[:16]

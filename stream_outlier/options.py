@@ -1,0 +1,172 @@
+"""What every section of a config is made of, and the registry of components."""
+
+import builtins
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails
+
+from stream_outlier.errors import suggestion
+
+
+def invalid_at(*problems: tuple[tuple[str | int, ...], str]) -> ValidationError:
+    """An error for a validator to raise, so that each message points at its own key's line."""
+    details = [
+        InitErrorDetails(type="value_error", loc=keys, input=None, ctx={"error": message})
+        for keys, message in problems
+    ]
+    return ValidationError.from_exception_data("config", details)
+
+
+class Options(BaseModel):
+    """A section of a config. Unknown keys are errors, and docstrings describe the options."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
+
+    shorthand: ClassVar[str | None] = None
+    """The option that a bare value sets, as in `time: ts` for `time: {field: ts}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_and_check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {cls.shorthand: given} if cls.shorthand and not isinstance(given, cls) else given
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        if unknown := [str(key) for key in given if key not in valid]:
+            raise invalid_at(
+                *(((key,), f"unknown key; {suggestion(key, valid)}") for key in unknown)
+            )
+        return given
+
+
+class Component(Options):
+    """The options of a source, format, scorer, threshold or sink, chosen by `type`.
+
+    A direct subclass starts a family. Its members live beside it, each in the module named after
+    its `type`, and are registered by giving `type` a default. Only those in use are imported.
+    """
+
+    shorthand = "type"
+    _members: ClassVar[dict[str, Any]]
+    _package: ClassVar[str]
+
+    type: str
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if Component in cls.__bases__:
+            cls._members = {}
+            cls._package = cls.__module__.rpartition(".")[0]
+        elif not cls.model_fields["type"].is_required():
+            cls._members[cls.model_fields["type"].default] = cls
+
+    @classmethod
+    def registered(cls) -> dict[str, builtins.type[Self]]:
+        """Every member of this family, by `type`."""
+        for module in cls._modules():
+            importlib.import_module(f"{cls._package}.{module}")
+        return dict(sorted(cls._members.items()))
+
+    @classmethod
+    def _modules(cls) -> list[str]:
+        folders = importlib.import_module(cls._package).__path__
+        return [module.name for module in pkgutil.iter_modules(folders)]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_member(
+        cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Any:
+        if Component not in cls.__bases__ or not isinstance(given, str | dict):
+            return validate(given)
+        name = given if isinstance(given, str) else given.get("type")
+        if name is None:
+            raise ValueError(f"needs a type: one of {', '.join(cls.registered())}")
+        if name in cls._modules():
+            importlib.import_module(f"{cls._package}.{name}")
+        if str(name) not in cls._members:
+            hint = suggestion(str(name), cls.registered())
+            raise invalid_at((("type",), f"unknown type {name!r}; {hint}"))
+        return cls._members[name].model_validate(given, context=info.context)
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    if path == STANDARD_STREAM or not info.context:
+        return path
+    return Path(info.context["folder"], path.expanduser())
+
+
+STANDARD_STREAM = Path("-")
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+"""A path in a config, which is relative to that config's folder."""
+
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms",
+        1: "s sec second seconds",
+        60: "m min minute minutes",
+        3_600: "h hour hours",
+        86_400: "d day days",
+        604_800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_LONGEST_SPAN = 1e9
+
+
+class Length(NamedTuple):
+    """A stretch of a stream: so many events, or so many seconds. The other is zero."""
+
+    events: int = 0
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.events} events" if self.events else f"{self.seconds:f}s"
+
+
+def _parse_span(given: object) -> Length:
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]+)\s*", str(given))
+    if match and 0 < float(match[1]) < _LONGEST_SPAN:
+        if match[2] in ("event", "events") and match[1].isdigit():
+            return Length(events=int(match[1]))
+        if match[2] in _SECONDS_IN:
+            return Length(seconds=float(match[1]) * _SECONDS_IN[match[2]])
+    raise ValueError(
+        f"{given!r} is not a span; write a length with its unit, as in 5m or 75 events"
+    )
+
+
+def _parse_duration(given: object) -> float:
+    if seconds := _parse_span(given).seconds:
+        return seconds
+    raise ValueError(f"{given!r} is not a time; write it as in 10s, 5m, 2h or 1d")
+
+
+Span = Annotated[Length, PlainValidator(_parse_span, str), PlainSerializer(str)]
+"""`5m` or `75 events`."""
+Duration = Annotated[
+    float, PlainValidator(_parse_duration, str), PlainSerializer(lambda seconds: f"{seconds:f}s")
+]
+"""`5m`, held as seconds."""

@@ -1,0 +1,1 @@
+"""Everything that a running process needs around the pure core."""

@@ -1,0 +1,1 @@
+"""Scorers say how strange each event is for its key."""

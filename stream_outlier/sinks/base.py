@@ -1,0 +1,48 @@
+"""What every sink provides."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from stream_outlier.options import Component
+from stream_outlier.results import Results
+
+
+class Sink(ABC):
+    """Delivers records. The runner calls every method from its one scoring thread."""
+
+    failures = 0
+    """Attempts to deliver that have failed so far."""
+
+    @property
+    def pending(self) -> int:
+        """Records taken but not yet delivered."""
+        return 0
+
+    @abstractmethod
+    def write(self, results: Results, *, backlog: bool) -> None:
+        """Take what one input gave. `backlog` is true while a live run is catching up.
+
+        The first call after a backlog may carry empty results. After a crash, everything since
+        the last `dump` is written again, identically.
+        """
+
+    def dump(self) -> Any:
+        """Make what was delivered durable, and return as plain data what a restart needs."""
+        return None
+
+    def load(self, saved: Any) -> None:  # noqa: B027
+        """Carry on from a dump. It comes before the first write."""
+
+    def close(self) -> None:  # noqa: B027
+        """Deliver what can be delivered in a few seconds. A last `dump` may follow."""
+
+
+class SinkOptions(Component):
+    def files(self) -> list[Path]:
+        """The files that the sink writes, which the source must not read."""
+        return []
+
+    @abstractmethod
+    def build(self, pipeline: str) -> Sink:
+        """Open the sink for the pipeline of this name."""

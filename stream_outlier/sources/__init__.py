@@ -1,0 +1,1 @@
+"""Sources read raw chunks from files, pipes and brokers."""
