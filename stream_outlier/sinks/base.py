@@ -1,10 +1,12 @@
 """What every sink provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from stream_outlier.options import Component
+from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 
 
@@ -13,6 +15,10 @@ class Sink(ABC):
 
     failures = 0
     """Attempts to deliver that have failed so far."""
+    summarised = 0
+    """Incidents that were told only in a summary."""
+    dropped = 0
+    """Records that the receiver refused for good."""
 
     @property
     def pending(self) -> int:
@@ -33,6 +39,12 @@ class Sink(ABC):
 
     def load(self, saved: Any) -> None:  # noqa: B027
         """Carry on from a dump. It comes before the first write."""
+
+    def resume(self, incidents: Sequence[IncidentRecord]) -> None:  # noqa: B027
+        """Learn which incidents are open at a restart, after any `load` and before any write.
+
+        A changed config can make these differ from the ones that the sink last heard of.
+        """
 
     def close(self) -> None:  # noqa: B027
         """Deliver what can be delivered in a few seconds. A last `dump` may follow."""

@@ -1,0 +1,52 @@
+"""The default sink: incidents on standard output."""
+
+import os
+import sys
+from typing import Literal
+
+import msgspec
+
+from stream_outlier.records import IncidentRecord
+from stream_outlier.results import Results
+from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.wording import announce
+
+_COLOURS = {"firing": "\x1b[1;31m", "resolved": "\x1b[32m"}
+_PLAIN = "\x1b[0m"
+
+
+class ConsoleOptions(SinkOptions):
+    """Incidents on standard output: readable on a terminal, and JSONL in a pipe."""
+
+    type: Literal["console"] = "console"
+
+    def build(self, pipeline: str) -> Sink:
+        return Console(pipeline)
+
+
+class Console(Sink):
+    def __init__(self, pipeline: str) -> None:
+        self._pipeline = pipeline
+        self._terminal = sys.stdout.isatty()
+        self._coloured = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._encoder = msgspec.json.Encoder()
+
+    def write(self, results: Results, *, backlog: bool) -> None:
+        if not results.incidents:
+            return
+        if self._terminal:
+            text = "".join(map(self._line, results.incidents))
+            lines = text.encode(sys.stdout.encoding, "backslashreplace")
+        else:
+            lines = self._encoder.encode_lines(results.incidents)
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+
+    def _line(self, incident: IncidentRecord) -> str:
+        time = incident["ended"] or incident["started"]
+        when = f"{time[:19]}Z" if time else f"event {incident['seq']}"
+        status, text = announce(incident, self._pipeline).split(" ", 1)
+        status = status.ljust(len("RESOLVED"))
+        if self._coloured:
+            status = f"{_COLOURS[incident['status']]}{status}{_PLAIN}"
+        return f"{when}  {status}  {text}\n"
