@@ -1,0 +1,81 @@
+"""What every source provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.options import Component
+from stream_outlier.results import Results
+
+CHUNK_BYTES = 1 << 19
+"""Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
+
+Positions = dict[str, Any]
+"""How far each stream has been read, as plain data under names that the source chooses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What one read gave. It goes into the journal whole, or not at all."""
+
+    chunks: list[Chunk] = field(default_factory=list)
+    positions: Positions = field(default_factory=dict)
+    """Only the positions that changed. None forgets one."""
+    rejected: list[Rejection] = field(default_factory=list)
+    """Input that the source itself had to skip."""
+    backlog: bool = False
+    """A live source is catching up on what arrived while nobody was reading."""
+
+
+class Source(ABC):
+    """Reads raw input. The runner calls every method from its one scoring thread."""
+
+    up = True
+    """False while the input cannot be reached."""
+    ended = False
+    """True once there is nothing more to read, ever."""
+    acknowledges = False
+    """Whether the sender forgets what was delivered, so that the journal must reach the disk."""
+
+    @abstractmethod
+    def read(self, timeout: float) -> Delivery:
+        """Whatever has arrived, up to about CHUNK_BYTES. Wait this long at most for something."""
+
+    def acknowledge(self) -> None:  # noqa: B027
+        """The last delivery is on disk. Called before it is scored, and only if `acknowledges`."""
+
+    def answer(self, chunk: Chunk, results: Results) -> None:  # noqa: B027
+        """Take the results of a chunk of the last delivery, to pass them to whoever sent it."""
+
+    def progress(self) -> float | None:
+        """The share of a finite input that has been read, where that is known."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of files and connections."""
+
+
+class SourceOptions(Component):
+    format: FormatOptions | None = None
+    """How to read the input. By default a file's extension decides, and otherwise it is JSONL."""
+
+    @property
+    def live(self) -> bool:
+        """Whether events come as they happen, so that the clock tells their time."""
+        return True
+
+    @property
+    def resumable(self) -> bool:
+        """Whether a restart carries on the same stream, so that state is kept by default."""
+        return self.live
+
+    def reads(self, path: Path) -> bool:
+        """Whether a file at this path would be taken for input."""
+        return False
+
+    @abstractmethod
+    def build(self, pipeline: str, positions: Positions | None) -> Source:
+        """Open the source where it left off. `positions` is None if the run keeps no state."""
