@@ -1,0 +1,60 @@
+"""The port that serves /metrics and /healthz."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
+
+from stream_outlier.errors import StreamOutlierError
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 30
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass
+
+
+class MetricsServer(ThreadingWSGIServer):
+    """Serves from a thread of its own. `ailment` says why the run is unhealthy, if it is."""
+
+    def __init__(
+        self, host: str, port: int, registry: CollectorRegistry, ailment: Callable[[], str | None]
+    ) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise StreamOutlierError(
+                f"cannot serve metrics on {host}:{port}: {error.strerror}; "
+                "choose another address in metrics.listen"
+            ) from error
+        self._metrics = make_wsgi_app(registry)
+        self._ailment = ailment
+        self.set_app(self._route)
+        threading.Thread(target=self.serve_forever, args=[0.1], name="metrics", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up or falls silent is no news."""
+
+    def _route(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        if request["PATH_INFO"] == "/metrics":
+            page: Iterable[bytes] = self._metrics(request, respond)
+            return page
+        if request["PATH_INFO"] != "/healthz":
+            status, text = "404 Not Found", "try /metrics or /healthz"
+        elif ailment := self._ailment():
+            status, text = "503 Service Unavailable", ailment
+        else:
+            status, text = "200 OK", "ok"
+        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
+        return [f"{text}\n".encode()]
