@@ -14,6 +14,9 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Key = tuple[str, ...]
+Record = Any
+"""One element of a structured array, whose fields a kernel reads as attributes."""
+Records = NDArray[np.void]
 
 SECOND = 1_000_000
 

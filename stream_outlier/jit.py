@@ -22,12 +22,25 @@ _preparing = threading.RLock()
 
 def kernel(function: Function) -> Function:
     """Compile a function on its first call, so that importing its module loads no numba."""
-    return cast(Function, _Kernel(function, inline=False))
+    return cast(Function, _Kernel(function, _nrt=True))
+
+
+def lean(function: Function) -> Function:
+    """A kernel that neither makes nor returns arrays, and so can skip counting references to them.
+
+    Those counts are atomic, and would cost more than the arithmetic of a simple scorer.
+    """
+    return cast(Function, _Kernel(function, _nrt=False))
 
 
 def inlined(function: Function) -> Function:
-    """A kernel that is merged into its callers: for small helpers that run for every event."""
-    return cast(Function, _Kernel(function, inline=True))
+    """A lean kernel that is merged into its callers: for small helpers that run for every event."""
+    return cast(Function, _Kernel(function, _nrt=False, forceinline=True))
+
+
+def summing(function: Function) -> Function:
+    """A lean kernel that may add in any fixed order, which lets sums use vector instructions."""
+    return cast(Function, _Kernel(function, _nrt=False, fastmath={"reassoc", "contract"}))
 
 
 def compiled(function: Function) -> Function:
@@ -36,10 +49,10 @@ def compiled(function: Function) -> Function:
 
 
 class _Kernel:
-    def __init__(self, function: Callable[..., Any], *, inline: bool) -> None:
+    def __init__(self, function: Callable[..., Any], **flags: Any) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._inline = inline
+        self._flags = flags
 
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
@@ -61,8 +74,8 @@ class _Kernel:
                     cache=True,
                     nogil=True,
                     error_model="numpy",
-                    forceinline=self._inline,
                     no_cfunc_wrapper=True,
+                    **self._flags,
                 )(self._function)
             finally:
                 numba.config.CACHE_DIR = users_folder

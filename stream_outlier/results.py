@@ -1,8 +1,11 @@
 """What the core gives back for one input. Records are built only when they are asked for."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -84,3 +87,48 @@ class Results:
                 strict=True,
             )
         ]
+
+
+def join(first_seq: int, parts: Sequence[Results]) -> Results:
+    """The results of consecutive inputs as one."""
+    scored = [part for part in parts if len(part)]
+    whole = _join_rows(scored) if len(scored) > 1 else scored[0] if scored else Results(first_seq)
+    if len(parts) == len(scored) == 1:
+        return whole
+    return replace(
+        whole,
+        incidents=[incident for part in parts for incident in part.incidents],
+        rejected=[rejection for part in parts for rejection in part.rejected],
+        blanks=sum((Counter(part.blanks) for part in parts), Counter()),
+        evicted=sum(part.evicted for part in parts),
+    )
+
+
+def _join_rows(parts: Sequence[Results]) -> Results:
+    starts = list(accumulate(map(len, parts), initial=0))
+
+    def owner(row: int) -> tuple[Results, int]:
+        index = bisect_right(starts, row) - 1
+        return parts[index], row - starts[index]
+
+    def explain(row: int) -> list[FeatureRecord]:
+        part, row = owner(row)
+        return part.explain(row)
+
+    def event(row: int) -> dict[str, Any]:
+        part, row = owner(row)
+        return part.event(row)
+
+    def column(name: str) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+    keys, key_codes = parts[0].keys, column("key_codes")
+    if any(part.keys is not keys for part in parts):
+        keys = []
+        for part, start in zip(parts, starts, strict=False):
+            used, codes = np.unique(part.key_codes, return_inverse=True)
+            key_codes[start : start + len(part)] = codes + len(keys)
+            keys += [part.keys[code] for code in used.tolist()]
+    columns = map(column, ("scores", "cutoffs", "anomalous", "times"))
+    return Results(parts[0].first_seq, *columns, key_codes, keys, explain, event)  # type: ignore[call-arg,arg-type]

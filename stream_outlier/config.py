@@ -1,0 +1,176 @@
+"""A whole config: its sections, the rules between them, and errors that point at a line."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from stream_outlier.errors import ConfigError
+from stream_outlier.features.options import FeatureOptions
+from stream_outlier.formats.fields import TimeOptions
+from stream_outlier.incidents.options import IncidentOptions
+from stream_outlier.limits import MAX_FEATURES
+from stream_outlier.options import ConfigPath, Duration, Options, invalid_at
+from stream_outlier.scorers.base import ScorerOptions
+from stream_outlier.sinks.base import SinkOptions
+from stream_outlier.sources.base import SourceOptions
+from stream_outlier.thresholds.base import ThresholdOptions
+from stream_outlier.yaml_file import Keys, YamlFile
+
+_MOST_ERRORS_SHOWN = 10
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[
+    tuple[Item, ...],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+]
+
+
+class MetricsOptions(Options):
+    shorthand = "listen"
+
+    listen: str = "127.0.0.1:9310"
+    """Where /metrics and /healthz are served. A port alone means loopback."""
+    max_keys: int = Field(100, ge=0)
+    """How many keys get series of their own."""
+
+    @field_validator("listen")
+    @classmethod
+    def _has_a_port(cls, listen: str) -> str:
+        port = listen.rpartition(":")[2]
+        if not port.isdecimal() or int(port) > 65_535:
+            raise ValueError(f"{listen!r} is not an address; write it as in 127.0.0.1:9310")
+        return listen
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+
+class StateOptions(Options):
+    shorthand = "dir"
+
+    dir: ConfigPath | None = None
+    """The folder for checkpoints and the journal; by default NAME.state beside the config."""
+    every: Duration = 10.0
+    """How often a checkpoint is taken."""
+
+
+class Config(Options):
+    name: str = Field("pipeline", min_length=1, max_length=200, pattern=r"^[^/\\\x00-\x1f]+$")
+    """Names the pipeline in alerts and metrics; by default the config file's stem."""
+    source: SerializeAsAny[SourceOptions] | None = None
+    """Where events come from. It can be left out when the command is given files."""
+    time: TimeOptions | None = None
+    """The field that holds each event's time."""
+    key: OneOrMore[str] = ()
+    """The fields that tell streams apart. Each key has a model of its own."""
+    features: OneOrMore[FeatureOptions] = Field(min_length=1, max_length=MAX_FEATURES)
+    """The numbers to watch. Dots reach nested fields."""
+    label: str | None = None
+    """The field that says whether an event really was an anomaly."""
+    train: ConfigPath | None = None
+    """A file that is learned first, when there is no state yet."""
+    learn: bool = True
+    """`false` freezes the models once `train` has been learned."""
+    scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)  # type: ignore[assignment]
+    """How strange each event is."""
+    threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)  # type: ignore[assignment]
+    """Which scores are anomalies."""
+    incidents: IncidentOptions = IncidentOptions()
+    """When anomalies, silence or a stuck value become an incident."""
+    sinks: OneOrMore[SerializeAsAny[SinkOptions]] = ()
+    """Where records go; by default, incidents to standard output."""
+    dead_letter: ConfigPath | None = None
+    """A file that keeps rejected rows, with their place and reason."""
+    metrics: MetricsOptions | None = None
+    """Prometheus metrics. A live run serves them by default, and a finite run only if this is set."""
+    state: StateOptions | None = None
+    """Checkpoints. A live source keeps them by default, and a finite run only if this is set."""
+    memory: ByteSize = Field(ByteSize(1 << 30), gt=0)
+    """What all keys' models may take, such as `512MiB`. Past it the longest unseen are forgotten."""
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        problems = [*self._feature_problems(), *self._output_problems()]
+        if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
+            problem = (
+                f"{self.threshold.type} suits only scores that are Gaussian distances, which those "
+                f"of {self.scorer.type} are not; use rate"
+            )
+            problems.append((("threshold", "type"), problem))
+        if self.incidents.needs_times and not self.time and self.source and not self.source.live:
+            problems.append((("incidents",), "a span is a time, so set `time`, or count in events"))
+        if problems:
+            raise invalid_at(*problems)
+        return self
+
+    def _feature_problems(self) -> list[tuple[Keys, str]]:
+        problems: list[tuple[Keys, str]] = []
+        names = set()
+        for index, feature in enumerate(self.features):
+            if feature.title in names:
+                problems.append((("features", index), f"{feature.title!r} is listed twice"))
+            if feature.field == self.label:
+                problems.append((("features", index), "the label cannot also be a feature"))
+            names.add(feature.title)
+        return problems
+
+    def _output_problems(self) -> list[tuple[Keys, str]]:
+        outputs: list[tuple[Keys, Path]] = [
+            (("sinks", index, "path"), path)
+            for index, sink in enumerate(self.sinks)
+            for path in sink.files()
+        ]
+        if self.dead_letter:
+            outputs.append((("dead_letter",), self.dead_letter))
+        problems, taken = [], {self.train.resolve()} if self.train else set()
+        for keys, path in outputs:
+            if self.source and self.source.reads(path):
+                problems.append((keys, f"the source reads {path}; write somewhere else"))
+            elif path.resolve() in taken:
+                problems.append((keys, f"{path} is already in use; write somewhere else"))
+            taken.add(path.resolve())
+        return problems
+
+
+def load_config(path: str | Path) -> Config:
+    """Read and check a config file. A ConfigError lists what is wrong, line by line."""
+    file = YamlFile(Path(path))
+    if not isinstance(file.data, dict):
+        raise ConfigError(file.describe((), "a config is a mapping, with at least `features`"))
+    given = {"name": file.path.stem} | file.data
+    try:
+        return Config.model_validate(given, context={"folder": file.path.parent})
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        # A list whose entries are all wrong is also reported as empty.
+        errors = [error for error in errors if error["type"] != "too_short"] or errors
+        lines = [file.describe(error["loc"], problem_of(error)) for error in errors]
+        raise ConfigError("\n".join(lines[:_MOST_ERRORS_SHOWN])) from None
+
+
+def problem_of(error: ErrorDetails) -> str:
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] == "model_type":
+        return "should be a mapping of options"
+    if error["type"] == "literal_error":
+        return f"should be {error['ctx']['expected']}, not {error['input']!r}"
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return message.replace("Tuple should", "should").replace(" after validation", "")
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a config, for editors."""
+    return Config.model_json_schema()

@@ -1,0 +1,62 @@
+"""Take the rows of a table that are fit to score, and say why the others are not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_outlier.batch import Bools, Floats, Ints, Key, Rejection, Table, Text
+from stream_outlier.features.options import FeatureOptions
+from stream_outlier.keys import combine
+from stream_outlier.limits import MAX_KEY_CHARACTERS
+
+
+@dataclass(frozen=True, slots=True)
+class Intake:
+    rows: Ints
+    """The table's rows that were taken. The other arrays have an entry for each."""
+    values: Floats
+    times: Ints | None
+    key_codes: Ints
+    keys: list[Key]
+    rejected: list[Rejection]
+    blanks: dict[str, int]
+
+
+def take_in(table: Table, key_fields: Sequence[str], features: Sequence[FeatureOptions]) -> Intake:
+    values = np.empty((table.size, len(features)))
+    for index, feature in enumerate(features):
+        values[:, index] = _valid_values(table.numbers[feature.field], feature)
+    rejected, taken = list(table.rejected), np.ones(table.size, np.bool_)
+
+    def reject(unfit: Bools, reason: str, cause: str) -> None:
+        rows = np.flatnonzero(unfit & taken)
+        rejected.extend(table.origin.reject(row, reason, cause) for row in rows.tolist())
+        taken[rows] = False
+
+    key_columns = [table.texts[field] for field in key_fields]
+    for field, (codes, texts) in zip(key_fields, key_columns, strict=True):
+        if table.size and codes.min() < 0:
+            reject(codes < 0, "key", f"the key field {field!r} is missing or empty")
+        if max(map(len, texts), default=0) > MAX_KEY_CHARACTERS:
+            too_long = np.array([len(text) > MAX_KEY_CHARACTERS for text in texts])
+            reject(too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters")
+    blanks = {}
+    if (blank := np.isnan(values)).any():
+        reject(blank.all(axis=1), "blank", "no feature has a usable number")
+        counts = blank[taken].sum(axis=0).tolist()
+        blanks = {each.title: count for each, count in zip(features, counts, strict=True) if count}
+    rows, times = np.flatnonzero(taken), table.times
+    if len(rows) < table.size:
+        values, times = values[rows], None if times is None else times[rows]
+        key_columns = [Text(codes[rows], texts) for codes, texts in key_columns]
+    return Intake(rows, values, times, *combine(key_columns, len(rows)), rejected, blanks)
+
+
+def _valid_values(values: Floats, feature: FeatureOptions) -> Floats:
+    low, high = feature.range or (None, None)
+    if low is not None:
+        values = np.where(values < low, np.nan, values)
+    if high is not None:
+        values = np.where(values > high, np.nan, values)
+    return values

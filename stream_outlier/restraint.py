@@ -1,0 +1,34 @@
+"""The one rule by which scorers and thresholds keep a fault out of what they learn.
+
+A lone strange event is learned: it may belong to a rare but normal mode. A run of them is a fault
+and is held back. A run that outlasts the learner's patience is the new normal, and is let in.
+"""
+
+from stream_outlier.batch import Record
+from stream_outlier.jit import inlined
+
+RESTRAINT_FIELDS = [("pressure", "f8"), ("held", "f8"), ("accepting", "i8")]
+
+# Three strange events in a row start a run, and three ordinary ones end it.
+_RESPONSE = 0.25
+# A regime that keeps coming back, for more than a tenth of the time, wears patience out too.
+_RECOVERY = 0.1
+
+
+@inlined
+def holds_back(head: Record, strange: bool, patience: float) -> bool:
+    """Take in one event, and say whether it is to be left unlearned."""
+    # Without the cut to zero the decay would pass through slow subnormal numbers.
+    head.pressure = head.pressure * (1 - _RESPONSE) if head.pressure > 1e-6 else 0.0
+    head.pressure += _RESPONSE * strange
+    if head.accepting > 0:
+        head.accepting -= not strange
+    elif head.pressure < 0.5:
+        head.held = max(0.0, head.held - _RECOVERY)
+    elif head.held < patience:
+        head.held += 1
+        return True
+    else:
+        head.held = 0.0
+        head.accepting = int(patience) + 1
+    return False

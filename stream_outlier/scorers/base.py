@@ -1,0 +1,71 @@
+"""What every scorer provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Records
+from stream_outlier.options import Component
+from stream_outlier.state import Stage
+
+WARM_UP = 50
+
+ACCOUNT = np.dtype(
+    [
+        ("share", "f8"),  # of the score, on any scale
+        ("low", "f8"),  # the feature's usual range
+        ("high", "f8"),
+        ("joint_low", "f8"),  # its range given the event's other features
+        ("joint_high", "f8"),
+    ]
+)
+"""What a kernel leaves about one feature of one row, from the model before it learned the row."""
+
+
+class Scored(NamedTuple):
+    scores: Floats
+    """NaN during warm-up."""
+    resolutions: Floats
+    """How far the data's smallest step can move each score. Less than that means nothing."""
+    accounts: Records
+    """An ACCOUNT for each row and feature that has a score, or no rows if none were asked for."""
+
+    @classmethod
+    def blank(cls, rows: int, features: int, *, explain: bool) -> "Scored":
+        accounts = np.empty((rows if explain else 0, features), ACCOUNT)
+        return cls(np.full(rows, np.nan), np.zeros(rows), accounts)
+
+
+class Scorer(Stage, ABC):
+    """Scores each row against its key's model, and then learns it."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        super().__init__()
+        self.columns = columns
+
+    def process(
+        self, batch: Batch, *, score: bool = True, learn: bool = True, explain: bool = True
+    ) -> Scored:
+        scored = Scored.blank(len(batch), len(self.columns), explain=explain)
+        self.run(batch, scored, score, learn)
+        return scored
+
+    @abstractmethod
+    def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
+        """Write into `scored`, leaving rows without a score as they are."""
+
+    @abstractmethod
+    def warming(self, slots: Ints) -> Bools:
+        """Which of these keys have too few events to be scored."""
+
+
+class ScorerOptions(Component):
+    gaussian_distance: ClassVar[bool] = False
+    """On Gaussian data the squared score follows chi-square."""
+    unit_free: ClassVar[bool] = True
+    """Verdicts do not depend on units, and scores are finite and do not saturate."""
+
+    @abstractmethod
+    def build(self, columns: Sequence[Column]) -> Scorer: ...

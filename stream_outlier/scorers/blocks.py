@@ -1,0 +1,48 @@
+"""One block of memory for each key, sized to what that key has seen and grown by kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Ints
+from stream_outlier.jit import kernel
+
+Blocks = Any
+"""A numba typed list of flat float arrays, indexed by slot."""
+
+
+def new_blocks() -> Blocks:
+    # Calling the list's methods from Python would compile them anew in every process.
+    global List
+    from numba.typed import List
+
+    return _empty_list()
+
+
+@kernel
+def _empty_list() -> Blocks:
+    blocks = List()  # type: ignore[name-defined]  # noqa: F821
+    blocks.append(np.empty(0))
+    return blocks
+
+
+@kernel
+def extend(blocks: Blocks, slots: int) -> None:
+    nothing = np.empty(0)
+    while len(blocks) < slots:
+        blocks.append(nothing)
+
+
+@kernel
+def release(blocks: Blocks, slots: Ints) -> None:
+    nothing = np.empty(0)
+    for slot in slots:
+        blocks[slot] = nothing
+
+
+@kernel
+def aligned_zeros(size: int) -> Floats:
+    """Zeros that start on a cache line, where vector loads are twice as fast."""
+    memory = np.zeros(size + 7)
+    start = -(np.int64(memory.ctypes.data) // 8) % 8
+    return memory[start : start + size]

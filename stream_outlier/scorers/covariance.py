@@ -1,0 +1,199 @@
+"""Mahalanobis distances, with blanks and explanations, for scorers that keep a covariance.
+
+A model is each feature's centre and spread, a correlation matrix and its inverse, the precision.
+Everything is in spreads, so no magnitude can overflow.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Bools, Floats, Records
+from stream_outlier.jit import inlined, kernel, lean, summing
+from stream_outlier.scorers.base import Scored
+from stream_outlier.scorers.scales import (
+    EXPECTED_SIGMAS,
+    GROSS_SIGMAS,
+    account_for,
+    is_ignored,
+    is_known,
+    sigmas_of,
+)
+
+CORRELATION, PRECISION = 0, 1
+
+# Well above the rounding error of an exactly collinear feature, even at an offset of 1e9.
+LEAST_RESIDUAL = 1e-8
+# A precision reaches 1 / LEAST_RESIDUAL, and the products must stay finite.
+_LARGEST_SIGMAS = 1e140
+
+
+class Measure(NamedTuple):
+    """One event under a model. The arrays are reused from row to row."""
+
+    sigmas: Floats
+    """The deviation of each feature; for one left out, what the others predict."""
+    pull: Floats
+    """The precision times the deviations."""
+    doubt: Floats
+    """The variance of each prediction, and zero for the features that were used."""
+    used: Bools
+    matrix: Floats
+
+
+@kernel
+def new_measure(features: int) -> Measure:
+    return Measure(
+        np.zeros(features),
+        np.zeros(features),
+        np.zeros(features),
+        np.zeros(features, np.bool_),
+        np.zeros((features, features)),
+    )
+
+
+@summing
+def whiten(correlation: Floats, features: Records, least: float, whitener: Floats) -> float:
+    """Fill in the inverse Cholesky factor, and return the log determinant.
+
+    The diagonal counts as ones. What the other features leave unexplained of each is kept above
+    `least` and above half its step, which regularises collinear data and leaves other data exact.
+    """
+    size = len(features)
+    log_determinant = 0.0
+    whitener[:] = 0.0
+    for row in range(size):
+        whitener[row, row] = residual = 1.0
+        for earlier in range(row):
+            loading = 0.0
+            for column in range(earlier + 1):
+                loading += whitener[earlier, column] * correlation[row, column]
+            for column in range(earlier + 1):
+                whitener[row, column] -= loading * whitener[earlier, column]
+            residual -= loading * loading
+        feature = features[row]
+        step = feature["grain"] / feature["spread"] if feature["spread"] > 0 else 1.0
+        residual = max(residual, step * step / 4, least)
+        log_determinant += math.log(residual)
+        for column in range(row + 1):
+            whitener[row, column] /= math.sqrt(residual)
+    return log_determinant
+
+
+@lean
+def invert(model: Floats, features: Records, least: float, whitener: Floats) -> float:
+    """Work out a model's precision from its correlation, and return the log determinant."""
+    log_determinant = whiten(model[CORRELATION], features, least, whitener)
+    model[PRECISION] = 0.0
+    for inner in range(len(features)):
+        for row in range(inner + 1):
+            weight = whitener[inner, row]
+            for column in range(inner + 1):
+                model[PRECISION, row, column] += weight * whitener[inner, column]
+    return log_determinant
+
+
+@summing
+def _pull(precision: Floats, sigmas: Floats, pull: Floats) -> float:
+    squared = 0.0
+    for row in range(len(sigmas)):
+        total = 0.0
+        for column in range(len(sigmas)):
+            total += precision[row, column] * sigmas[column]
+        pull[row] = total
+        squared += total * sigmas[row]
+    return max(squared, 0.0)
+
+
+@lean
+def _predict_unused(precision: Floats, measure: Measure) -> None:
+    """Sweep the unused features out of the precision, which regresses them on the others."""
+    size, swept = len(precision), measure.matrix
+    for row in range(size):
+        for column in range(size):
+            swept[row, column] = precision[row, column]
+    for blank in range(size):
+        if measure.used[blank]:
+            continue
+        pivot = swept[blank, blank]
+        for row in range(size):
+            if row != blank:
+                factor = swept[row, blank] / pivot
+                for column in range(size):
+                    swept[row, column] -= factor * swept[blank, column]
+                swept[row, blank] = factor
+        for column in range(size):
+            swept[blank, column] /= pivot
+        swept[blank, blank] = -1 / pivot
+    for blank in range(size):
+        if not measure.used[blank]:
+            measure.doubt[blank] = -swept[blank, blank]
+            for column in range(size):
+                if measure.used[column]:
+                    measure.sigmas[blank] -= swept[blank, column] * measure.sigmas[column]
+
+
+@inlined
+def _measure_used(event: Floats, features: Records, precision: Floats, measure: Measure) -> float:
+    complete = True
+    for column in range(len(event)):
+        sigmas = sigmas_of(features[column], event[column]) if measure.used[column] else 0.0
+        measure.sigmas[column] = min(max(sigmas, -_LARGEST_SIGMAS), _LARGEST_SIGMAS)
+        measure.doubt[column] = 0.0
+        complete &= measure.used[column]
+    if not complete:
+        _predict_unused(precision, measure)
+    return _pull(precision, measure.sigmas, measure.pull)
+
+
+@lean
+def judge(
+    event: Floats,
+    features: Records,
+    precision: Floats,
+    rules: Records,
+    measure: Measure,
+    scored: Scored,
+    row: int,
+) -> float:
+    """Score and explain a row. Returns its distance with nothing ignored, as `measure` has it."""
+    ignoring = False
+    for column in range(len(event)):
+        known = is_known(features[column], event[column])
+        ignored = known and is_ignored(features[column], rules[column], event[column])
+        measure.used[column] = known and not ignored
+        ignoring |= ignored
+    distance = math.sqrt(_measure_used(event, features, precision, measure))
+    scored.scores[row] = distance
+    if len(scored.accounts):
+        _explain(features, precision, measure, scored.accounts[row])
+    if not ignoring:
+        return distance
+    for column in range(len(event)):
+        measure.used[column] = is_known(features[column], event[column])
+    return math.sqrt(_measure_used(event, features, precision, measure))
+
+
+@inlined
+def _explain(features: Records, precision: Floats, measure: Measure, accounts: Records) -> None:
+    for column in range(len(features)):
+        feature, account = features[column], accounts[column]
+        sigmas, pull = measure.sigmas[column], measure.pull[column]
+        # These products sum to the squared distance.
+        account_for(account, feature, max(sigmas * pull, 0.0) if measure.used[column] else 0.0)
+        variance = 1 / precision[column, column]
+        predicted = feature.centre + (sigmas - pull * variance) * feature.spread
+        margin = EXPECTED_SIGMAS * math.sqrt(variance) * feature.spread
+        account.joint_low, account.joint_high = predicted - margin, predicted + margin
+
+
+@inlined
+def radius_for(sigmas: float, features: int) -> float:
+    """The distance that is about as rare among these features as so many sigmas are in one."""
+    return sigmas - 1 + math.sqrt(features)
+
+
+@inlined
+def is_gross(distance: float, features: int) -> bool:
+    return distance > radius_for(GROSS_SIGMAS, features)

@@ -1,0 +1,264 @@
+"""The distance from a running mean, in sigmas.
+
+It is the fastest scorer and the smallest, and the right first choice for readings that gather
+round one level. With a full covariance it also sees features that stop moving together. It does
+not suit data with several separate modes: the gap between them looks normal.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.covariance import (
+    CORRELATION,
+    LEAST_RESIDUAL,
+    PRECISION,
+    Measure,
+    invert,
+    is_gross,
+    judge,
+    new_measure,
+    radius_for,
+    whiten,
+)
+from stream_outlier.scorers.moments import (
+    FEATURE,
+    FIRST_ROWS,
+    HEAD,
+    Settings,
+    absorb,
+    clipped_sigmas,
+    keep_first,
+    learns,
+    log_normaliser,
+    move,
+)
+from stream_outlier.scorers.scales import (
+    GROSS_SIGMAS,
+    account_for,
+    finest_grain,
+    is_ignored,
+    is_known,
+    read_row,
+    rules_of,
+    sigmas_of,
+)
+
+_INVERT_EVERY = 16
+
+
+class GaussianOptions(ScorerOptions):
+    """The distance from a running mean, in sigmas."""
+
+    gaussian_distance = True
+
+    type: Literal["gaussian"] = "gaussian"
+    covariance: Literal["diagonal", "full"] = "diagonal"
+    """`full` also learns how the features move together."""
+    half_life: float | None = Field(1_000, ge=2)
+    """After so many events, what was learned counts half. `null` never forgets."""
+    clip: float | None = Field(4, gt=1)
+    """An event is learned as at most so many sigmas out, and runs of gross ones are held back.
+    `null` learns every event as it is."""
+
+    def build(self, columns: Sequence[Column]) -> "GaussianScorer":
+        return GaussianScorer(self, columns)
+
+
+class GaussianScorer(Scorer):
+    def __init__(self, options: GaussianOptions, columns: Sequence[Column]) -> None:
+        super().__init__(columns)
+        width = len(columns)
+        self._full = options.covariance == "full"
+        self._rules = rules_of(columns)
+        half_life = float(options.half_life or math.inf)
+        self._settings = Settings(
+            warm_up=max(WARM_UP, 3 * width) if self._full else WARM_UP,
+            half_life=half_life,
+            least_weight=1 - 0.5 ** (1 / half_life),
+            clip=float(options.clip or math.inf),
+        )
+        self.per_key("heads", HEAD)
+        self.per_key("features", FEATURE, width)
+        self.per_key("first", np.float64, FIRST_ROWS if options.clip else 1, width)
+        if self._full:
+            self.per_key("models", np.float64, 2, width, width)
+
+    def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
+        run = _run_full if self._full else _run_diagonal
+        rows = (batch.values, batch.slots)
+        run(*rows, scored, learn, self._settings, self._rules, *self.arrays.values())
+
+    def warming(self, slots: Ints) -> Bools:
+        return self.arrays["heads"]["count"][slots] < self._settings.warm_up
+
+    def peak_log_density(self, slot: int) -> float:
+        """The log density at a key's mean. At a score s it is lower by half of s squared."""
+        features = self.arrays["features"][slot]
+        if not self._full:
+            return log_normaliser(features)
+        correlation = self.arrays["models"][slot, CORRELATION]
+        volume = whiten(correlation, features, LEAST_RESIDUAL, np.empty_like(correlation))
+        return log_normaliser(features) - volume / 2
+
+
+@kernel
+def _run_diagonal(
+    values: Floats,
+    slots: Ints,
+    scored: Scored,
+    learn: bool,
+    settings: Settings,
+    rules: Records,
+    heads: Records,
+    features: Records,
+    first: Floats,
+) -> None:
+    event = np.empty(values.shape[1])
+    for row, slot in enumerate(slots):
+        if not read_row(values, row, event):
+            continue
+        head = heads[slot]
+        if head.count >= settings.warm_up:
+            strange = _judge_diagonal(event, features[slot], rules, scored, row)
+            if learn and learns(head, strange, settings):
+                _learn_diagonal(event, head, features[slot], settings)
+        elif learn and head.count >= first.shape[1]:
+            _learn_diagonal(event, head, features[slot], settings)
+        elif learn and keep_first(first[slot], head, event):
+            for index in range(first.shape[1]):
+                _learn_diagonal(first[slot, index], head, features[slot], settings)
+
+
+@inlined
+def _judge_diagonal(
+    event: Floats, features: Records, rules: Records, scored: Scored, row: int
+) -> bool:
+    """Score and explain a row, and say whether any of its features is grossly out."""
+    total = largest = 0.0
+    for column, value in enumerate(event):
+        feature = features[column]
+        share = sigmas_of(feature, value) ** 2 if is_known(feature, value) else 0.0
+        largest = max(largest, share)
+        if is_ignored(feature, rules[column], value):
+            share = 0.0
+        total += share
+        if len(scored.accounts):
+            account_for(scored.accounts[row, column], feature, share)
+    scored.scores[row] = math.sqrt(total)
+    scored.resolutions[row] = finest_grain(features)
+    return largest > GROSS_SIGMAS**2
+
+
+@inlined
+def _learn_diagonal(event: Floats, head: Record, features: Records, settings: Settings) -> None:
+    warm = head.count >= settings.warm_up
+    head.count += 1
+    for column, value in enumerate(event):
+        if not math.isnan(value):
+            feature = features[column]
+            sigmas = clipped_sigmas(feature, value, warm, settings.clip)
+            absorb(feature, value, sigmas, warm, settings)
+
+
+@kernel
+def _run_full(
+    values: Floats,
+    slots: Ints,
+    scored: Scored,
+    learn: bool,
+    settings: Settings,
+    rules: Records,
+    heads: Records,
+    features: Records,
+    first: Floats,
+    models: Floats,
+) -> None:
+    width = values.shape[1]
+    event, measure = np.empty(width), new_measure(width)
+    radius = radius_for(settings.clip, width)
+    for row, slot in enumerate(slots):
+        if not read_row(values, row, event):
+            continue
+        head, scales, model = heads[slot], features[slot], models[slot]
+        if head.count >= settings.warm_up:
+            distance = judge(event, scales, model[PRECISION], rules, measure, scored, row)
+            scored.resolutions[row] = finest_grain(scales)
+            if learn and learns(head, is_gross(distance, width), settings):
+                # Shrinking the whole deviation, unlike clipping each feature, keeps correlations.
+                shrink = min(1.0, radius / distance)
+                _learn_full(event, head, scales, model, measure, shrink, settings)
+        elif learn and head.count >= first.shape[1]:
+            _learn_full(event, head, scales, model, measure, 1.0, settings)
+        elif learn and keep_first(first[slot], head, event):
+            for index in range(first.shape[1]):
+                _learn_full(first[slot, index], head, scales, model, measure, 1.0, settings)
+
+
+@lean
+def _learn_full(
+    event: Floats,
+    head: Record,
+    features: Records,
+    model: Floats,
+    measure: Measure,
+    shrink: float,
+    settings: Settings,
+) -> None:
+    warm = head.count >= settings.warm_up
+    head.count += 1
+    stale = not warm or head.count % max(_INVERT_EVERY, len(event)) == 0
+    for column, value in enumerate(event):
+        feature = features[column]
+        if warm and feature.ready:
+            measure.sigmas[column] *= shrink
+            measure.pull[column] *= shrink
+        elif math.isnan(value):
+            measure.sigmas[column], measure.doubt[column] = 0.0, 1.0
+        else:
+            measure.sigmas[column] = clipped_sigmas(feature, value, warm, settings.clip)
+            measure.doubt[column] = 0.0
+            stale = True
+        if not math.isnan(value):
+            stale |= absorb(feature, value, measure.sigmas[column], warm, settings)
+        elif warm and feature.ready and feature.deviation > 0:
+            # The prediction stands in, so that features that move together keep doing so.
+            feature.seen += 1
+            doubt = measure.doubt[column] * (feature.deviation / feature.spread) ** 2
+            move(feature, feature.spread, measure.sigmas[column], doubt, settings)
+            stale |= len(event) <= _INVERT_EVERY
+    weight = max(1 / head.count, settings.least_weight)
+    _update_model(model, features, measure, weight)
+    if stale and head.count >= settings.warm_up:
+        invert(model, features, LEAST_RESIDUAL, measure.matrix)
+
+
+@inlined
+def _update_model(model: Floats, features: Records, measure: Measure, weight: float) -> None:
+    """Add an event to the correlation and, by Sherman and Morrison, to the precision."""
+    sigmas, pull = measure.sigmas, measure.pull
+    # Each feature's spread has moved, and `rescale` carries its row and column over.
+    rescale, unscale = measure.matrix[0], measure.doubt
+    squared = 0.0
+    for column, feature in enumerate(features):
+        model[CORRELATION, column, column] += weight * measure.doubt[column]
+        variance = model[CORRELATION, column, column] + weight * sigmas[column] ** 2
+        varied = variance > 0 and feature.deviation > 0
+        wanted = feature.deviation / feature.spread
+        rescale[column] = wanted / math.sqrt(variance) if varied else 1.0
+        unscale[column] = 1 / rescale[column]
+        squared += sigmas[column] * pull[column]
+    damping = weight / (1 + weight * squared)
+    for row in range(len(features)):
+        gain, loss = weight * sigmas[row], damping * pull[row]
+        for column in range(len(features)):
+            correlation = model[CORRELATION, row, column] + gain * sigmas[column]
+            model[CORRELATION, row, column] = correlation * rescale[row] * rescale[column]
+            precision = model[PRECISION, row, column] - loss * pull[column]
+            model[PRECISION, row, column] = precision * unscale[row] * unscale[column]

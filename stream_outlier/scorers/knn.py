@@ -1,0 +1,97 @@
+"""The distance to the k-th nearest of a key's recent events.
+
+It assumes no shape, so it suits data with several modes or curved relations. A small k suits time
+series; shuffled records want about 5% of the window, because anomalies hide one another. Where
+one mode is far denser than another it overlooks strays from the dense one, which LOF finds.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from stream_outlier.batch import Batch, Column, Floats, Ints, Records
+from stream_outlier.jit import kernel
+from stream_outlier.scorers.base import Scored
+from stream_outlier.scorers.blocks import Blocks
+from stream_outlier.scorers.neighbours import (
+    NeighbourOptions,
+    NeighbourScorer,
+    Settings,
+    aim,
+    explain,
+    learns,
+    remember,
+)
+from stream_outlier.scorers.scales import read_row
+from stream_outlier.scorers.search import (
+    distance_of,
+    find_nearest,
+    kth_gap,
+    measure_gaps,
+    new_search,
+)
+from stream_outlier.scorers.window import end_of_key, points_of
+
+
+class KNNOptions(NeighbourOptions):
+    """The distance to the k-th nearest neighbour in a sliding window."""
+
+    type: Literal["knn"] = "knn"
+
+    def build(self, columns: Sequence[Column]) -> "KNNScorer":
+        return KNNScorer(self, columns)
+
+
+class KNNScorer(NeighbourScorer):
+    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
+        state = (self.arrays["heads"], self.arrays["features"], self.blocks)
+        _run(
+            batch.values, batch.slots, rows, scored, score, learn, self.settings, self.rules, state
+        )
+
+    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
+        return distances[:, -1].copy()
+
+
+@kernel
+def _run(
+    values: Floats,
+    slots: Ints,
+    rows: Ints,
+    scored: Scored,
+    score: bool,
+    learn: bool,
+    settings: Settings,
+    rules: Records,
+    state: tuple[Records, Records, Blocks],
+) -> None:
+    heads, all_features, blocks = state
+    width, k, window = values.shape[1], settings.k, settings.window
+    event, search = np.empty(width), new_search(width, window)
+    end = 0
+    while end < len(rows):
+        start, end = end, end_of_key(slots, rows, end)
+        slot = slots[rows[start]]
+        head, features = heads[slot], all_features[slot]
+        points = points_of(blocks, slot, width, head.count + learn * (end - start), window)
+        for row in rows[start:end]:
+            present = read_row(values, row, event)
+            if not present:
+                continue
+            donor = 0
+            if head.count >= settings.warm_up and (score or present < width):
+                held = min(head.count, window)
+                aim(event, features, rules, settings.scaled, search)
+                measure_gaps(points, held, settings.squared, search)
+                if len(scored.accounts) or present < width:
+                    find_nearest(held, (head.count - 1) % window, k, search)
+                    gap, donor = search.found_gaps[k - 1], search.found[0]
+                else:
+                    gap = kth_gap(held, k, search)
+                scored.scores[row] = distance_of(gap, settings.squared)
+                scored.resolutions[row] = head.resolution
+                if len(scored.accounts):
+                    explain(features, points, settings, search, scored.accounts[row])
+            if learn and learns(event, head, features, settings):
+                remember(event, donor, head, features, points, settings)

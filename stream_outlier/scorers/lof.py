@@ -1,0 +1,182 @@
+"""The local outlier factor: how much sparser an event's surroundings are than its neighbours'.
+
+About 1 is ordinary. It finds strays from a dense mode even when other modes are loose. It is the
+slowest scorer, and is at its worst on data with many near-copies.
+
+Breunig, Kriegel, Ng and Sander, "LOF: identifying density-based local outliers", SIGMOD 2000.
+Unlike the paper this takes exactly k neighbours, with ties going to the newer point.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.scorers.base import Scored
+from stream_outlier.scorers.blocks import Blocks, extend, new_blocks, release
+from stream_outlier.scorers.neighbourhoods import (
+    Neighbourhoods,
+    age_of,
+    announce,
+    forget,
+    list_length,
+    neighbourhoods_of,
+    refresh,
+    search_afresh,
+    start_list,
+    words_per_point,
+)
+from stream_outlier.scorers.neighbours import (
+    NeighbourOptions,
+    NeighbourScorer,
+    Settings,
+    aim,
+    explain,
+    learns,
+    remember,
+)
+from stream_outlier.scorers.scales import read_row
+from stream_outlier.scorers.search import (
+    Search,
+    distance_of,
+    find_nearest,
+    measure_gaps,
+    new_search,
+)
+from stream_outlier.scorers.window import end_of_key, points_of
+
+# Points closer than this share of the data's smallest step are copies, but for rounding.
+_COPY = 1e-6
+_LARGEST_FACTOR = 1e300
+
+
+class LOFOptions(NeighbourOptions):
+    """The local outlier factor in a sliding window."""
+
+    type: Literal["lof"] = "lof"
+
+    def build(self, columns: Sequence[Column]) -> "LOFScorer":
+        return LOFScorer(self, columns)
+
+
+class LOFScorer(NeighbourScorer):
+    def __init__(self, options: LOFOptions, columns: Sequence[Column]) -> None:
+        super().__init__(options, columns)
+        self._lists = new_blocks()
+
+    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
+        state = (self.arrays["heads"], self.arrays["features"], self.blocks, self._lists)
+        _run(
+            batch.values, batch.slots, rows, scored, score, learn, self.settings, self.rules, state
+        )
+
+    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
+        k_distances = np.where(distances[:, -1] > _COPY * step, distances[:, -1], step)
+        reach: Floats = np.maximum(k_distances[positions], distances).mean(axis=1)
+        return reach * (1 / reach[positions]).mean(axis=1)  # type: ignore[no-any-return]
+
+    def reserve(self, slots: int) -> None:
+        super().reserve(slots)
+        extend(self._lists, self.capacity)
+
+    def drop(self, slots: Ints) -> None:
+        super().drop(slots)
+        release(self._lists, slots)
+
+    def sizes(self, slots: Ints) -> Ints:
+        lists = 8 * words_per_point(self.settings.k) * self.room(slots)
+        return super().sizes(slots) + lists * ~self.warming(slots)
+
+
+@kernel
+def _run(
+    values: Floats,
+    slots: Ints,
+    rows: Ints,
+    scored: Scored,
+    score: bool,
+    learn: bool,
+    settings: Settings,
+    rules: Records,
+    state: tuple[Records, Records, Blocks, Blocks],
+) -> None:
+    heads, all_features, blocks, list_blocks = state
+    width, window = values.shape[1], settings.window
+    event, search, aside = np.empty(width), new_search(width, window), new_search(width, window)
+    end = 0
+    while end < len(rows):
+        start, end = end, end_of_key(slots, rows, end)
+        slot = slots[rows[start]]
+        head, features = heads[slot], all_features[slot]
+        reached = head.count + learn * (end - start)
+        points = points_of(blocks, slot, width, reached, window)
+        room = points.shape[1] if reached >= settings.warm_up else 0
+        lists = neighbourhoods_of(list_blocks, slot, room, settings.k)
+        for row in rows[start:end]:
+            if not read_row(values, row, event):
+                continue
+            count = head.count
+            if count < settings.warm_up:
+                if learn:
+                    remember(event, 0, head, features, points, settings)
+                continue
+            held = min(count, window)
+            size = min(list_length(settings.k), held)
+            whole = aim(event, features, rules, settings.scaled, search)
+            measure_gaps(points, held, settings.squared, search)
+            find_nearest(held, (count - 1) % window, size, search)
+            if score:
+                reach, density = _densities(head, features, points, lists, settings, search, aside)
+                scored.scores[row] = min(reach * density, _LARGEST_FACTOR)
+                scored.resolutions[row] = head.resolution * density
+                if len(scored.accounts):
+                    explain(features, points, settings, search, scored.accounts[row])
+            if not (learn and learns(event, head, features, settings)):
+                continue
+            if remember(event, search.found[0], head, features, points, settings):
+                forget(lists)
+            elif whole:
+                start_list(lists, count % window, size, count, settings, search)
+                announce(lists, count % window, count + 1, settings, search)
+            else:
+                search_afresh(lists, count % window, count + 1, settings, features, points, search)
+                announce(lists, count % window, count + 1, settings, search)
+
+
+@lean
+def _densities(
+    head: Record,
+    features: Records,
+    points: Floats,
+    lists: Neighbourhoods,
+    settings: Settings,
+    search: Search,
+    aside: Search,
+) -> tuple[float, float]:
+    """The event's mean reach to the neighbours that `search` found, and their mean density."""
+    k, count, window, step = settings.k, head.count, settings.window, head.resolution
+    following = (count - 1) % window + 1
+    own_reach = density = 0.0
+    for rank in range(k):
+        near = search.found[rank]
+        if count >= lists.good_until[near] and not refresh(lists, near, count, settings):
+            search_afresh(lists, near, count, settings, features, points, aside)
+        distance = distance_of(search.found_gaps[rank], settings.squared)
+        own_reach += _reach(lists.k_distances[near], distance, step)
+        reach = 0.0
+        for next_rank in range(k):
+            far = following - age_of(lists.numbers[near, next_rank], count)
+            far = np.uint64(far + (window if far < 0 else 0))
+            if count >= lists.good_until[far] and not refresh(lists, far, count, settings):
+                search_afresh(lists, int(np.int64(far)), count, settings, features, points, aside)
+            reach += _reach(lists.k_distances[far], lists.distances[near, next_rank], step)
+        density += 1 / reach
+    return own_reach / k, density
+
+
+@inlined
+def _reach(k_distance: float, distance: float, step: float) -> float:
+    # Among copies the density would be infinite, so they count as one step apart.
+    return max(k_distance if k_distance > _COPY * step else step, distance)

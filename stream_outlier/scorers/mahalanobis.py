@@ -1,0 +1,117 @@
+"""The Mahalanobis distance from a robust fit to a key's recent events.
+
+The fit ignores up to `1 - support` of the window, so a cluster of anomalies cannot pull it over and
+hide. It suits correlated features with one mode. A second normal mode stays anomalous for as long
+as it is the minority.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel
+from stream_outlier.limits import MAX_WINDOW
+from stream_outlier.restraint import holds_back
+from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
+from stream_outlier.scorers.blocks import Blocks
+from stream_outlier.scorers.covariance import PRECISION, Measure, is_gross, judge, new_measure
+from stream_outlier.scorers.mcd import Trimming, refit, trimming_for
+from stream_outlier.scorers.scales import finest_grain, patience_of, read_row
+from stream_outlier.scorers.window import WindowScorer, admit, end_of_key, make_ready, points_of
+
+
+class MahalanobisOptions(ScorerOptions):
+    """The distance from a robust mean and covariance, which are refitted on a sliding window."""
+
+    gaussian_distance = True
+
+    type: Literal["mahalanobis"] = "mahalanobis"
+    window: int = Field(1_000, ge=10, le=MAX_WINDOW)
+    """How many of each key's latest events are kept."""
+    refit_every: int = Field(250, ge=1)
+    """How many learned events pass between two fits."""
+    support: float = Field(0.7, ge=0.5, le=1)
+    """The share of the window that the fit trusts."""
+
+    def build(self, columns: Sequence[Column]) -> "MahalanobisScorer":
+        return MahalanobisScorer(self, columns)
+
+
+class _Settings(NamedTuple):
+    window: int
+    warm_up: int
+    refit_every: int
+    trimming: Trimming
+
+
+class MahalanobisScorer(WindowScorer):
+    def __init__(self, options: MahalanobisOptions, columns: Sequence[Column]) -> None:
+        width = len(columns)
+        super().__init__(columns, options.window, max(WARM_UP, 5 * width))
+        trimming = trimming_for(float(options.support), width)
+        self._settings = _Settings(self.window, self.warm_up, options.refit_every, trimming)
+        self.per_key("models", np.float64, 2, width, width)
+
+    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
+        state = (self.arrays["heads"], self.arrays["features"], self.arrays["models"], self.blocks)
+        _run(batch.values, batch.slots, rows, scored, learn, self._settings, self.rules, state)
+
+
+@kernel
+def _run(
+    values: Floats,
+    slots: Ints,
+    rows: Ints,
+    scored: Scored,
+    learn: bool,
+    settings: _Settings,
+    rules: Records,
+    state: tuple[Records, Records, Floats, Blocks],
+) -> None:
+    heads, all_features, models, blocks = state
+    width, window = values.shape[1], settings.window
+    event, filled, measure = np.empty(width), np.empty(width), new_measure(width)
+    end = 0
+    while end < len(rows):
+        start, end = end, end_of_key(slots, rows, end)
+        slot = slots[rows[start]]
+        head, features, model = heads[slot], all_features[slot], models[slot]
+        points = points_of(blocks, slot, width, head.count + learn * (end - start), window)
+        precision = model[PRECISION]
+        for row in rows[start:end]:
+            present = read_row(values, row, event)
+            if not present:
+                continue
+            if head.count >= settings.warm_up:
+                strange = is_gross(
+                    judge(event, features, precision, rules, measure, scored, row), width
+                )
+                scored.resolutions[row] = head.resolution
+                if not learn or holds_back(head, strange, patience_of(head.count, window)):
+                    continue
+                if present < width:
+                    _draw_blanks(head, features, measure, filled)
+            elif not learn:
+                continue
+            due = admit(event, filled, head, features, points, settings)
+            if due or (head.count % settings.refit_every == 0 and head.count >= settings.warm_up):
+                make_ready(features, points, min(head.count, window))
+                refit(points, min(head.count, window), features, model, settings.trimming)
+                head.resolution = finest_grain(features)
+
+
+@inlined
+def _draw_blanks(head: Record, features: Records, measure: Measure, filled: Floats) -> None:
+    """Predict each blank, and add noise as large as the prediction's error to keep the spread."""
+    for column, feature in enumerate(features):
+        # Multiples of an irrational number spread evenly, and repeat on any replay.
+        evenly = (head.count * math.sqrt(column + math.pi)) % 1.0 * 0.998 + 0.001
+        # Tukey's approximation of the normal quantile.
+        noise = 4.91 * (evenly**0.14 - (1 - evenly) ** 0.14) * math.sqrt(measure.doubt[column])
+        varied = feature.spread > feature.grain
+        sigmas = measure.sigmas[column] + noise if varied else 0.0
+        filled[column] = feature.centre + sigmas * feature.spread

@@ -1,0 +1,301 @@
+"""The minimum covariance determinant: the mean and covariance of a window's tightest majority.
+
+Rousseeuw and Van Driessen, "A fast algorithm for the minimum covariance determinant estimator",
+Technometrics 1999. Where they take hundreds of random starts, this takes two: the previous fit,
+and the points nearest the median.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Bools, Floats, Ints, Records
+from stream_outlier.jit import kernel, lean, summing
+from stream_outlier.scorers.blocks import aligned_zeros
+from stream_outlier.scorers.covariance import (
+    CORRELATION,
+    LEAST_RESIDUAL,
+    invert,
+    whiten,
+)
+from stream_outlier.scorers.scales import sigmas_of
+from stream_outlier.scorers.selection import kth_smallest
+from stream_outlier.scorers.window import winsorised
+
+_MOST_STEPS = 20
+_TRIAL_STEPS = 2
+_REWEIGHTINGS = 2
+_SAMPLE_FOR_MEDIAN = 63
+_LARGEST_SIGMAS = 1e100
+_KEPT_WHEN_REWEIGHTING = 0.975
+
+
+class Trimming(NamedTuple):
+    support: float
+    support_correction: float
+    """Restores the covariance of Gaussian data that was cut to its tightest `support`."""
+    reweighting_limit: float
+    """The squared distance within which points are taken back."""
+    reweighting_correction: float
+
+
+def trimming_for(support: float, features: int) -> Trimming:
+    from scipy.special import chdtr, chdtri
+
+    def limit(share: float) -> float:
+        return float(chdtri(features, 1 - share))
+
+    def correction(share: float) -> float:
+        return share / float(chdtr(features + 2, limit(share)))
+
+    kept = _KEPT_WHEN_REWEIGHTING
+    return Trimming(support, correction(support), limit(kept), correction(kept))
+
+
+class _Window(NamedTuple):
+    """The points in rough sigmas from their median, and room to work on them."""
+
+    points: Floats
+    held: int
+    rough: Records
+    """Each feature with the centre and spread that `points` is measured in."""
+    distances: Floats
+    projected: Floats
+    moved: Ints
+    spare: Floats
+    whitener: Floats
+
+
+class _Subset(NamedTuple):
+    """Some of the points, their sums, and the fit that follows from those."""
+
+    members: Bools
+    sums: Floats
+    """The products of each two features, with a last row for the plain sums and the count."""
+    features: Records
+    """Each feature with its centre, spread and grain in rough sigmas."""
+    correlation: Floats
+
+
+@kernel
+def refit(points: Floats, held: int, features: Records, model: Floats, trimming: Trimming) -> None:
+    """Replace the centres and spreads in `features`, and the matrices of `model`."""
+    width = len(features)
+    window = _standardise(points, held, features)
+    size = min(math.ceil(trimming.support * held), held)
+    best, volume = _concentrate_from_median(window, size), np.inf
+    if model[CORRELATION, 0, 0] > 0:
+        volume = _concentrate(window, best, size, _TRIAL_STEPS)
+        previous = _subset_like(window, features, model)
+        if _concentrate(window, previous, size, _TRIAL_STEPS + 1) <= volume:
+            best = previous
+    _concentrate(window, best, size, _MOST_STEPS)
+    correction = trimming.support_correction
+    for _ in range(_REWEIGHTINGS):
+        _measure(window, best)
+        limit = trimming.reweighting_limit * correction * _small_sample_factor(best)
+        _select(window, best, max(limit, kth_smallest(window.distances, held, 1, window.spare)))
+        correction = trimming.reweighting_correction
+    widening = math.sqrt(correction * _small_sample_factor(best))
+    for column, feature in enumerate(features):
+        fitted, rough = best.features[column], window.rough[column]
+        feature.centre = rough.centre + fitted.centre * rough.spread
+        feature.spread = fitted.spread * rough.spread * widening
+        if fitted.spread <= fitted.grain or not feature.ready:
+            # A feature that is constant in the majority alone would make all its other values gross.
+            spread = winsorised(points[column], held)[1] if feature.ready else 0.0
+            feature.spread = max(spread, feature.grain)
+        for other in range(width):
+            model[CORRELATION, column, other] = best.correlation[column, other]
+    invert(model, features, _least_residual(best), window.whitener)
+
+
+@kernel
+def _standardise(points: Floats, held: int, features: Records) -> _Window:
+    width, room = points.shape
+    window = _Window(
+        aligned_zeros(width * room).reshape((width, room)),
+        held,
+        features.copy(),
+        aligned_zeros(room),
+        aligned_zeros(room),
+        np.empty(held + 1, np.int64),
+        np.empty((2, held + 1)),
+        np.empty((width, width)),
+    )
+    sample, size = window.distances, min(held, _SAMPLE_FOR_MEDIAN)
+    for column, rough in enumerate(window.rough):
+        if not rough.ready:
+            continue
+        for index in range(size):
+            sample[index] = points[column, index * held // size]
+        rough.centre = kth_smallest(sample, size, size // 2, window.spare)
+        for index in range(size):
+            sample[index] = abs(sample[index] - rough.centre)
+        spread = kth_smallest(sample, size, size * 3 // 5, window.spare)
+        rough.spread = max(spread or winsorised(points[column], held)[1], rough.grain)
+        centre, scale = rough.centre, 1 / rough.spread if rough.spread > 0 else 0.0
+        for position in range(held):
+            sigmas = (points[column, position] - centre) * scale
+            window.points[column, position] = min(max(sigmas, -_LARGEST_SIGMAS), _LARGEST_SIGMAS)
+    return window
+
+
+@kernel
+def _concentrate_from_median(window: _Window, size: int) -> _Subset:
+    subset = _empty_subset(window)
+    _concentrate(window, subset, size, 1)
+    return subset
+
+
+@kernel
+def _empty_subset(window: _Window) -> _Subset:
+    """No members yet, and the fit of independent features round the median."""
+    width = len(window.rough)
+    features = window.rough.copy()
+    for feature in features:
+        feature.grain = feature.grain / feature.spread if feature.spread > 0 else 1.0
+        feature.centre, feature.spread = 0.0, 1.0
+    members = np.zeros(window.held, np.bool_)
+    return _Subset(members, np.zeros((width + 1, width + 1)), features, np.zeros((width, width)))
+
+
+@kernel
+def _subset_like(window: _Window, features: Records, model: Floats) -> _Subset:
+    subset = _empty_subset(window)
+    for column, fitted in enumerate(subset.features):
+        feature, rough = features[column], window.rough[column]
+        if feature.spread > 0 and rough.spread > 0:
+            fitted.centre = min(max(sigmas_of(rough, feature.centre), -1e9), 1e9)
+            fitted.spread = max(min(feature.spread / rough.spread, 1e9), fitted.grain, 1e-9)
+        for other in range(len(features)):
+            subset.correlation[column, other] = model[CORRELATION, column, other]
+    return subset
+
+
+@lean
+def _concentrate(window: _Window, subset: _Subset, size: int, steps: int) -> float:
+    """Keep the points closest to the fit and fit again. Returns the log determinant."""
+    for _ in range(steps):
+        _measure(window, subset)
+        limit = kth_smallest(window.distances, window.held, size - 1, window.spare)
+        # The last few swaps move the fit by less than its own error.
+        if _select(window, subset, limit) <= window.held // 200:
+            break
+    volume = whiten(subset.correlation, subset.features, _least_residual(subset), window.whitener)
+    for feature in subset.features:
+        volume += 2 * math.log(feature.spread)
+    return volume
+
+
+@summing
+def _measure(window: _Window, subset: _Subset) -> None:
+    """Every point's squared distance under a subset's fit."""
+    whitener, points, projected = window.whitener, window.points, window.projected
+    whiten(subset.correlation, subset.features, _least_residual(subset), whitener)
+    for position in range(window.held):
+        window.distances[position] = 0.0
+    for row in range(len(whitener)):
+        offset = 0.0
+        for column in range(row + 1):
+            whitener[row, column] /= subset.features[column].spread
+            offset += whitener[row, column] * subset.features[column].centre
+        for position in range(window.held):
+            projected[position] = -offset
+        # Four features at a time; above the diagonal the whitener is zero.
+        for a in range(0, row + 1, 4):
+            b, c, d = min(a + 1, row), min(a + 2, row), min(a + 3, row)
+            by = (whitener[row, a], whitener[row, b] * (b > a))
+            by_more = (whitener[row, c] * (c > b), whitener[row, d] * (d > c))
+            for position in range(window.held):
+                first = by[0] * points[a, position] + by[1] * points[b, position]
+                second = by_more[0] * points[c, position] + by_more[1] * points[d, position]
+                projected[position] += first + second
+        for position in range(window.held):
+            window.distances[position] += projected[position] * projected[position]
+
+
+@lean
+def _select(window: _Window, subset: _Subset, limit: float) -> int:
+    """Make the subset the points within a squared distance, and fit it. Returns how many moved."""
+    moves = np.uint64(0)
+    for position in range(window.held):
+        member = window.distances[position] <= limit
+        window.moved[moves] = position
+        moves += np.uint64(member != subset.members[position])
+        subset.members[position] = member
+    moved = int(np.int64(moves))
+    if moved > window.held // 12 or not _adjust_sums(window, subset, moved):
+        _sum_afresh(window, subset)
+    _fit(subset)
+    return moved
+
+
+@lean
+def _adjust_sums(window: _Window, subset: _Subset, moved: int) -> bool:
+    """Add and take away the points that moved, unless one is so far out as to swamp the rest."""
+    width, sums = len(window.rough), subset.sums
+    for index in range(moved):
+        position = window.moved[index]
+        sign = 1.0 if subset.members[position] else -1.0
+        sums[width, width] += sign
+        for row in range(width):
+            value = sign * window.points[row, position]
+            if abs(value) > 100:
+                return False
+            sums[width, row] += value
+            for column in range(row + 1):
+                sums[row, column] += value * window.points[column, position]
+    return True
+
+
+@summing
+def _sum_afresh(window: _Window, subset: _Subset) -> None:
+    width, sums, masked = len(window.rough), subset.sums, window.projected
+    count = 0
+    for position in range(window.held):
+        count += subset.members[position]
+    sums[width, width] = count
+    for row in range(width):
+        total = 0.0
+        for position in range(window.held):
+            masked[position] = window.points[row, position] * subset.members[position]
+            total += masked[position]
+        sums[width, row] = total
+        for column in range(row + 1):
+            total = 0.0
+            for position in range(window.held):
+                total += masked[position] * window.points[column, position]
+            sums[row, column] = total
+
+
+@lean
+def _fit(subset: _Subset) -> None:
+    width, sums = len(subset.features), subset.sums
+    count = sums[width, width]
+    for row, feature in enumerate(subset.features):
+        feature.centre = sums[width, row] / count
+        variance = sums[row, row] / count - feature.centre**2
+        feature.spread = max(math.sqrt(max(variance, 0.0)), feature.grain, 1e-50)
+        subset.correlation[row, row] = 1.0
+        for column in range(row):
+            other = subset.features[column]
+            covariance = sums[row, column] / count - feature.centre * other.centre
+            correlation = min(max(covariance / (feature.spread * other.spread), -1.0), 1.0)
+            subset.correlation[row, column] = subset.correlation[column, row] = correlation
+
+
+@lean
+def _least_residual(subset: _Subset) -> float:
+    """With few points for each feature, features would seem to predict one another by chance."""
+    width = len(subset.features)
+    return max(float(1 - subset.sums[width, width] / (3 * width)) / 2, LEAST_RESIDUAL)
+
+
+@lean
+def _small_sample_factor(subset: _Subset) -> float:
+    """New points lie farther from a fit, on average, than the points that made it."""
+    width = len(subset.features)
+    count = subset.sums[width, width]
+    return float((count + 1) / max(count - width - 2, count / 4))

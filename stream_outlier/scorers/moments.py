@@ -1,0 +1,116 @@
+"""A running mean and deviation for each feature, with forgetting and a start that resists glitches."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Record, Records
+from stream_outlier.jit import inlined, kernel
+from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
+from stream_outlier.scorers.scales import (
+    SCALE_FIELDS,
+    VALUES_TO_BE_READY,
+    observe,
+    patience_of,
+    sigmas_of,
+    spread_for,
+)
+from stream_outlier.scorers.selection import kth_smallest
+
+HEAD = np.dtype([("count", "i8"), *RESTRAINT_FIELDS], align=True)
+FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
+
+FIRST_ROWS = 9
+"""Kept aside until there are enough to tell a glitch among them."""
+
+_FIRST_ROWS_REACH = 10.0
+_LONGEST_MEMORY = 1_000.0
+
+
+class Settings(NamedTuple):
+    warm_up: int
+    half_life: float
+    least_weight: float
+    clip: float
+
+
+@inlined
+def learns(head: Record, strange: bool, settings: Settings) -> bool:
+    if math.isinf(settings.clip):
+        return True
+    patience = patience_of(head.count, min(settings.half_life, _LONGEST_MEMORY))
+    return not holds_back(head, strange, patience)
+
+
+@inlined
+def clipped_sigmas(feature: Record, value: float, warm: bool, clip: float) -> float:
+    """How far a value may pull its feature. A young estimate is given more room."""
+    if feature.seen == 0:
+        feature.centre = value
+    sigmas = sigmas_of(feature, value)
+    if not (warm and feature.ready):
+        clip = 2 * clip if feature.ready and feature.deviation > 0 else np.inf
+    return min(max(sigmas, -clip), clip)
+
+
+@inlined
+def absorb(feature: Record, value: float, sigmas: float, warm: bool, settings: Settings) -> bool:
+    """Learn a value as if it lay so many sigmas out. Returns whether the grain has changed."""
+    spread = spread_for(feature, value)
+    regrained = observe(feature, value, warm and feature.ready)
+    move(feature, spread, sigmas, 0.0, settings)
+    feature.ready = feature.seen >= VALUES_TO_BE_READY
+    return regrained
+
+
+@inlined
+def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: Settings) -> None:
+    """Welford's update, in spreads. `doubt` is the variance of a value that was only predicted."""
+    weight = max(1 / feature.seen, settings.least_weight)
+    before = feature.deviation / spread
+    variance = (1 - weight) * (before * before + weight * sigmas * sigmas) + weight * doubt
+    feature.centre += weight * sigmas * spread
+    feature.deviation = spread * math.sqrt(variance)
+    feature.spread = max(feature.deviation, feature.grain)
+
+
+@inlined
+def keep_first(first: Floats, head: Record, event: Floats) -> bool:
+    """Keep one of a key's first rows. Returns whether they are all there, tamed for learning."""
+    for column in range(len(event)):
+        first[head.count, column] = event[column]
+    head.count += 1
+    if head.count < len(first):
+        return False
+    _tame(first)
+    head.count = 0
+    return True
+
+
+@kernel
+def _tame(first: Floats) -> None:
+    """Pull values in to a generous multiple of their column's middle range."""
+    values, spare = np.empty(len(first)), np.empty((2, len(first)))
+    for column in range(first.shape[1]):
+        count, step = 0, np.inf
+        for row in range(len(first)):
+            if not math.isnan(first[row, column]):
+                values[count] = first[row, column]
+                if count and values[count] != values[count - 1]:
+                    step = min(step, abs(values[count] - values[count - 1]))
+                count += 1
+        if count < 4:
+            continue
+        low = kth_smallest(values, count, count // 4, spare)
+        high = kth_smallest(values, count, count - 1 - count // 4, spare)
+        reach = _FIRST_ROWS_REACH * max(high - low, step)
+        for row in range(len(first)):
+            if not math.isnan(first[row, column]):
+                first[row, column] = min(max(first[row, column], low - reach), high + reach)
+
+
+def log_normaliser(features: Records) -> float:
+    """The log density at the centre, for independent features."""
+    spreads = features["spread"][features["spread"] > 0]
+    return float(-np.log(spreads * math.sqrt(2 * math.pi)).sum())

@@ -1,0 +1,169 @@
+"""What the neighbour scorers share: their options, scaling, blanks and explanations."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from stream_outlier.batch import Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.limits import MAX_NEIGHBOURS, MAX_WINDOW
+from stream_outlier.options import invalid_at
+from stream_outlier.restraint import holds_back
+from stream_outlier.scorers.base import WARM_UP, ScorerOptions
+from stream_outlier.scorers.scales import (
+    GROSS_SIGMAS,
+    account_for,
+    is_ignored,
+    is_known,
+    patience_of,
+    spread_for,
+)
+from stream_outlier.scorers.search import Search, gap_of, neighbours_within
+from stream_outlier.scorers.window import WindowScorer, admit, make_ready, winsorised
+
+# A new scale makes LOF search every neighbourhood again, so small moves are let pass.
+_MOVE_WHILE_FILLING = 1.1
+_MOVE_WHEN_FULL = 1.25
+
+
+class NeighbourOptions(ScorerOptions):
+    k: int = Field(20, ge=1, le=MAX_NEIGHBOURS)
+    """How many neighbours an event is compared with."""
+    window: int = Field(1_000, ge=2, le=MAX_WINDOW)
+    """How many of each key's latest events are kept."""
+    metric: Literal["euclidean", "manhattan"] = "euclidean"
+    """How distances are measured."""
+    scale: Literal["robust", "none"] = "robust"
+    """`robust` divides each feature by its spread, and holds back runs of gross events. `none`
+    takes every event as it is."""
+
+    @model_validator(mode="after")
+    def _window_holds_the_neighbours(self) -> Self:
+        if self.k >= self.window:
+            raise invalid_at((("k",), f"k ({self.k}) must be less than window ({self.window})"))
+        return self
+
+
+class Settings(NamedTuple):
+    k: int
+    window: int
+    warm_up: int
+    squared: bool
+    scaled: bool
+
+
+class NeighbourScorer(WindowScorer):
+    def __init__(self, options: NeighbourOptions, columns: Sequence[Column]) -> None:
+        super().__init__(columns, options.window, max(WARM_UP, 2 * options.k))
+        squared, scaled = options.metric == "euclidean", options.scale == "robust"
+        self.settings = Settings(options.k, self.window, self.warm_up, squared, scaled)
+
+    def score_window(self, slot: int) -> Floats:
+        """Each point that a key holds against the others, oldest first."""
+        state = self.dump(np.array([slot]))
+        points = np.ascontiguousarray(state["points"].T)
+        held, head, features = points.shape[1], state["heads"][0], state["features"][0]
+        if held <= self.settings.k:
+            return np.full(held, np.nan)
+        if head["count"] < self.warm_up:
+            rescale(head, features, points, self.settings)
+        weights = np.ascontiguousarray(features["weight"])
+        nearest = neighbours_within(points, weights, self.settings.k, self.settings.squared)
+        return self.score_neighbourhoods(*nearest, head["resolution"])
+
+    @abstractmethod
+    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
+        """The scores of points, from a row of neighbours for each."""
+
+
+@inlined
+def aim(event: Floats, features: Records, rules: Records, scaled: bool, search: Search) -> bool:
+    """Point a search at an event. Returns whether it counts just as the window's points do."""
+    whole = True
+    for column, value in enumerate(event):
+        feature = features[column]
+        if not is_known(feature, value) or is_ignored(feature, rules[column], value):
+            weight = 0.0
+        elif scaled and feature.spread == 0 and value != 0:
+            weight = 1 / spread_for(feature, value)
+        else:
+            weight = feature.weight
+        search.probe[column], search.weights[column] = value, weight
+        whole &= weight == feature.weight
+    return whole
+
+
+@inlined
+def learns(event: Floats, head: Record, features: Records, settings: Settings) -> bool:
+    if not settings.scaled or head.count < settings.warm_up:
+        return True
+    strange = False
+    for column, value in enumerate(event):
+        feature = features[column]
+        strange |= feature.ready and abs(value - feature.centre) > GROSS_SIGMAS * feature.spread
+    return not holds_back(head, strange, patience_of(head.count, settings.window))
+
+
+@inlined
+def remember(
+    event: Floats, donor: int, head: Record, features: Records, points: Floats, settings: Settings
+) -> bool:
+    """Learn an event, with blanks from the point at `donor`. Returns whether the scale changed.
+
+    Borrowing from a neighbour, unlike filling in a mean, keeps the spread and the correlations.
+    """
+    due = admit(event, points[:, donor], head, features, points, settings)
+    return (due or head.count % settings.window == 0) and rescale(head, features, points, settings)
+
+
+@kernel
+def rescale(head: Record, features: Records, points: Floats, settings: Settings) -> bool:
+    """Measure the window's centres and spreads. Returns whether any weight has changed."""
+    held = min(head.count, settings.window)
+    make_ready(features, points, held)
+    allowed = _MOVE_WHILE_FILLING if head.count <= settings.window else _MOVE_WHEN_FULL
+    spreads, moved = np.zeros(len(features)), False
+    for column, feature in enumerate(features):
+        if feature.ready:
+            feature.centre, spread = winsorised(points[column], held)
+            # Values borrowed over and over grow alike.
+            borrowed = 4 * feature.filled > held
+            spread = spreads[column] = max(spread, feature.grain, borrowed * feature.spread)
+            moved |= not spread / allowed <= feature.spread <= spread * allowed
+            moved |= feature.spread < feature.grain
+        feature.filled = 0
+    changed, finest = False, np.inf
+    for column, feature in enumerate(features):
+        if moved:
+            feature.spread = spreads[column]
+        weight = 1.0 if feature.ready else 0.0
+        if settings.scaled:
+            weight = 1 / feature.spread if feature.spread > 0 else 0.0
+        changed |= weight != feature.weight
+        feature.weight = weight
+        if feature.grain * weight > 0:
+            finest = min(finest, feature.grain * weight)
+    head.resolution = finest if math.isfinite(finest) else 1.0
+    return changed
+
+
+@lean
+def explain(
+    features: Records, points: Floats, settings: Settings, search: Search, accounts: Records
+) -> None:
+    """Share the distance to the neighbours among the features, and say what the neighbours had."""
+    for column, feature in enumerate(features):
+        value, weight = search.probe[column], search.weights[column]
+        share, low, high = 0.0, np.inf, -np.inf
+        for rank in range(settings.k if weight > 0 else 0):
+            near = points[column, np.uint64(search.found[rank])]
+            share += gap_of((near - value) * weight, settings.squared)
+            low, high = min(low, near), max(high, near)
+        account = accounts[column]
+        account_for(account, feature, min(share, 1e300))
+        if weight > 0:
+            account.joint_low, account.joint_high = low, high

@@ -1,0 +1,35 @@
+"""Order statistics without sorting."""
+
+import numpy as np
+
+from stream_outlier.batch import Floats
+from stream_outlier.jit import lean
+
+
+@lean
+def kth_smallest(values: Floats, count: int, rank: int, spare: Floats) -> float:
+    """The value that sorting the first `count` would put at index `rank`. None may be NaN.
+
+    This is quickselect with no branch in its loop, which a processor could not predict. It works
+    in the two rows of `spare`.
+    """
+    for index in range(count):
+        spare[0, index] = values[index]
+    side = 0
+    while True:
+        first, middle, last = spare[side, 0], spare[side, count // 2], spare[side, count - 1]
+        pivot: float = max(min(first, middle), min(max(first, middle), last))
+        below = above = np.uint64(0)
+        for index in range(count):
+            value = spare[side, index]
+            spare[0, below] = value
+            spare[1, above] = value
+            below += np.uint64(value < pivot)
+            above += np.uint64(value > pivot)
+        if rank < np.int64(below):
+            side, count = 0, int(np.int64(below))
+        elif rank >= count - np.int64(above):
+            rank -= count - int(np.int64(above))
+            side, count = 1, int(np.int64(above))
+        else:
+            return pivot

@@ -1,0 +1,22 @@
+"""What every threshold provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from stream_outlier.batch import Batch, Column, Floats
+from stream_outlier.options import Component
+from stream_outlier.state import Stage
+
+
+class Threshold(Stage, ABC):
+    @abstractmethod
+    def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
+        """The score above which each row is an anomaly, judged by the rows before it."""
+
+
+class ThresholdOptions(Component):
+    needs_gaussian_distance: ClassVar[bool] = False
+
+    @abstractmethod
+    def build(self, columns: Sequence[Column]) -> Threshold: ...
