@@ -9,7 +9,7 @@ import msgspec
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.wording import announce
+from stream_outlier.sinks.wording import announce, to_the_second
 
 _COLOURS = {"firing": "\x1b[1;31m", "resolved": "\x1b[32m"}
 _PLAIN = "\x1b[0m"
@@ -44,7 +44,7 @@ class Console(Sink):
 
     def _line(self, incident: IncidentRecord) -> str:
         time = incident["ended"] or incident["started"]
-        when = f"{time[:19]}Z" if time else f"event {incident['seq']}"
+        when = to_the_second(time) if time else f"event {incident['seq']}"
         status, text = announce(incident, self._pipeline).split(" ", 1)
         status = status.ljust(len("RESOLVED"))
         if self._coloured:

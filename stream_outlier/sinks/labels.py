@@ -1,6 +1,7 @@
 """How a key is written as labels, alike in metrics and in alerts."""
 
 import re
+from collections.abc import Container
 
 from stream_outlier.sinks.wording import printable, subject
 
@@ -11,14 +12,14 @@ _TARGETS = ("container", "endpoint", "env", "namespace", "pod", "service", "stag
 _TAKEN = frozenset(_OURS + _PROMETHEUS + _TARGETS)
 
 
-def key_labels(key: dict[str, str], pipeline: str) -> dict[str, str]:
+def key_labels(key: dict[str, str], pipeline: str, taken: Container[str] = ()) -> dict[str, str]:
     """`key`, which names the key for people, and one label for each of its fields."""
     labels = {"key": subject(key, pipeline)}
     for field, value in key.items():
         name = re.sub(r"(?<=[a-z])(?=[A-Z])|[^a-zA-Z0-9]+", "_", field).strip("_").lower()
         if not name[:1].isalpha():
             name = f"key_{name}"
-        while name in _TAKEN or name in labels:
+        while name in _TAKEN or name in taken or name in labels:
             name = f"key_{name}"
         labels[name] = printable(value)
     return labels

@@ -4,6 +4,7 @@ import math
 from datetime import datetime
 
 from stream_outlier.records import FeatureRecord, IncidentRecord
+from stream_outlier.sinks.outbox import Notice, Summary
 
 _MOST_FEATURES = 3
 _LEAST_SHARE = 0.1
@@ -12,14 +13,18 @@ _LARGEST_IN_FULL = 1e15
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
-def describe(incident: IncidentRecord, pipeline: str) -> str:
+def describe(incident: Notice, pipeline: str) -> str:
     """What is wrong, in one line that is free of control characters."""
+    if incident["kind"] == "summary":
+        return _summarise(incident, pipeline)
     return f"{subject(incident['key'], pipeline)}: {_trouble(incident)}"
 
 
-def announce(incident: IncidentRecord, pipeline: str) -> str:
+def announce(incident: Notice, pipeline: str) -> str:
     """The description with its status, for places that show firing and resolved side by side."""
     text = describe(incident, pipeline)
+    if incident["kind"] == "summary":
+        return f"SUMMARY {text}"
     if incident["status"] == "firing":
         return f"FIRING {text}"
     started, ended = incident["started"], incident["ended"]
@@ -43,6 +48,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def to_the_second(time: str) -> str:
+    return f"{time[:19]}Z"
 
 
 def rounded(feature: FeatureRecord) -> tuple[float, float, float]:
@@ -96,6 +105,16 @@ def _duration(seconds: float) -> str:
         if count or parts:
             parts.append((int(count), unit))
     return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+
+
+def _summarise(summary: Summary, pipeline: str) -> str:
+    started, ended = summary["started"], summary["ended"]
+    span = f", from {to_the_second(started)} to {to_the_second(ended)}" if started and ended else ""
+    worst = " | ".join(describe(each, pipeline) for each in summary["worst"])
+    return (
+        f"{summary['count']:,} incidents began and ended while alerts were delayed{span}. "
+        f"The worst: {worst}"
+    )
 
 
 def _trouble(incident: IncidentRecord) -> str:

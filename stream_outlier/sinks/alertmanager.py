@@ -1,0 +1,189 @@
+"""Incidents pushed straight to Alertmanager, through POST /api/v2/alerts."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+import yaml
+from pydantic import Field, StringConstraints
+
+from stream_outlier.batch import SECOND
+from stream_outlier.records import IncidentRecord, rfc3339
+from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.delivery import NetworkSink, Receiver
+from stream_outlier.sinks.endpoint import DeliveryError, Endpoint, Headers, Url
+from stream_outlier.sinks.labels import key_labels
+from stream_outlier.sinks.outbox import QUEUE_LIMIT, Notice
+from stream_outlier.sinks.wording import describe
+
+RENEW_EVERY = 60.0
+LEASE = 240.0
+_DEFAULT_TIMERS = {"group_wait": "30s", "group_interval": "5m"}
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_536_000}
+
+LabelName = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
+
+
+class AlertmanagerOptions(SinkOptions):
+    """Keeps an alert firing in Alertmanager for each open incident."""
+
+    type: Literal["alertmanager"] = "alertmanager"
+    urls: tuple[Url, ...] = Field(min_length=1)
+    """The address of every replica, as in `http://127.0.0.1:9093`. It may hold `user:password@`."""
+    labels: dict[LabelName, str] = Field(default_factory=dict)
+    """Labels to add to every alert, for routing. `severity` is `warning` unless it is set here."""
+    headers: Headers = Field(default_factory=dict)
+    """Headers to send, such as `Authorization: Bearer ${TOKEN}`. Their values are secrets."""
+
+    def build(self, pipeline: str) -> Sink:
+        count = len(self.urls)
+        return NetworkSink(
+            [
+                Alertmanager(
+                    f"alertmanager {number} of {count}" if count > 1 else "alertmanager",
+                    Endpoint(url, self.headers),
+                    pipeline,
+                    self.labels,
+                )
+                for number, url in enumerate(self.urls, 1)
+            ]
+        )
+
+
+class _Lingering(NamedTuple):
+    notice: Notice
+    shown: float
+    """When the replica first got it, by the wall clock."""
+
+
+class Alertmanager(Receiver):
+    """One replica.
+
+    An alert's `endsAt` is a lease, renewed while its incident is open. An alert that resolves
+    before its group's next message notifies nobody, so a short one lingers until that is past.
+    """
+
+    most = 200
+
+    def __init__(
+        self, name: str, endpoint: Endpoint, pipeline: str, labels: dict[str, str]
+    ) -> None:
+        super().__init__(name, endpoint)
+        self._pipeline = pipeline
+        self._labels = labels
+        self._shown: dict[str, float] = {}
+        self._lingering: dict[str, _Lingering] = {}
+        self._shortest_life = 0.0
+        self._routes_due = 0.0
+        self.upkeep_due = self._renewal_due = time.monotonic() + RENEW_EVERY
+
+    def restored(self) -> None:
+        self.upkeep_due = self._renewal_due = 0.0  # The restart used up part of each lease.
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        self._read_routes()
+        now = time.time()
+        latest = {notice["id"]: notice for notice in notices}
+        shown = {incident: self._shown.get(incident, now) for incident in latest}
+        self._post([self._alert(notice, shown[notice["id"]], now) for notice in latest.values()])
+        for incident, notice in latest.items():
+            if notice["status"] == "firing":
+                self._shown[incident] = shown[incident]
+            elif (
+                self._shown.pop(incident, None)
+                and now < shown[incident] + self._shortest_life
+                and len(self._lingering) < QUEUE_LIMIT
+            ):
+                # Only an end in the past cuts a lease short, so that must be sent when it is due.
+                self._lingering[incident] = _Lingering(notice, shown[incident])
+        self._plan_upkeep()
+
+    def upkeep(self, announced: Sequence[IncidentRecord]) -> None:
+        renewing = time.monotonic() >= self._renewal_due
+        if renewing and announced:
+            self._read_routes()
+        now = time.time()
+        over = [
+            each for each in self._lingering.values() if each.shown + self._shortest_life <= now
+        ]
+        alerts = [self._alert(notice, shown, now) for notice, shown in over]
+        if renewing:
+            alerts += [
+                self._alert(each, self._shown.get(each["id"], now), now) for each in announced
+            ]
+        self._post(alerts, partly=True)
+        for notice, _ in over:
+            del self._lingering[notice["id"]]
+        if renewing:
+            self._shown = {each["id"]: self._shown.get(each["id"], now) for each in announced}
+            self._renewal_due = time.monotonic() + RENEW_EVERY
+        self._plan_upkeep()
+
+    def _plan_upkeep(self) -> None:
+        self.upkeep_due = self._renewal_due
+        if self._lingering:
+            end = min(each.shown for each in self._lingering.values()) + self._shortest_life
+            self.upkeep_due = min(self.upkeep_due, time.monotonic() + end - time.time())
+
+    def _post(self, alerts: list[dict[str, Any]], *, partly: bool = False) -> None:
+        """A 400 keeps the valid alerts. `partly` accepts that, for alerts that were sent before."""
+        for start in range(0, len(alerts), self.most):
+            try:
+                self.endpoint.post(alerts[start : start + self.most], "/api/v2/alerts")
+            except DeliveryError as error:
+                if not (partly and error.fault == "message"):
+                    self._routes_due = 0.0  # It may come back with other routes.
+                    raise
+
+    def _alert(self, notice: Notice, shown: float, now: float) -> dict[str, Any]:
+        if notice["status"] == "firing":
+            ends = now + LEASE
+        elif (ends := shown + self._shortest_life) <= now:
+            ends = now - 1  # In the past, even if the server's clock is a little behind.
+        # Alertmanager refuses an alert that starts after its end, as one stamped in 2099 would.
+        starts = min(shown, ends)
+        if notice["started"]:
+            starts = min(starts, max(datetime.fromisoformat(notice["started"]).timestamp(), 1))
+        key = {} if notice["kind"] == "summary" else notice["key"]
+        details = {name: notice.get(name) for name in ("started", "ended", "peak", "count")}
+        return {
+            "labels": {
+                "alertname": f"StreamOutlier{notice['kind'].title()}",
+                "severity": "warning",
+                "pipeline": self._pipeline,
+                "kind": notice["kind"],
+                **self._labels,
+                **key_labels(key, self._pipeline, taken=self._labels),
+                "incident": notice["id"],
+            },
+            "annotations": {
+                "summary": describe(notice, self._pipeline),
+                **{name: str(value) for name, value in details.items() if value is not None},
+            },
+            "startsAt": rfc3339(int(starts * SECOND)),
+            "endsAt": rfc3339(int(ends * SECOND)),
+        }
+
+    def _read_routes(self) -> None:
+        """Learn how long the replica can sit on an alert. A proxy may keep that from us."""
+        if time.monotonic() < self._routes_due:
+            return
+        try:
+            status = msgspec.json.decode(self.endpoint.get("/api/v2/status"))
+            route = yaml.safe_load(status["config"]["original"])["route"]
+        except (DeliveryError, msgspec.DecodeError, yaml.YAMLError, LookupError, TypeError):
+            route = {}
+        self._shortest_life = 1.2 * max(_timers({**_DEFAULT_TIMERS, **route})) + 1
+        self._routes_due = time.monotonic() + RENEW_EVERY
+
+
+def _timers(route: dict[str, Any]) -> Iterator[float]:
+    """Every `group_wait` and `group_interval` in a tree of routes, in seconds."""
+    for name in _DEFAULT_TIMERS:
+        parts = re.findall(r"(\d+)(ms|[smhdwy])", str(route.get(name)))
+        yield sum(int(count) * _SECONDS_IN[unit] for count, unit in parts)
+    for child in route.get("routes", ()):
+        yield from _timers(child)

@@ -1,0 +1,144 @@
+"""HTTP out. URLs and headers are secrets, so no message made here quotes a request or a reply."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from pydantic import AfterValidator, SecretStr
+
+_TIMEOUT = 10.0
+_LONGEST_REPLY = 4 << 20
+_LONGEST_RETRY_AFTER = 3_600.0
+_BUSY = (408, 425, 429)
+_BAD_MESSAGE = (400, 413, 422)
+
+
+def _check_url(secret: SecretStr) -> SecretStr:
+    url = secret.get_secret_value().strip()
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        plain = url.isprintable() and " " not in url
+        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return SecretStr(url)
+    raise ValueError("is not a URL; write it as in http://host:port/path or https://host/path")
+
+
+def _check_headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    values = {name: secret.get_secret_value().strip() for name, secret in headers.items()}
+    for name, value in values.items():
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise ValueError("a header's name may hold only letters, digits, '-', '_' and '.'")
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"the value of {name} must be one line of ASCII")
+    return {name: SecretStr(value) for name, value in values.items()}
+
+
+Url = Annotated[SecretStr, AfterValidator(_check_url)]
+Headers = Annotated[dict[str, SecretStr], AfterValidator(_check_headers)]
+
+
+class DeliveryError(Exception):
+    """An attempt failed. `fault` says whose it was, as far as the reply shows."""
+
+    def __init__(
+        self,
+        cause: str,
+        fault: Literal["receiver", "message", "either"] = "receiver",
+        retry_after: float = 0.0,
+    ) -> None:
+        super().__init__(cause)
+        self.fault = fault
+        self.retry_after = retry_after
+
+
+_calling = threading.local()
+
+
+def _not_our_request(record: logging.LogRecord) -> bool:
+    return not getattr(_calling, "now", False)
+
+
+class Endpoint:
+    def __init__(self, url: SecretStr, headers: Mapping[str, SecretStr]) -> None:
+        import httpx
+
+        # These log each URL, host and reply header. A program that embeds us keeps its own lines.
+        for name in ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy"):
+            logging.getLogger(name).addFilter(_not_our_request)
+        self._url = url
+        self._client = httpx.Client(timeout=_TIMEOUT, headers={"Content-Type": "application/json"})
+        self._client.headers.update(
+            {name: each.get_secret_value() for name, each in headers.items()}
+        )
+
+    def post(self, body: object, path: str = "") -> bytes:
+        return self._request("POST", path, msgspec.json.encode(body))
+
+    def get(self, path: str) -> bytes:
+        return self._request("GET", path, None)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _request(self, method: str, path: str, content: bytes | None) -> bytes:
+        import httpx
+
+        url = self._url.get_secret_value()
+        if path:
+            parts = urlsplit(url)
+            url = parts._replace(path=parts.path.rstrip("/") + path).geturl()
+        _calling.now = True
+        try:
+            with self._client.stream(method, url, content=content) as response:
+                if not response.is_success:
+                    raise _refusal(response.status_code, response.headers.get("Retry-After", ""))
+                reply, deadline = bytearray(), time.monotonic() + _TIMEOUT
+                for piece in response.iter_bytes():
+                    reply += piece
+                    if len(reply) > _LONGEST_REPLY or time.monotonic() > deadline:
+                        break
+                return bytes(reply)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise DeliveryError(_cause(error)) from None
+        finally:
+            _calling.now = False
+
+
+def _refusal(status: int, retry_after: str) -> DeliveryError:
+    cause = f"HTTP {status}"
+    with suppress(ValueError):
+        cause += f" {HTTPStatus(status).phrase}"
+    if status >= 500 or status in _BUSY:
+        return DeliveryError(cause, retry_after=min(_seconds(retry_after), _LONGEST_RETRY_AFTER))
+    if status in _BAD_MESSAGE:
+        return DeliveryError(cause, "message")
+    return DeliveryError(f"{cause}; check the sink's URL and headers", "either")
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds either a number of seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    try:
+        if retry_after.isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except ValueError:
+        return 0.0
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words, as a library's message may quote the request."""
+    link: BaseException | None = error
+    while link:
+        if isinstance(link, OSError) and link.strerror:
+            return str(getattr(link, "reason", None) or link.strerror)
+        link = link.__cause__ or link.__context__
+    return type(error).__name__

@@ -1,0 +1,162 @@
+"""What one receiver has yet to hear. No thread, clock or network is involved here."""
+
+import copy
+import hashlib
+import logging
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, Literal, TypedDict
+
+from stream_outlier.records import IncidentRecord
+
+log = logging.getLogger(__name__)
+
+QUEUE_LIMIT = 10_000
+_MOST_IDS = 1_000
+_MOST_EXAMPLES = 5
+
+
+class Summary(TypedDict):
+    """Incidents that began and ended while nobody could be told."""
+
+    id: str
+    status: Literal["resolved"]
+    kind: Literal["summary"]
+    count: int
+    started: str | None
+    ended: str | None
+    ids: list[str]
+    worst: list[IncidentRecord]
+
+
+Notice = IncidentRecord | Summary
+
+
+class Outbox:
+    """A queue of notices that stays bounded without losing an incident.
+
+    During a backlog, and from when the queue is full until it has half drained, new incidents are
+    held. Those that resolve meanwhile become one summary, and the rest are queued afterwards. So
+    the queue outgrows its limit only by incidents that are open, which the pipeline holds anyway.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.announced: dict[str, IncidentRecord] = {}
+        """The incidents that the receiver takes to be open."""
+        self.summarised = 0
+        self._name = name
+        self._queue: deque[Notice] = deque()
+        self._held: dict[str, IncidentRecord] = {}
+        self._summary: Summary | None = None
+        self._overflowing = False
+
+    def __len__(self) -> int:
+        return len(self._queue) + len(self._held) + (self._summary is not None)
+
+    def add(self, incidents: Iterable[IncidentRecord], *, backlog: bool) -> None:
+        if not backlog:
+            self.release()
+        for incident in incidents:
+            if len(self._queue) >= QUEUE_LIMIT and not self._overflowing:
+                self._overflowing = True
+                log.warning(
+                    "%s: %d alerts are waiting; incidents that end before there is room will be "
+                    "told in one summary",
+                    self._name,
+                    len(self._queue),
+                )
+            if incident["status"] == "firing" and (backlog or self._overflowing):
+                self._held[incident["id"]] = incident
+            elif self._held.pop(incident["id"], None):
+                self._fold(incident)
+            else:
+                self._queue.append(incident)
+
+    def release(self) -> None:
+        """Queue what was held, if there is room."""
+        if self._overflowing and len(self._queue) > QUEUE_LIMIT // 2:
+            return
+        self._overflowing = False
+        if (summary := self._summary) and summary["count"] == 1:
+            only = summary["worst"][0]
+            self._queue += [{**only, "status": "firing", "ended": None}, only]
+        elif summary:
+            log.info("%s: %d incidents go out as one summary", self._name, summary["count"])
+            self.summarised += summary["count"]
+            self._queue.append(summary)
+        self._queue += self._held.values()
+        self._held, self._summary = {}, None
+
+    def peek(self, most: int) -> list[Notice]:
+        return list(islice(self._queue, most))
+
+    def settle(self, count: int) -> None:
+        """Be done with the first so many notices."""
+        for _ in range(count):
+            notice = self._queue.popleft()
+            if notice["kind"] != "summary" and notice["status"] == "firing":
+                self.announced[notice["id"]] = notice
+            else:
+                self.announced.pop(notice["id"], None)
+
+    def postpone(self) -> None:
+        """Let other incidents go before the first one."""
+        first = self._queue[0]["id"]
+        self._queue = deque(sorted(self._queue, key=lambda notice: notice["id"] == first))
+
+    def reconcile(self, incidents: Sequence[IncidentRecord]) -> None:
+        """Fire the open incidents that are news here, and resolve those that no longer exist."""
+        latest = {
+            notice["id"]: notice
+            for notice in (*self.announced.values(), *self._queue, *self._held.values())
+            if notice["kind"] != "summary"
+        }
+        open_ids = {incident["id"] for incident in incidents}
+        gone: list[IncidentRecord] = [
+            {**incident, "status": "resolved"}
+            for incident in latest.values()
+            if incident["status"] == "firing" and incident["id"] not in open_ids
+        ]
+        news = [incident for incident in incidents if incident["id"] not in latest]
+        self.add(gone + news, backlog=True)
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "announced": list(self.announced.values()),
+            "queue": list(self._queue),
+            "held": list(self._held.values()),
+            "summary": copy.deepcopy(self._summary),
+        }
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.announced = {incident["id"]: incident for incident in saved["announced"]}
+        self._queue = deque(saved["queue"])
+        self._held = {incident["id"]: incident for incident in saved["held"]}
+        self._summary = copy.deepcopy(saved["summary"])
+        self._overflowing = len(self._queue) >= QUEUE_LIMIT
+
+    def _fold(self, incident: IncidentRecord) -> None:
+        summary = self._summary = self._summary or Summary(
+            id="",
+            status="resolved",
+            kind="summary",
+            count=0,
+            started=incident["started"],
+            ended=None,
+            ids=[],
+            worst=[],
+        )
+        # The same incidents give the same id on a replay, and any others a different one.
+        summary["id"] = hashlib.sha256(f"{summary['id']} {incident['id']}".encode()).hexdigest()[
+            :16
+        ]
+        summary["count"] += 1
+        summary["started"] = min(
+            filter(None, (summary["started"], incident["started"])), default=None
+        )
+        summary["ended"] = max(filter(None, (summary["ended"], incident["ended"])), default=None)
+        if len(summary["ids"]) < _MOST_IDS:
+            summary["ids"].append(incident["id"])
+        worst = sorted([*summary["worst"], incident], key=lambda each: -(each["peak"] or 0))
+        summary["worst"] = worst[:_MOST_EXAMPLES]

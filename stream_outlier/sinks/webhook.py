@@ -1,0 +1,66 @@
+"""Incidents posted to a URL, as JSON records or as Slack messages."""
+
+import html
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.delivery import NetworkSink, Receiver
+from stream_outlier.sinks.endpoint import DeliveryError, Endpoint, Headers, Url
+from stream_outlier.sinks.outbox import Notice
+from stream_outlier.sinks.wording import announce, printable
+
+
+class WebhookOptions(SinkOptions):
+    """Posts each incident to a URL when it fires and when it resolves."""
+
+    type: Literal["webhook"] = "webhook"
+    url: Url
+    """Where to post. It is treated as a secret, so write it as `${NAME}` if it holds one."""
+    format: Literal["json", "slack"] = "json"
+    """`json` posts the incident record with `pipeline` and `text` added. `slack` posts a message
+    to a Slack incoming webhook."""
+    headers: Headers = Field(default_factory=dict)
+    """Headers to send, such as `Authorization: Bearer ${TOKEN}`. Their values are secrets."""
+
+    def build(self, pipeline: str) -> Sink:
+        receiver = Slack if self.format == "slack" else JsonWebhook
+        return NetworkSink([receiver(Endpoint(self.url, self.headers), pipeline)])
+
+
+class JsonWebhook(Receiver):
+    def __init__(self, endpoint: Endpoint, pipeline: str) -> None:
+        super().__init__("webhook", endpoint)
+        self._pipeline = pipeline
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        (notice,) = notices
+        text = announce(notice, self._pipeline)
+        self.endpoint.post({**notice, "pipeline": self._pipeline, "text": text})
+
+
+class Slack(Receiver):
+    """Slack takes about one message a second, so whatever is waiting shares a message."""
+
+    most = 20
+    pause = 1.0
+
+    def __init__(self, endpoint: Endpoint, pipeline: str) -> None:
+        super().__init__("Slack webhook", endpoint)
+        self._pipeline = pipeline
+
+    def send(self, notices: Sequence[Notice]) -> None:
+        prefix = f"[{printable(self._pipeline)}]"
+        text = "\n".join(f"{prefix} {announce(notice, self._pipeline)}" for notice in notices)
+        message = {
+            "text": html.escape(text, quote=False),
+            "mrkdwn": False,
+            # Otherwise Slack would link, and even fetch, a URL that a key holds.
+            "parse": "none",
+            "unfurl_links": False,
+            "unfurl_media": False,
+        }
+        if self.endpoint.post(message).strip() not in (b"ok", b""):
+            raise DeliveryError("the reply was not Slack's 'ok'; check the sink's URL", "either")
