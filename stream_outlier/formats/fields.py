@@ -1,12 +1,18 @@
 """What a pipeline asks of its input."""
 
 import zoneinfo
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from pydantic import field_validator
 
 from stream_outlier.errors import suggestion
 from stream_outlier.options import Options
+
+EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+"""Microseconds in each."""
+_MOST_LISTED = 50
 
 
 class TimeOptions(Options):
@@ -25,7 +31,7 @@ class TimeOptions(Options):
     @field_validator("format")
     @classmethod
     def _check_format(cls, given: str | None) -> str | None:
-        if given is None or given in ("s", "ms", "us", "ns") or "%" in given:
+        if given is None or given in EPOCH_UNITS or "%" in given:
             return given
         raise ValueError("write a strftime pattern such as %d/%m/%Y %H:%M, or s, ms, us or ns")
 
@@ -54,5 +60,28 @@ class Fields:
     @property
     def names(self) -> tuple[str, ...]:
         """Every wanted field, once."""
-        time = (self.time.field,) if self.time else ()
-        return tuple(dict.fromkeys((*self.numbers, *self.texts, *time)))
+        return tuple(dict.fromkeys((*self.numbers, *self.not_numbers)))
+
+    @property
+    def not_numbers(self) -> tuple[str, ...]:
+        """The texts and the time."""
+        return (*self.texts, self.time.field) if self.time else self.texts
+
+
+def lacking(wanted: Iterable[str], present: Iterable[str]) -> str:
+    """The end of a sentence about input that does not have these wanted fields."""
+    names = list(present)
+    by_folded = {name.casefold(): name for name in names}
+    missing = []
+    for name in wanted:
+        nearest = get_close_matches(name.casefold(), by_folded, n=1)
+        missing.append(repr(name) + "".join(f" (did you mean {by_folded[n]!r}?)" for n in nearest))
+    listed = ", ".join(map(quoted, names[:_MOST_LISTED])) or "none"
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return f"has no field {', '.join(missing)}; its fields are {listed}{more}"
+
+
+def quoted(value: object) -> str:
+    """A piece of input for a message: short, and with control characters escaped."""
+    text = repr(value[:80] if isinstance(value, str) else value)
+    return text if len(text) <= 64 else text[:61] + "..."

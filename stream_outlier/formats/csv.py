@@ -1,0 +1,163 @@
+"""CSV as programs and spreadsheets save it, with commas, semicolons, tabs or bars."""
+
+import functools
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.errors import ConfigError
+from stream_outlier.formats import decimals
+from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.csv_columns import Columns, FewColumns, ManyColumns
+from stream_outlier.formats.csv_header import MAX_LINES_ABOVE_HEADER, Header, split
+from stream_outlier.formats.csv_rows import UNTIDY, find_rows, refusals
+from stream_outlier.formats.fields import Fields, quoted
+from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, Lines
+from stream_outlier.formats.values import as_shown
+
+log = logging.getLogger(__name__)
+
+_FEW_CELLS = 600
+"""Up to here, splitting rows in Python takes less time than a call to polars."""
+_SET_DECIMAL = 'set `decimal` to "." or "," in the source\'s `format`'
+
+
+class CsvOptions(FormatOptions):
+    """Rows under a header, which also shows the delimiter: a comma, semicolon, tab or bar."""
+
+    type: Literal["csv"] = "csv"
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, which settles whether 1,234 is about one or about a thousand. By default
+    the file's first clear number shows it."""
+
+    def build(self, fields: Fields) -> Decoder:
+        return CsvDecoder(fields, self.decimal)
+
+
+class CsvDecoder(Decoder):
+    """Remembers a stream's `header`, its decimal `mark`, and an `unfinished` row of many lines."""
+
+    def __init__(self, fields: Fields, mark: str | None) -> None:
+        self._fields = fields
+        self._mark = mark
+        self._header = functools.lru_cache(maxsize=256)(lambda line: Header.of(line, fields))
+
+    def preamble(self, memory: Memory) -> bytes:
+        return f"{memory['header']}\n".encode() if "header" in memory else b""
+
+    def complaint(self, memory: Memory) -> str | None:
+        return self._header(memory["likeliest"]).problem if "likeliest" in memory else None
+
+    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+        if unfinished := memory.pop("unfinished", None):
+            chunk = replace(chunk, data=unfinished[0] + chunk.data, first_line=unfinished[1])
+        lines = Lines.of(chunk, lambda row: self._event(row, memory))
+        if "header" in memory and self._header(memory["header"]).problem:
+            # The config has changed since this stream's state was saved.
+            memory.update(likeliest=memory.pop("header"), above=MAX_LINES_ABOVE_HEADER)
+        if "header" not in memory:
+            lines = self._find_header(lines, memory)
+        if "header" not in memory:
+            return self._no_rows(lines, self._give_up(lines, memory))
+        header = self._header(memory["header"])
+        repeated = np.frombuffer(header.line.encode(), np.uint8)
+        spans = lines.data, lines.starts, lines.ends, lines.kinds
+        settled = find_rows(*spans, repeated, header.layout, chunk.last)
+        if settled < len(lines):
+            tail = chunk.data[lines.starts[settled] :].removesuffix(b"\n") + b"\n"
+            memory["unfinished"] = [tail, int(lines.numbers[settled])]
+            lines = lines.only(slice(settled))
+        untidy = lines.kinds == UNTIDY
+        lines.kinds[untidy] = GOOD
+        good, rejected = lines.sift(refusals(header.layout[1]))
+        if not len(good):
+            return self._no_rows(good, rejected)
+        mark = self._mark or memory.get("mark")
+        columns: Columns
+        if len(good) * len(header.names) <= _FEW_CELLS:
+            columns = FewColumns(good, header, self._fields)
+        else:
+            columns = ManyColumns(good, header, self._fields, untidy[lines.kinds == GOOD], mark)
+        faults = {} if mark else self._settle_mark(good, columns.marked_rows(), header, memory)
+        numbers = columns.numbers(mark or memory.get("mark", "."))
+        absent = {name: [None] * len(good) for name in self._fields.optional}
+        return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)
+
+    def _no_rows(self, lines: Lines, rejected: list[Rejection]) -> Rows:
+        return Rows(0, lines, {name: [] for name in self._fields.names}, rejected)
+
+    def _find_header(self, lines: Lines, memory: Memory) -> Lines:
+        """The lines below the header, or those left once there are too many above it."""
+        for row in range(len(lines)):
+            if memory.get("above", 0) >= MAX_LINES_ABOVE_HEADER:
+                return lines.only(slice(row, None))
+            if lines.kinds[row] not in (GOOD, NOT_UTF8):
+                continue
+            header = self._header(lines.text(row).decode(errors="replace"))
+            if not header.problem:
+                memory.pop("likeliest", None)
+                memory.pop("passed", None)
+                memory["header"] = header.line
+                return lines.only(slice(row + 1, None))
+            memory["above"] = memory.get("above", 0) + 1
+            likeliest = self._header(memory.setdefault("likeliest", header.line))
+            if header.fitness > likeliest.fitness:
+                memory["likeliest"] = header.line
+            if lines.chunk.arrived is not None:
+                memory.setdefault("passed", []).append([lines.text(row), int(lines.numbers[row])])
+        return lines.only(slice(0))
+
+    def _give_up(self, lines: Lines, memory: Memory) -> list[Rejection]:
+        """With no header, a finite run stops. A live one rejects this stream's rows and goes on."""
+        problem, chunk = self.complaint(memory), lines.chunk
+        if not problem or not (chunk.last or memory["above"] >= MAX_LINES_ABOVE_HEADER):
+            return []
+        if chunk.arrived is None:
+            raise ConfigError(f"{chunk.name}: {problem}")
+        passed = memory.pop("passed", [])
+        rest = lines.only(lines.kinds != BLANK)
+        return [
+            *(Rejection("malformed", f"{chunk.name}:{n}", problem, raw) for raw, n in passed),
+            *rest.reject_all([("malformed", problem)] * len(rest)),
+        ]
+
+    def _settle_mark(
+        self, lines: Lines, marked: Iterable[int], header: Header, memory: Memory
+    ) -> dict[int, str]:
+        """Take the decimal mark from the first row that shows it. Returns the doubtful rows."""
+        faults = {}
+        for row in marked:
+            cells = split(lines.text(row).decode(), header.delimiter)
+            named = dict(zip(header.names, cells, strict=False))
+            wanted = [named.get(name, "") for name in self._fields.numbers]
+            doubtful = next(filter(decimals.is_ambiguous, wanted), None)
+            mark = decimals.mark_shown(wanted + cells if doubtful else wanted)
+            if doubtful and not mark:
+                problem = f"{quoted(doubtful)} may have decimals or thousands"
+                # Semicolons go with decimal commas. Elsewhere only a point is likely a decimal.
+                if "," in doubtful and header.delimiter != ";":
+                    faults[row] = f"{problem}; {_SET_DECIMAL}"
+                    continue
+                mark = "," if "," in doubtful else "."
+                if header.delimiter != "," and len(header.names) > 1:
+                    place = f"{lines.chunk.name}:{lines.numbers[row]}"
+                    log.warning(
+                        "%s: %s; reading decimals. To settle it, %s", place, problem, _SET_DECIMAL
+                    )
+            if mark:
+                memory["mark"] = mark
+                break
+        return faults
+
+    def _event(self, row: bytes, memory: Memory) -> dict[str, Any]:
+        header = self._header(memory["header"])
+        cells = zip(header.names, split(row.decode(), header.delimiter), strict=False)
+        event: dict[str, Any] = {name: cell for name, cell in cells if name}
+        for name in event.keys() & self._fields.numbers:
+            number = as_shown(decimals.read(event[name], self._mark or memory.get("mark", ".")))
+            event[name] = event[name] or None if number is None else number
+        return event

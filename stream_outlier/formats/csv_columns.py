@@ -1,0 +1,153 @@
+"""Reads the wanted columns of whole CSV rows: many with polars, a few without its fixed cost."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from stream_outlier.batch import Bools, Floats
+from stream_outlier.formats import decimals
+from stream_outlier.formats.csv_header import Header, split
+from stream_outlier.formats.fields import EPOCH_UNITS, Fields
+from stream_outlier.formats.lines import Lines, join
+from stream_outlier.formats.values import factorize, to_number
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Columns(Protocol):
+    values: dict[str, list[Any]]
+    """The texts and the time."""
+
+    def marked_rows(self) -> Iterable[int]:
+        """In order, at least those rows with a point or a comma in a wanted number."""
+
+    def numbers(self, mark: str) -> dict[str, Floats]:
+        """The numbers, under this decimal mark."""
+
+
+class FewColumns:
+    def __init__(self, lines: Lines, header: Header, fields: Fields) -> None:
+        self._rows = [split(row.decode(), header.delimiter) for row in lines.texts()]
+        self._numbers = header.places(fields.numbers)
+        places = header.places(fields.not_numbers).items()
+        self.values = {name: [row[place] for row in self._rows] for name, place in places}
+
+    def marked_rows(self) -> Iterable[int]:
+        return range(len(self._rows))
+
+    def numbers(self, mark: str) -> dict[str, Floats]:
+        places = self._numbers.values()
+        numbers = [[decimals.read(row[place], mark) for row in self._rows] for place in places]
+        return dict(zip(self._numbers, np.array(numbers), strict=True))
+
+
+class ManyColumns:
+    """polars reads plain numbers. Rows with any other are read again, as text."""
+
+    def __init__(
+        self, lines: Lines, header: Header, fields: Fields, untidy: Bools, mark: str | None
+    ) -> None:
+        import polars as pl
+
+        self._header = header
+        self._numbers = header.places(fields.numbers)
+        texts = header.places(fields.not_numbers)
+        plain = {None: pl.Int64, ".": pl.Float64, ",": pl.String}[mark]
+        types = dict.fromkeys(self._numbers.values(), plain) | dict.fromkeys(
+            texts.values(), pl.String
+        )
+        if (epoch := _epoch_place(lines, header, fields)) is not None:
+            types[epoch] = pl.Float64
+        frame = self._read(lines, untidy, types)
+        if epoch is not None and frame[str(epoch)].has_nulls():
+            frame = self._read(lines, untidy, types | {epoch: pl.String})
+        self.values = {name: _stripped(frame[str(place)]) for name, place in texts.items()}
+
+        columns = [frame[str(place)] for place in self._numbers.values()]
+        self._block = np.empty((len(columns), len(lines)))
+        if any(column.dtype == pl.String for column in columns):
+            self._odd = np.arange(len(lines))
+            if any(column.dtype != pl.String for column in columns):
+                frame = self._read(lines, untidy, dict.fromkeys(self._numbers.values(), pl.String))
+        else:
+            for numbers, column in zip(self._block, columns, strict=True):
+                numbers[:] = column.to_numpy()
+            self._odd = np.flatnonzero(np.isnan(self._block).any(axis=0))
+            if not len(self._odd):
+                return
+            as_text = dict.fromkeys(self._numbers.values(), pl.String)
+            frame = self._read(lines.only(self._odd), untidy[self._odd], as_text)
+        self._cells = pl.concat(frame[str(place)] for place in self._numbers.values())
+
+    def marked_rows(self) -> Iterable[int]:
+        if not len(self._odd):
+            return []
+        marked = self._cells.str.contains("[.,]").fill_null(False).to_numpy()
+        return map(int, self._odd[marked.reshape(-1, len(self._odd)).any(axis=0)])
+
+    def numbers(self, mark: str) -> dict[str, Floats]:
+        if len(self._odd):
+            self._block[:, self._odd] = _read_numbers(self._cells, mark).reshape(-1, len(self._odd))
+        return dict(zip(self._numbers, self._block, strict=True))
+
+    def _read(self, lines: Lines, untidy: Bools, types: dict[int, Any]) -> "pl.DataFrame":
+        import polars as pl
+
+        delimiter, places = self._header.delimiter, range(len(self._header.names))
+        body: Any = join(lines.data, lines.starts, lines.ends).data
+        if untidy.any():
+            rows = zip(lines.texts(), untidy.tolist(), strict=True)
+            body = b"\n".join(_requoted(row, delimiter) if fix else row for row, fix in rows)
+        return pl.read_csv(
+            b"\n".join([delimiter.join(map(str, places)).encode(), body]),
+            separator=delimiter,
+            schema={str(place): types.get(place, pl.String) for place in places},
+            columns=sorted(types),
+            ignore_errors=True,
+            truncate_ragged_lines=True,
+        )
+
+
+def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
+    """The time's column if it looks like numbers, which are quicker to read as such."""
+    time = fields.time
+    if not time or time.field in (*fields.texts, *fields.numbers):
+        return None
+    place = header.names.index(time.field)
+    first = to_number(split(lines.text(0).decode(), header.delimiter)[place])
+    return place if time.format in (None, *EPOCH_UNITS) and math.isfinite(first) else None
+
+
+def _requoted(row: bytes, delimiter: str) -> bytes:
+    cells = (cell.replace('"', '""') for cell in split(row.decode(), delimiter))
+    return delimiter.join(f'"{cell}"' for cell in cells).encode()
+
+
+def _stripped(column: "pl.Series") -> list[Any]:
+    return (column if column.dtype.is_numeric() else column.str.strip_chars()).to_list()
+
+
+def _read_numbers(cells: "pl.Series", mark: str) -> Floats:
+    """`decimals.read` of each cell. polars takes the usual forms, and Python the rest."""
+    import polars as pl
+
+    def as_floats(text: pl.Series) -> Floats:
+        if mark == ",":  # a point is then no decimal mark, so it must spoil the number
+            text = text.str.replace(".", "x", literal=True).str.replace(",", ".", literal=True)
+        return text.cast(pl.Float64, strict=False).to_numpy(writable=True)
+
+    numbers = as_floats(cells)
+    left = (np.isnan(numbers) & cells.is_not_null().to_numpy()).nonzero()[0]
+    if len(left) > 100:
+        rest, group = cells.gather(left).str.strip_chars(), "." if mark == "," else ","
+        grouped = rest.str.contains(rf"^-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d+)?$")
+        ungrouped = rest.str.replace_all(group, "", literal=True).zip_with(grouped, rest)
+        numbers[left] = as_floats(ungrouped)
+        left = left[np.isnan(numbers[left])]
+    if len(left):
+        codes, distinct = factorize(cells.gather(left).to_list())
+        numbers[left] = np.array([decimals.read(cell, mark) for cell in distinct])[codes]
+    return numbers

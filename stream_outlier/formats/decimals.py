@@ -1,0 +1,45 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from stream_outlier.formats.values import to_number
+
+_TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019'", " "))
+_PATTERNS = {
+    # Groups of three, or India's groups of two before the last.
+    ".": re.compile(r"[-+]?(\d*+|[1-9]\d?((,\d\d)+,\d{3}|\d?([, ]\d{3})+))(\.\d*)?([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d*+|[1-9]\d{0,2}([. ]\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
+}
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number under each decimal mark that the text allows. They differ for 1,234."""
+    text = text.translate(_TIDY).strip()
+    return {
+        mark: to_number(text.replace(" ", "").replace(group, "").replace(mark, "."))
+        for mark, group in (".,", ",.")
+        if _PATTERNS[mark].fullmatch(text) and text.strip("+-.,")
+    }
+
+
+def mark_shown(cells: Iterable[str]) -> str | None:
+    """The first decimal mark that can be nothing else."""
+    for cell in cells:
+        for mark in ".,":
+            if mark in cell and list(readings(cell)) == [mark]:
+                return mark
+    return None
+
+
+def is_ambiguous(text: str) -> bool:
+    return len(readings(text)) == 2 and ("." in text or "," in text)
+
+
+def read(text: str, mark: str) -> float:
+    """The mark decides only where the text itself does not."""
+    if mark == "." and not math.isnan(number := to_number(text)):
+        return number
+    found = readings(text)
+    return found.get(mark, next(iter(found.values()))) if found else to_number(text)

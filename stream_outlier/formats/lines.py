@@ -1,0 +1,163 @@
+"""Cuts a chunk into lines, refuses those that no format could read, and remembers their places."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_outlier.batch import Bools, Chunk, Ints, Rejection
+from stream_outlier.jit import kernel
+from stream_outlier.limits import MAX_LINE_BYTES
+
+Bytes = NDArray[np.uint8]
+
+TAB, NEWLINE, RETURN, SPACE, QUOTE, BACKSLASH = b'\t\n\r "\\'
+GOOD, BLANK, TOO_LONG, NOT_UTF8 = range(4)
+"""The kinds of line. A format may number further kinds from here."""
+
+Refusals = dict[int, tuple[str, str]]
+"""The reason and the cause of a rejection, by kind of line."""
+
+REFUSALS: Refusals = {
+    TOO_LONG: ("too_long", f"the row is longer than {MAX_LINE_BYTES:,} bytes"),
+    NOT_UTF8: ("malformed", "the row is not UTF-8; set the source's `encoding`, such as cp1252"),
+}
+
+
+@dataclass(slots=True)
+class Lines:
+    """Some lines of a chunk, without their line breaks. They are the Origin of a table's rows."""
+
+    chunk: Chunk
+    starts: Ints
+    ends: Ints
+    kinds: Ints
+    numbers: Ints
+    parse: Callable[[bytes], dict[str, Any]]
+    """Makes the whole record of one line."""
+
+    @classmethod
+    def of(cls, chunk: Chunk, parse: Callable[[bytes], dict[str, Any]]) -> "Lines":
+        data = np.frombuffer(chunk.data, np.uint8)
+        starts, ends, kinds = _cut(data, (data == NEWLINE).nonzero()[0])
+        numbers = np.arange(chunk.first_line, chunk.first_line + len(starts))
+        lines = cls(chunk, starts, ends, kinds, numbers, parse)
+        if not chunk.data.isascii() and not _is_utf8(chunk.data):
+            suspects = _beyond_ascii(data, starts, ends) & (kinds == GOOD)
+            valid = np.fromiter(map(_is_utf8, lines.only(suspects).texts()), bool)
+            kinds[suspects] = np.where(valid, GOOD, NOT_UTF8)
+        return lines
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def data(self) -> Bytes:
+        return np.frombuffer(self.chunk.data, np.uint8)
+
+    def only(self, kept: Bools | Ints | slice) -> "Lines":
+        parts = self.starts[kept], self.ends[kept], self.kinds[kept], self.numbers[kept]
+        return Lines(self.chunk, *parts, self.parse)
+
+    def sift(self, refusals: Refusals) -> tuple["Lines", list[Rejection]]:
+        """The good lines, and a rejection for each of the others that is not blank."""
+        if not np.count_nonzero(self.kinds):
+            return self, []
+        bad = self.only(self.kinds > BLANK)
+        why = [refusals.get(kind) or REFUSALS[kind] for kind in bad.kinds.tolist()]
+        return self.only(self.kinds == GOOD), bad.reject_all(why)
+
+    def text(self, row: int) -> bytes:
+        return self.chunk.data[self.starts[row] : self.ends[row]]
+
+    def texts(self) -> list[bytes]:
+        data, starts, ends = self.chunk.data, self.starts.tolist(), self.ends.tolist()
+        return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def event(self, row: int) -> dict[str, Any]:
+        return self.parse(self.text(row))
+
+    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+        return Rejection(reason, f"{self.chunk.name}:{self.numbers[row]}", cause, self.text(row))
+
+    def reject_all(self, why: list[tuple[str, str]]) -> list[Rejection]:
+        each = zip(why, self.numbers.tolist(), self.texts(), strict=True)
+        name = self.chunk.name
+        return [Rejection(reason, f"{name}:{n}", cause, raw) for (reason, cause), n, raw in each]
+
+
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+@kernel
+def _cut(data: Bytes, breaks: Ints) -> tuple[Ints, Ints, Ints]:
+    count = len(breaks) + (len(data) > 0 and data[-1] != NEWLINE)
+    starts, ends = np.empty(count, np.int64), np.empty(count, np.int64)
+    kinds = np.empty(count, np.int64)
+    for line in range(count):
+        start = breaks[line - 1] + 1 if line else 0
+        end = breaks[line] if line < len(breaks) else len(data)
+        too_long = end - start > MAX_LINE_BYTES
+        # Joined files leave byte-order marks on later lines too.
+        if end - start >= 3 and (data[start], data[start + 1], data[start + 2]) == (239, 187, 191):
+            start += 3
+        while end > start and data[end - 1] == RETURN:
+            end -= 1
+        first = start
+        while first < end and (data[first] == SPACE or data[first] == TAB):
+            first += 1
+        starts[line], ends[line] = start, end
+        kinds[line] = TOO_LONG if too_long else BLANK if first == end else GOOD
+    return starts, ends, kinds
+
+
+@kernel
+def _beyond_ascii(data: Bytes, starts: Ints, ends: Ints) -> Bools:
+    found = np.empty(len(starts), np.bool_)
+    for line in range(len(starts)):
+        text = data[starts[line] : ends[line]]
+        bits = 0
+        for at in range(len(text)):
+            bits |= text[at]
+        found[line] = bits > 127
+    return found
+
+
+@kernel
+def join(data: Bytes, starts: Ints, ends: Ints) -> Bytes:
+    """These spans of the data, each followed by a line break."""
+    size = len(starts)
+    for span in range(len(starts)):
+        size += ends[span] - starts[span]
+    joined = np.empty(size, np.uint8)
+    filled = 0
+    for span in range(len(starts)):
+        source, target = data[starts[span] : ends[span]], joined[filled:]
+        for at in range(len(source)):
+            target[at] = source[at]
+        target[len(source)] = NEWLINE
+        filled += len(source) + 1
+    return joined
+
+
+def strings(data: Bytes, starts: Ints, ends: Ints) -> list[str]:
+    """Spans that hold no line break, as text."""
+    found = str(join(data, starts, ends).data, "utf-8").split("\n")
+    found.pop()
+    return found
+
+
+@kernel
+def closing_quote(text: Bytes, opening: int) -> int:
+    """Where a string with backslash escapes ends: at or past the text's end if it never does."""
+    at = opening + 1
+    while at < len(text) and text[at] != QUOTE:
+        at += 2 if text[at] == BACKSLASH else 1
+    return at

@@ -1,0 +1,123 @@
+"""Parquet files, read a bounded number of rows at a time."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import msgspec
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.fields import Fields, lacking
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_CELLS_IN_PIECE = 250_000
+_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+
+
+class ParquetOptions(FormatOptions):
+    """A Parquet file. Dotted field names reach into structs."""
+
+    type: Literal["parquet"] = "parquet"
+
+    def build(self, fields: Fields) -> Decoder:
+        return ParquetDecoder(fields)
+
+    def pieces(self, path: Path) -> Iterator[bytes]:
+        import polars as pl
+
+        with path.open("rb") as file:
+            try:
+                scan = pl.scan_parquet(file)
+                rows = max(1, _CELLS_IN_PIECE // max(1, len(scan.collect_schema())))
+                for frame in scan.collect_batches(chunk_size=rows):
+                    piece = io.BytesIO()
+                    frame.write_parquet(piece, compression="uncompressed", statistics=False)
+                    yield piece.getvalue()
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+                raise StreamOutlierError(f"{path}: {_unreadable(error)}") from None
+
+
+class ParquetDecoder(Decoder):
+    """Each chunk is a whole Parquet file. Places count the `rows` of the stream."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+
+    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+        import polars as pl
+
+        origin = _Frame(pl.DataFrame(), chunk.name, memory.get("rows", 0) + 1)
+        nothing = Rows(0, origin, {name: [] for name in self._fields.names})
+        if not chunk.data:
+            return nothing
+        try:
+            frame = pl.read_parquet(chunk.data)
+            leaves = dict(_leaves(frame, ""))
+            wanted = [name for name in self._fields.names if name not in self._fields.optional]
+            missing = [name for name in wanted if name not in leaves]
+            problem = f"the file {lacking(missing, leaves)}" if missing else None
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            problem, missing = _unreadable(error), []
+        if missing and chunk.arrived is None:
+            raise ConfigError(f"{chunk.name}: {problem}")
+        if problem:
+            place = f"{chunk.name}:{origin.first_row}"
+            nothing.rejected.append(Rejection("malformed", place, problem, chunk.data))
+            return nothing
+        memory["rows"] = memory.get("rows", 0) + len(frame)
+        rows = Rows(len(frame), origin._replace(frame=frame), {})
+        for name in self._fields.names:
+            column = leaves[name] if name in leaves else pl.Series([None] * len(frame))
+            if name in self._fields.numbers and column.dtype.is_numeric():
+                rows.numbers[name] = column.cast(pl.Float64).to_numpy()
+            if name in self._fields.not_numbers or name not in rows.numbers:
+                rows.values[name] = _plain(column).to_list()
+        return rows
+
+
+def _unreadable(error: BaseException) -> str:
+    return "not readable as Parquet: " + str(error).partition("\n")[0]
+
+
+def _leaves(frame: "pl.DataFrame", prefix: str) -> Iterator[tuple[str, "pl.Series"]]:
+    """Every column under its dotted name. Literal names come last, so that they win."""
+    import polars as pl
+
+    for column in frame:
+        if column.dtype == pl.Struct:
+            yield from _leaves(column.struct.unnest(), f"{prefix}{column.name}.")
+    yield from ((prefix + column.name, column) for column in frame if column.dtype != pl.Struct)
+
+
+def _plain(column: "pl.Series") -> "pl.Series":
+    """A column in the types that JSON has: times as ISO 8601, durations as seconds."""
+    import polars as pl
+
+    if isinstance(column.dtype, pl.Datetime | pl.Date):
+        return column.cast(pl.String)
+    if column.dtype == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    if column.dtype == pl.Binary:
+        return pl.Series([(cell and cell.decode(errors="replace")) or None for cell in column])
+    return column
+
+
+class _Frame(NamedTuple):
+    frame: "pl.DataFrame"
+    name: str
+    first_row: int
+
+    def event(self, row: int) -> dict[str, Any]:
+        event: dict[str, Any] = msgspec.json.decode(self._as_json(row))
+        return event
+
+    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+        return Rejection(reason, f"{self.name}:{self.first_row + row}", cause, self._as_json(row))
+
+    def _as_json(self, row: int) -> bytes:
+        return _ENCODER.encode(self.frame.row(row, named=True))

@@ -1,0 +1,163 @@
+"""Turns the chunks of any number of streams into tables, whatever their format."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream_outlier.batch import Chunk, Ints, Origin, Rejection, Table, Text
+from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.fields import Fields, lacking
+from stream_outlier.formats.times import TimeReader
+from stream_outlier.formats.values import flatten, members_of, reach, to_numbers, to_texts
+
+_BY_EXTENSION = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".logfmt": "logfmt"}
+
+
+def type_by_extension(name: str) -> str | None:
+    """The format that a file's name tells, also where it is rotated or gzipped: `a.csv.1.gz`."""
+    for suffix in reversed(PurePath(name.lower()).suffixes):
+        extension = suffix.partition("-")[0]
+        if extension in (".jsonl", ".ndjson", ".json"):
+            return "jsonl"
+        if extension in _BY_EXTENSION:
+            return _BY_EXTENSION[extension]
+    return None
+
+
+def format_of(name: str, format: FormatOptions | None) -> FormatOptions:
+    """The format given, or else the one that the name tells, or else JSONL."""
+    return format or FormatOptions.model_validate(type_by_extension(name) or "jsonl")
+
+
+def whole_file_pieces(path: Path, format: FormatOptions | None) -> Iterator[bytes] | None:
+    """The data of a file's chunks, or None where the file is to be read as lines."""
+    return format_of(str(path), format).pieces(path)
+
+
+class ChunkReader:
+    """Decodes chunks, and keeps what each stream needs between them, such as a CSV's header."""
+
+    def __init__(self, fields: Fields, format: FormatOptions | None = None) -> None:
+        self._fields = fields
+        self._format = format
+        self._decoders: dict[str, Decoder] = {}
+        self._times = TimeReader(fields.time) if fields.time else None
+        self._streams: dict[str, Memory] = {}
+        self._latest: Memory = {}
+        """The memory of the stream last read, even if it has ended."""
+        self._unseen = [name for name in fields.names if name not in fields.optional]
+        self._seen: dict[str, None] = {}
+        self._complaint: str | None = None
+
+    def decode(self, chunk: Chunk) -> Table:
+        stream = chunk.stream or chunk.name
+        if chunk.first_line == 1 or stream not in self._streams:
+            self._streams[stream] = self._new_memory(chunk.name)
+        memory = self._latest = self._streams[stream]
+        if chunk.last:
+            del self._streams[stream]
+        decoder = self._decoder(memory)
+        rows = decoder.decode(chunk, memory)
+        if self._unseen:
+            self._complaint = decoder.complaint(memory)
+        return self._table(rows, memory, chunk.arrived)
+
+    def decode_records(self, records: Iterable[Mapping[str, Any]]) -> Table:
+        """Read dicts as if each were a line of JSON."""
+        held = [record if isinstance(record, dict) else dict(record) for record in records]
+        values = {name: reach(members_of(held), name) for name in self._fields.names}
+        self._latest.setdefault("times", {})
+        return self._table(Rows(len(held), _Records(held), values), self._latest, None)
+
+    def preamble(self, chunk: Chunk) -> bytes:
+        """What must stand above the rejected rows of a decoded chunk, for them to be read again."""
+        memory = self._streams.get(chunk.stream or chunk.name, self._latest)
+        return self._decoder(memory).preamble(memory) if "type" in memory else b""
+
+    def missing_fields(self) -> str | None:
+        """A message that names the wanted fields which no row has had so far."""
+        if self._unseen and self._seen:
+            return f"the input {lacking(self._unseen, self._seen)}"
+        return self._complaint if self._unseen else None
+
+    def dump(self) -> Any:
+        return copy.deepcopy({"streams": self._streams, "times": self._latest.get("times", {})})
+
+    def load(self, saved: Any) -> None:
+        saved = copy.deepcopy(saved)
+        self._streams, self._latest = saved["streams"], {"times": saved["times"]}
+        if self._format:
+            for memory in self._streams.values():
+                memory["type"] = self._format.type
+
+    def _new_memory(self, name: str) -> Memory:
+        kind = self._format.type if self._format else type_by_extension(name) or "jsonl"
+        return {"type": kind, "times": TimeReader.inherit(self._latest.get("times", {}))}
+
+    def _decoder(self, memory: Memory) -> Decoder:
+        if (kind := memory["type"]) not in self._decoders:
+            options = self._format or FormatOptions.model_validate(kind)
+            self._decoders[kind] = options.build(self._fields)
+        return self._decoders[kind]
+
+    def _table(self, rows: Rows, memory: Memory, arrived: int | None) -> Table:
+        if self._unseen and rows.size:
+            self._note_fields(rows)
+        block = np.empty((len(self._fields.numbers), rows.size))
+        for place, name in enumerate(self._fields.numbers):
+            given = rows.numbers.get(name)
+            block[place] = to_numbers(rows.values[name]) if given is None else given
+        block[np.isinf(block)] = np.nan
+        texts = {name: to_texts(rows.values[name]) for name in self._fields.texts}
+        times = None if arrived is None else np.full(rows.size, arrived)
+        faults = {row: ("malformed", cause) for row, cause in rows.faults.items()}
+        if self._times:
+            times, unread = self._times.read(rows, memory["times"])
+            faults = {row: ("time", cause) for row, cause in unread.items()} | faults
+        origin, rejected = rows.origin, rows.rejected
+        if faults:
+            rejected += [origin.reject(row, *why) for row, why in faults.items()]
+            kept = np.delete(np.arange(rows.size), list(faults))
+            origin, block = _Subset(origin, kept), block.take(kept, axis=1)
+            texts = {name: Text(text.codes[kept], text.values) for name, text in texts.items()}
+            times = None if times is None else times[kept]
+        rejected.sort(key=lambda rejection: int(rejection.place.rpartition(":")[2]))
+        numbers = dict(zip(self._fields.numbers, block, strict=True))
+        return Table(rows.size - len(faults), numbers, texts, times, origin, rejected)
+
+    def _note_fields(self, rows: Rows) -> None:
+        if len(self._seen) < 1_000:
+            self._seen |= dict.fromkeys(name for name, _ in flatten(rows.origin.event(0)))
+        self._unseen = [
+            name
+            for name in self._unseen
+            if name not in self._seen
+            and name not in rows.numbers
+            and all(value in (None, "") for value in rows.values[name])
+        ]
+
+
+class _Subset(NamedTuple):
+    whole: Origin
+    rows: Ints
+
+    def event(self, row: int) -> dict[str, Any]:
+        return self.whole.event(int(self.rows[row]))
+
+    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+        return self.whole.reject(int(self.rows[row]), reason, cause)
+
+
+class _Records(NamedTuple):
+    records: list[dict[str, Any]]
+
+    def event(self, row: int) -> dict[str, Any]:
+        return self.records[row]
+
+    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+        raw = msgspec.json.encode(self.records[row], enc_hook=str)
+        return Rejection(reason, f"records:{row + 1}", cause, raw)

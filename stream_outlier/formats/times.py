@@ -1,0 +1,156 @@
+"""Reads the time field, for every format."""
+
+from contextlib import suppress
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from stream_outlier.batch import SECOND, Bools, Floats, Ints
+from stream_outlier.errors import ConfigError
+from stream_outlier.formats.base import Memory, Rows
+from stream_outlier.formats.fields import EPOCH_UNITS, TimeOptions, quoted
+from stream_outlier.formats.spellings import EITHER_ORDER, EPOCH, UNREAD, Stamps
+from stream_outlier.formats.values import to_numbers, to_text
+from stream_outlier.formats.zones import to_instants
+from stream_outlier.jit import kernel
+
+_YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
+_DAY_FIRST, _MONTH_FIRST, _UNTOLD = "day first", "month first", "untold"
+
+
+class TimeReader:
+    """Each stamp is read by itself, but for the order of day and month and the repeated hour."""
+
+    def __init__(self, options: TimeOptions) -> None:
+        self._field = options.field
+        self._unit = EPOCH_UNITS.get(options.format or "", 0.0)
+        self._pattern = None if self._unit else options.format
+        self._zone = None if options.zone == "UTC" else ZoneInfo(options.zone)
+
+    @staticmethod
+    def inherit(memory: Memory) -> Memory:
+        """What a new stream, such as a rotated file, takes over from the one read before it."""
+        return {name: known for name, known in memory.items() if known != _UNTOLD}
+
+    def read(self, rows: Rows, memory: Memory) -> tuple[Ints, dict[int, str]]:
+        """Each row's time, and the cause for each row that has none."""
+        if not rows.size:
+            return np.empty(0, np.int64), {}
+        values = rows.values[self._field]
+        causes: dict[int, str] = {}
+        if self._pattern:
+            times, local = _by_pattern(_as_texts(values), self._pattern)
+        elif (epochs := self._all_epochs(values)) is not None:
+            times, local = epochs, None
+        else:
+            times, local = self._by_spelling(_as_texts(values), memory, causes)
+        if self._zone and local is not None:
+            times[local] = to_instants(times[local], self._zone, memory)
+        for row in _out_of_range(times).tolist():
+            causes.setdefault(row, self._cause(values[row]))
+        return times, causes
+
+    def _all_epochs(self, values: list[Any]) -> Ints | None:
+        with suppress(TypeError, OverflowError):
+            sum(values)  # the quickest test that all are numbers
+            numbers = to_numbers(values)
+            if numbers.min() > 1 or bool not in set(map(type, values)):
+                return _from_epochs(numbers, self._unit)
+        return None
+
+    def _by_spelling(
+        self, texts: list[str], memory: Memory, causes: dict[int, str]
+    ) -> tuple[Ints, Bools]:
+        stamps = Stamps.of(texts)
+        either = stamps.of_kind(EITHER_ORDER)
+        if len(either) and "order" not in memory:
+            memory.update(_order_of_first(stamps, either))
+        times, local = stamps.read(day_first=memory.get("order") != _MONTH_FIRST)
+        if memory.get("order") == _UNTOLD:
+            times[either], local[either] = UNREAD, False
+            for row in either.tolist():
+                causes[row] = (
+                    f"{self._field} is {quoted(texts[row])}, and the first such date does not show "
+                    "whether the day or the month comes first; set `time.format`, as in "
+                    "%d/%m/%Y %H:%M or %m/%d/%Y %H:%M"
+                )
+        if len(epochs := stamps.of_kind(EPOCH)):
+            spelled = [texts[row].replace(",", ".") for row in epochs.tolist()]
+            times[epochs] = _from_epochs(to_numbers(spelled), self._unit)
+        return times, local
+
+    def _cause(self, value: Any) -> str:
+        if not (text := to_text(value)):
+            return f"the row has no time in {self._field}"
+        if self._pattern:
+            return f"{self._field} is {quoted(text)}, which does not fit `time.format`"
+        return (
+            f"{self._field} is {quoted(text)}, which is not clearly a time of the years 1 to 9999; "
+            "`time.format` reads other spellings"
+        )
+
+
+def _as_texts(values: list[Any]) -> list[str]:
+    with suppress(TypeError):
+        "".join(values)  # the quickest test that all are text
+        return values
+    return [value if type(value) is str else to_text(value) or "" for value in values]
+
+
+def _order_of_first(stamps: Stamps, either: Ints) -> Memory:
+    """The first date settles the order, so that a stream is never read partly in the wrong one."""
+    day_first = stamps.read(day_first=True)[0][either] != UNREAD
+    month_first = stamps.read(day_first=False)[0][either] != UNREAD
+    for row in (day_first | month_first).nonzero()[0][:1]:
+        if day_first[row] and month_first[row]:
+            return {"order": _UNTOLD}
+        return {"order": _DAY_FIRST if day_first[row] else _MONTH_FIRST}
+    return {}
+
+
+def _by_pattern(texts: list[str], pattern: str) -> tuple[Ints, Bools]:
+    import polars as pl
+
+    # polars spells a fraction of a second `%.f`, and takes a bare `%f` for nanoseconds.
+    translated = pattern.replace(".%f", "%.f").replace(",%f", "%.f").replace("%z", "%#z")
+    column = pl.Series(texts, dtype=pl.String).str.strip_chars()
+    if ",%f" in pattern:
+        column = column.str.replace(r"(:\d\d),(\d)", "${1}.${2}")
+    try:
+        parsed = column.str.to_datetime(translated, time_unit="us", strict=False, cache=False)
+    except pl.exceptions.PolarsError as error:
+        reason = str(error).partition("\n")[0]
+        raise ConfigError(f"`time.format` {pattern!r} cannot be used: {reason}") from None
+    times = parsed.to_physical().fill_null(UNREAD).to_numpy(writable=True)
+    has_offset = parsed.dtype != pl.Datetime("us") or "%s" in pattern
+    return times, (times != UNREAD) & (not has_offset)
+
+
+@kernel
+def _from_epochs(numbers: Floats, unit: float) -> Ints:
+    """With no unit given, size tells it: each covers the years 1973 to 5138."""
+    times = np.full(len(numbers), UNREAD)
+    for row, number in enumerate(numbers):
+        size = abs(number)
+        if not unit and (_is_compact_date(number) or _is_compact_date(np.floor(number / 1e6))):
+            continue
+        told = 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1.0 if size < 1e17 else 1e-3
+        scale = unit or told
+        time = np.rint(number * scale if scale >= 1 else number / 1e3)
+        if abs(time) < 1e18:
+            times[row] = time
+    return times
+
+
+@kernel
+def _is_compact_date(number: float) -> bool:
+    """20260403 is more likely a date than a second of August 1970."""
+    if not 19_700_101 <= number <= 20_991_231 or number % 1:
+        return False
+    return 1 <= number // 100 % 100 <= 12 and 1 <= number % 100 <= 31
+
+
+@kernel
+def _out_of_range(times: Ints) -> Ints:
+    return np.flatnonzero((times < _YEAR_1) | (times >= _YEAR_10000))

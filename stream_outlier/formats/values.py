@@ -1,0 +1,118 @@
+"""Columns of loosely typed values, as JSON or a log gives them, become numbers and text."""
+
+import itertools
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Ints, Text
+
+Value = TypeVar("Value", bound=Hashable)
+
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+
+
+def to_number(value: Any) -> float:
+    """NaN for anything that is no number."""
+    try:
+        return float(value)
+    except ValueError:
+        return _BOOLEANS.get(value.strip().lower(), math.nan) if type(value) is str else math.nan
+    except (TypeError, OverflowError):
+        return math.nan
+
+
+def to_numbers(values: list[Any]) -> Floats:
+    """`to_number` of each value, by the quickest way that the mix of types allows."""
+    numbers = np.empty(len(values))
+    with suppress(struct.error):
+        struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
+        return numbers
+    with suppress(ValueError, TypeError, OverflowError):
+        return np.fromiter(values, np.float64, len(values))  # takes None and "1.5" too
+    floats = [value if type(value) is float else to_number(value) for value in values]
+    struct.pack_into(f"{len(values)}d", numbers.data, 0, *floats)
+    return numbers
+
+
+def to_text(value: Any) -> str | None:
+    """7, 7.0 and "7" are the same text. Null, "", a list and an object are none."""
+    if isinstance(value, str):
+        return str(value) or None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating):
+        if not math.isfinite(value):
+            return None
+        return str(int(value)) if value.is_integer() else str(value)
+    return None if value is None or isinstance(value, list | dict) else str(value)
+
+
+def to_texts(values: list[Any]) -> Text:
+    try:
+        codes, distinct = factorize(values)
+    except TypeError:  # a list or an object, which cannot be hashed
+        codes, distinct = factorize(list(map(to_text, values)))
+    types = set(map(type, distinct))
+    if types <= {str} and all(distinct):
+        return Text(codes, distinct)
+    # True equals 1, so a dict has taken the two for one value.
+    all_types = set(map(type, values)) if 0 in distinct or 1 in distinct else types
+    if bool in all_types and all_types & {int, float}:
+        return to_texts(list(map(to_text, values)))
+    if types == {int}:
+        return Text(codes, list(map(str, distinct)))
+    spelled = [value or None if type(value) is str else to_text(value) for value in distinct]
+    merged, texts = factorize([None, *spelled])
+    return Text(merged[1:][codes] - 1, texts[1:])  # type: ignore[arg-type]
+
+
+def factorize(values: Sequence[Value]) -> tuple[Ints, list[Value]]:
+    """The distinct values in order of appearance, and each value's place among them."""
+    places: dict[Value, int] = defaultdict(itertools.count().__next__)
+    codes = np.empty(len(values), np.int64)
+    struct.pack_into(f"{len(values)}q", codes.data, 0, *map(places.__getitem__, values))
+    return codes, list(places)
+
+
+def reach(member: Callable[[str], list[Any]], name: str) -> list[Any]:
+    """A column by its literal name or else its dotted path, given the columns of the top level."""
+    values = member(name)
+    for head in heads(name)[:-1]:
+        if values and values[0] is not None and None not in values:
+            break
+        parents = member(head)
+        if any(parents):
+            nested = reach(members_of(parents), name[len(head) + 1 :])
+            values = [n if v is None else v for v, n in zip(values, nested, strict=True)]
+    return values
+
+
+def heads(name: str) -> list[str]:
+    """The top-level names under which a field may stand: `a`, `a.b` and `a.b.c` for the last."""
+    return list(itertools.accumulate(name.split("."), "{}.{}".format))
+
+
+def members_of(records: Sequence[Any]) -> Callable[[str], list[Any]]:
+    return lambda name: [each.get(name) if isinstance(each, dict) else None for each in records]
+
+
+def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A record's leaves under their dotted names."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def as_shown(number: float) -> float | int | None:
+    """A number for an event record: null for a blank, and whole where it is whole."""
+    if not math.isfinite(number):
+        return None
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
