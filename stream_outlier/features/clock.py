@@ -9,22 +9,23 @@ from stream_outlier.state import State
 NEVER = -(1 << 61)
 """Earlier than any stamp, with room left to subtract it from one."""
 
-_RECENT = 15
-_MAJORITY = _RECENT // 2 + 1
+LAG = 7
+"""How many rows feed time is behind stamps that arrive in order."""
+_RECENT = 2 * LAG + 1
 
 
 class FeedClock:
     """The running maximum of the median of the last 15 stamps.
 
-    While the stamps do not move it, as when nothing arrives, it runs at the wall clock's pace. It
-    never jumps to the wall clock, since stamps may be years behind that for good reasons.
+    Between calls of `advance` it moves at least as far as the wall clock. It never jumps to the
+    wall clock, since stamps may be years behind that for good reasons. Until eight events have
+    arrived it is the earliest stamp, so only then can it step back, from a wrong first stamp.
     """
 
     def __init__(self) -> None:
         self._recent = np.empty(0, np.int64)
-        self._median = NEVER
         self._now = NEVER
-        self._wall = NEVER
+        self._offset = NEVER
 
     @property
     def now(self) -> int:
@@ -36,34 +37,47 @@ class FeedClock:
         if not len(times):
             return times
         stamps = np.concatenate((self._recent, times))
-        medians = _highest_medians(stamps, len(self._recent), self._median)
+        feed_times = _feed_times(stamps, len(self._recent), self._now)
+        if len(self._recent) <= LAG and feed_times.min() < self._now:
+            self._offset = NEVER
         self._recent = stamps[1 - _RECENT :].copy()
-        self._median = int(medians[-1])
-        feed_times = np.maximum(medians, self._now, out=medians)
-        if feed_times[-1] > self._now:
-            self._now, self._wall = int(feed_times[-1]), NEVER
+        self._now = int(feed_times[-1])
         return feed_times
 
     def advance(self, now: int) -> None:
         """Take the wall clock's time, from a live runner that has nothing left to read."""
-        if NEVER not in (self._now, self._wall):
-            self._now += max(now - self._wall, 0)
-        self._wall = now
+        if self._now != NEVER:
+            self._offset = max(self._offset, self._now - now)
+            self._now = now + self._offset
 
     def dump(self) -> State:
-        times = np.array([self._median, self._now, self._wall])
-        return {"recent": self._recent.copy(), "times": times}
+        return {"recent": self._recent.copy(), "times": np.array([self._now, self._offset])}
 
     def load(self, state: State) -> None:
         self._recent = state["recent"].copy()
-        self._median, self._now, self._wall = state["times"].tolist()
+        self._now, self._offset = state["times"].tolist()
 
 
 @kernel
-def _highest_medians(stamps: Ints, first: int, median: int) -> Ints:
-    medians = np.empty(len(stamps) - first, np.int64)
-    for row in range(first, len(stamps)):
-        recent = np.sort(stamps[max(row + 1 - _RECENT, 0) : row + 1])
-        median = max(median, recent[(len(recent) - 1) // 2])
-        medians[row - first] = median
-    return medians
+def _feed_times(stamps: Ints, first: int, now: int) -> Ints:
+    feed_times = np.empty(len(stamps) - first, np.int64)
+    in_order = 0
+    for row in range(len(stamps)):
+        in_order = in_order + 1 if row and stamps[row] >= stamps[row - 1] else 1
+        if row < first:
+            continue
+        if row <= LAG:
+            now = stamps[row] if row == 0 else min(now, stamps[row])
+        elif in_order >= _RECENT:
+            now = max(now, stamps[row - LAG])
+        else:
+            # At most LAG stamps were ahead before this row, so if one more is, the earliest of
+            # them is the median.
+            ahead, earliest = 0, -NEVER
+            for recent in range(max(row + 1 - _RECENT, 0), row + 1):
+                ahead += stamps[recent] > now
+                earliest = min(earliest, stamps[recent] if stamps[recent] > now else -NEVER)
+            if ahead > LAG:
+                now = earliest
+        feed_times[row - first] = now
+    return feed_times

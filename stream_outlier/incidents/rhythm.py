@@ -1,0 +1,65 @@
+"""How a key reports: its usual interval, whether it keeps to it, and the pauses that it takes."""
+
+from typing import Any
+
+from stream_outlier.batch import SECOND
+from stream_outlier.jit import inlined
+
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
+
+PAUSE_FIELDS = [("heard", "i8"), ("pause", "i8"), ("pause_until", "i8")]
+"""In feed time: the last event, the longest recent wait for one, and when that is forgotten."""
+RHYTHM_FIELDS = [*PAUSE_FIELDS, ("stamp", "i8"), ("interval", "i8"), ("beats", "i4")]
+"""The key's own last stamp and usual interval, and its credit for keeping to that interval."""
+
+_CLOCK_FAULT = 366 * DAY
+_STEADY_BEATS = 20
+_MOST_BEATS = 60
+_SHORTEST_SILENCE = 30 * SECOND
+_SILENT_INTERVALS = 10
+_PAUSE_MEMORY = 4
+_NIGHT = 6 * HOUR
+
+
+@inlined
+def learn_interval(key: Any, stamp: int) -> int:
+    """Take a key's next stamp. Returns the time since its last, or zero where a clock is wrong."""
+    gap: int = stamp - key.stamp
+    key.stamp = stamp
+    if key.events == 0 or abs(gap) > _CLOCK_FAULT:
+        return 0
+    if gap > 0:
+        if key.interval == 0:
+            key.interval = gap
+        # Random arrivals are on the beat two times in five, so they never build up credit.
+        on_beat = 2 * abs(gap - key.interval) <= key.interval
+        key.beats = min(max(key.beats + (1 if on_beat else -2), 0), _MOST_BEATS)
+        key.interval += (min(gap, 4 * key.interval) - key.interval + 4) >> 3
+    return gap
+
+
+@inlined
+def learn_pause(sender: Any, wait: int, now: int) -> None:
+    """Remember a wait for a few times its length: a habit renews it, and one outage fades."""
+    if wait >= sender.pause or now > sender.pause_until:
+        sender.pause = wait
+    if 2 * wait >= sender.pause:
+        sender.pause_until = now + _PAUSE_MEMORY * sender.pause
+
+
+@inlined
+def is_steady(key: Any) -> bool:
+    return bool(key.beats >= _STEADY_BEATS)
+
+
+@inlined
+def rests_at_night(sender: Any, interval: int) -> bool:
+    """One that stops for a night will stop for a weekend too, so no wait is too long for it."""
+    return bool(sender.pause >= max(_NIGHT, _SILENT_INTERVALS * interval))
+
+
+@inlined
+def patience(key: Any) -> int:
+    """How long a steady key may go unheard."""
+    return int(max(_SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval, 2 * key.pause))
