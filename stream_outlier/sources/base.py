@@ -63,6 +63,16 @@ class SourceOptions(Component):
     """How to read the input. By default a file's extension decides, and otherwise it is JSONL."""
 
     @property
+    def text_encoding(self) -> str:
+        """The encoding of files that stand in for this source, such as INPUT and `train`."""
+        return "utf-8"
+
+    @property
+    def usual_name(self) -> str:
+        """A name like those of the source's files, whose extension tells their format."""
+        return ""
+
+    @property
     def live(self) -> bool:
         """Whether events come as they happen, so that the clock tells their time."""
         return True

@@ -1,0 +1,57 @@
+"""The `stream-outlier` command. Each subcommand has a module, which imports heavy things late."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from stream_outlier.cli.check import check
+from stream_outlier.cli.run import run
+from stream_outlier.cli.terminal import log_to_standard_error
+from stream_outlier.errors import ConfigError, StreamOutlierError
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # A pretty one could show local variables, and so secrets.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run)
+app.command()(check)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stream-outlier {version('stream-outlier')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Streaming anomaly detection: raw events in; few, explained alerts out."""
+
+
+def main() -> None:
+    log_to_standard_error()
+    # The linear algebra here is small, and idle BLAS threads only spin and slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="stream-outlier")
+    except StreamOutlierError as error:
+        log.error("%s", error)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except OSError as error:
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(1)

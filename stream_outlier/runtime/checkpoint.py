@@ -1,0 +1,86 @@
+"""A checkpoint: all that a restart needs, in one atomic, checksummed and versioned file.
+
+The file is an uncompressed .npz, so each member has a CRC-32 and numpy reads it without pickles.
+Its member `about` is MessagePack, and the others are the pipeline's arrays.
+"""
+
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.runtime.journal import sync_folder
+from stream_outlier.sources.base import Positions
+from stream_outlier.state import State, nest, pack, unpack
+
+FORMAT = 1
+
+
+class DamagedError(Exception):
+    """The file is not what was written."""
+
+
+class SavedSink(msgspec.Struct):
+    type: str
+    digest: str
+    """Tells sinks of one type apart, without keeping their secrets."""
+    pending: int
+    state: Any
+
+
+class About(msgspec.Struct):
+    settings: dict[str, Any]
+    """The part of the config that decides results, under which the journal is to be replayed."""
+    positions: Positions
+    reader: Any
+    sinks: list[SavedSink]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    about: About
+    pipeline: State
+
+    @property
+    def size(self) -> int:
+        return sum(array.nbytes for array in self.pipeline.values())
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    about = {"format": FORMAT, "arrays": list(checkpoint.pipeline), "about": checkpoint.about}
+    arrays = {"about": pack(about), **nest("pipeline", checkpoint.pipeline)}
+    draft = path.with_name("draft")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        sync_folder(path.parent)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    with path.open("rb") as file:
+        try:
+            if zipfile.ZipFile(file).testzip():
+                raise DamagedError("a checksum is wrong")
+            file.seek(0)
+            members = np.load(file, allow_pickle=False)
+            about = unpack(members["about"])
+            if about["format"] > FORMAT:
+                raise StreamOutlierError(
+                    f"{path} has format {about['format']}, from a newer stream-outlier; "
+                    "upgrade, or move the state folder away to start afresh"
+                )
+            pipeline = {name: members[f"pipeline.{name}"] for name in about["arrays"]}
+            return Checkpoint(msgspec.convert(about["about"], About), pipeline)
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError) as error:
+            raise DamagedError("it is incomplete or overwritten") from error

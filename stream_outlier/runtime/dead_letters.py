@@ -1,0 +1,73 @@
+"""The dead-letter file: rejected rows with their place and reason, and the way back in."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.options import STANDARD_STREAM
+from stream_outlier.results import Results
+from stream_outlier.sinks.appender import Appender
+from stream_outlier.sources.base import Delivery, Source
+from stream_outlier.sources.sequence import existing_files
+
+
+class Letter(msgspec.Struct, omit_defaults=True):
+    reason: str
+    place: str
+    cause: str
+    raw: str
+    header: str = ""
+    """What must stand above the row for it to be read, such as a CSV's first line."""
+    base64: bytes = b""
+    """The exact bytes, where they are not UTF-8."""
+
+    @classmethod
+    def of(cls, rejection: Rejection, header: str) -> "Letter":
+        reason, place, cause, raw = rejection
+        text = raw.decode(errors="replace")
+        return cls(reason, place, cause, text, header, b"" if text.encode() == raw else raw)
+
+
+class DeadLetters(Appender):
+    header = b""
+    """That of the stream which the next results come from."""
+
+    def write(self, results: Results, *, backlog: bool) -> None:
+        header = self.header.decode(errors="replace")
+        letters = [Letter.of(rejection, header) for rejection in results.rejected]
+        self.append(msgspec.json.Encoder().encode_lines(letters))
+
+
+class DeadLetterSource(Source):
+    """Delivers the rows of dead-letter files, each under the name of the file that it came from."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._letters = itertools.chain.from_iterable(map(_read_letters, existing_files(paths)))
+
+    def read(self, timeout: float) -> Delivery:
+        letters = list(itertools.islice(self._letters, 100))
+        self.ended = not letters
+        chunks = []
+        for (name, header), run in itertools.groupby(letters, _stream):
+            rows = [header.rstrip("\r\n")] * bool(header) + [letter.raw for letter in run]
+            chunks.append(Chunk("\n".join([*rows, ""]).encode(), name, last=True))
+        return Delivery(chunks)
+
+
+def _stream(letter: Letter) -> tuple[str, str]:
+    return letter.place.rpartition(":")[0], letter.header
+
+
+def _read_letters(path: Path) -> Iterator[Letter]:
+    with sys.stdin.buffer if path == STANDARD_STREAM else path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.strip():
+                    yield msgspec.json.decode(line, type=Letter)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                raise StreamOutlierError(f"{path}:{number}: not a dead letter: {error}") from None

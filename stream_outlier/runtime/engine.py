@@ -1,0 +1,78 @@
+"""Takes journal entries through the reader and the pipeline to the sinks."""
+
+from typing import Any, NamedTuple
+
+from stream_outlier.batch import Chunk
+from stream_outlier.config import Config
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.results import Results
+from stream_outlier.runtime.checkpoint import About, Checkpoint
+from stream_outlier.runtime.journal import Entry
+from stream_outlier.runtime.outlets import Outlets
+from stream_outlier.sources.base import Positions
+
+# These decide where input and output are, not what the results are, and may hold secrets.
+_SURROUNDINGS = {"source", "sinks", "dead_letter", "metrics", "state", "train"}
+
+
+class Outcome(NamedTuple):
+    results: Results
+    chunk: Chunk | None = None
+    usable: int = 0
+    """How many of the chunk's rows were not rejected."""
+
+
+class Engine:
+    """The same entries, from the same checkpoint, always give the sinks the same results."""
+
+    def __init__(self, config: Config, format: FormatOptions | None, outlets: Outlets) -> None:
+        self.pipeline = Pipeline(config)
+        self.reader = ChunkReader(self.pipeline.fields, format)
+        self.outlets = outlets
+        self.positions: Positions = {}
+        self.settings: dict[str, Any] = {
+            "config": config.model_dump(mode="json", by_alias=True, exclude=_SURROUNDINGS),
+            "format": format and format.model_dump(mode="json", by_alias=True),
+        }
+
+    @classmethod
+    def with_settings(cls, settings: dict[str, Any], outlets: Outlets) -> "Engine":
+        format = settings["format"] and FormatOptions.model_validate(settings["format"])
+        return cls(Config.model_validate(settings["config"]), format, outlets)
+
+    def apply(self, entry: Entry) -> list[Outcome]:
+        if isinstance(entry, int):
+            return [self.emit(Outcome(self.pipeline.advance(entry)), backlog=False)]
+        for name, position in entry.positions.items():
+            self.positions[name] = position
+            if position is None:
+                del self.positions[name]
+        outcomes = []
+        if entry.rejected or not entry.chunks:
+            skipped = Results(self.pipeline.seq, rejected=entry.rejected)
+            outcomes.append(self.emit(Outcome(skipped), backlog=entry.backlog))
+        for chunk in entry.chunks:
+            table = self.reader.decode(chunk)
+            rows = table.size + len(table.rejected)
+            results = self.pipeline.process_table(table)
+            outcome = Outcome(results, chunk, rows - len(results.rejected))
+            outcomes.append(self.emit(outcome, backlog=entry.backlog))
+        return outcomes
+
+    def emit(self, outcome: Outcome, *, backlog: bool) -> Outcome:
+        results, chunk, _ = outcome
+        header = self.reader.preamble(chunk) if chunk and results.rejected else b""
+        self.outlets.write(results, backlog=backlog, header=header)
+        return outcome
+
+    def snapshot(self) -> Checkpoint:
+        about = About(self.settings, dict(self.positions), self.reader.dump(), self.outlets.dump())
+        return Checkpoint(about, self.pipeline.dump())
+
+    def restore(self, checkpoint: Checkpoint) -> list[str]:
+        """Everything but the sinks. Returns a sentence for each part that no longer fits."""
+        self.positions = dict(checkpoint.about.positions)
+        self.reader.load(checkpoint.about.reader)
+        return self.pipeline.load(checkpoint.pipeline)

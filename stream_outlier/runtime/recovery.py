@@ -1,0 +1,59 @@
+"""Brings an engine back to where the last run stopped, under a config that may have changed."""
+
+import logging
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from stream_outlier.runtime.checkpoint import Checkpoint
+from stream_outlier.runtime.engine import Engine
+from stream_outlier.runtime.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Recovery(NamedTuple):
+    untrained: bool
+    changed: bool
+    """Whether the older checkpoint, if there is one, is of no use under this config."""
+
+
+def recover(engine: Engine, store: Store) -> Recovery:
+    checkpoint = store.load()
+    if checkpoint is None:
+        return Recovery(untrained=True, changed=True)
+    orphans = engine.outlets.load(checkpoint.about.sinks)
+    changed = checkpoint.about.settings != engine.settings
+    # The sinks may hold results of the journal already, and only the old config repeats those.
+    before = _former_engine(checkpoint, engine) if changed else engine
+    discarded = before.restore(checkpoint)
+    replaying = False
+    for entry in store.replay():
+        if not replaying:
+            log.info("the last run did not stop cleanly; replaying its journal")
+            engine.outlets.resume(before.pipeline.open_incidents(), newcomers=False)
+        before.apply(entry)
+        replaying = True
+    if before is not engine and before.pipeline.seq == 0:
+        log.info("the old config never scored an event, so this one starts afresh")
+        return Recovery(untrained=True, changed=True)
+    if before is not engine:
+        about, checkpoint = checkpoint.about, before.snapshot()
+        if orphans:
+            checkpoint.about.sinks = about.sinks
+        discarded += engine.restore(checkpoint)
+    if discarded or orphans:
+        folder = store.set_aside(checkpoint)
+        log.warning("%s; the old state is set aside in %s", "; ".join(discarded + orphans), folder)
+    pipeline = engine.pipeline
+    log.info("resuming at event %s, from %s", f"{pipeline.seq:,}", store.folder)
+    relearn = not pipeline.config.learn or pipeline.keys_warming == pipeline.keys_held
+    return Recovery(untrained=bool(discarded) and relearn, changed=changed)
+
+
+def _former_engine(checkpoint: Checkpoint, engine: Engine) -> Engine:
+    try:
+        return Engine.with_settings(checkpoint.about.settings, engine.outlets)
+    except ValidationError:
+        log.warning("the last run's config is no longer valid; its last records may repeat")
+        return engine

@@ -1,0 +1,155 @@
+"""Appends lines to a file exactly once, however often a crash makes the runner repeat them."""
+
+import contextlib
+import errno
+import io
+import logging
+import os
+import select
+import stat
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.options import STANDARD_STREAM
+from stream_outlier.sinks.base import Sink
+
+log = logging.getLogger(__name__)
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_STANDARD_OUTPUT = 1
+
+
+class Appender(Sink):
+    """Never truncates or overwrites. A file that is rotated away or deleted is made anew."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._name = "standard output" if path == STANDARD_STREAM else str(path)
+        self._unwritten = memoryview(b"")
+        self._ahead: list[BinaryIO] = []
+        """What reached the file, or its forerunner, after the checkpoint that was loaded."""
+        self._inode = 0
+        """Zero for a pipe or a terminal, which cannot be read back."""
+        self._torn = False
+        """The file ends within a line that the next write does not complete."""
+        self._mid_line = False
+        """The file ends within a line that the next write does complete."""
+        with self._naming_the_file():
+            self._open()
+
+    @property
+    def pending(self) -> int:
+        return bytes(self._unwritten).count(b"\n")
+
+    def append(self, lines: bytes) -> None:
+        """On a full disk this raises OSError, and the next call first writes what was left."""
+        if self._ahead and lines:
+            lines = self._not_yet_written(lines)
+        if not lines and not self._unwritten:
+            return
+        with self._naming_the_file():
+            if self._unwritten:
+                lines = bytes(self._unwritten) + lines
+            self._unwritten = memoryview(lines)
+            if self._inode and not self._mid_line and _inode(self._path) != self._inode:
+                self._file.close()
+                self._open()
+            if self._torn:
+                self._unwritten, self._torn = memoryview(b"\n" + lines), False
+            while self._unwritten:
+                try:
+                    written = os.write(self._file.fileno(), self._unwritten)
+                except BlockingIOError:  # Another process has made the shared pipe non-blocking.
+                    select.select([], [self._file], [])
+                    continue
+                self._mid_line = self._unwritten[written - 1] != ord("\n")
+                self._unwritten = self._unwritten[written:]
+
+    def dump(self) -> Any:
+        if not self._inode:
+            return None
+        if self._ahead:
+            return [
+                str(self._path),
+                os.fstat(self._ahead[0].fileno()).st_ino,
+                self._ahead[0].tell(),
+            ]
+        with self._naming_the_file():
+            os.fsync(self._file)
+        return [str(self._path), self._inode, os.fstat(self._file.fileno()).st_size]
+
+    def load(self, saved: Any) -> None:
+        if not saved or not self._inode or Path(saved[0]).name != self._path.name:
+            return
+        _, inode, size = saved
+        starts = [(self._path, 0)]
+        if inode != self._inode:
+            renamed = (path for path in self._path.parent.iterdir() if _inode(path) == inode)
+            starts[:0] = [(path, size) for path in renamed if path.is_file()][:1]
+        elif size <= self._path.stat().st_size:
+            starts = [(self._path, size)]
+        for path, start in starts:
+            if start < path.stat().st_size:
+                self._ahead.append(path.open("rb"))
+                self._ahead[-1].seek(start)
+
+    def _open(self) -> None:
+        if self._path == STANDARD_STREAM:
+            self._file = io.FileIO(_STANDARD_OUTPUT, "w", closefd=False)
+            return
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = io.FileIO(self._path, "a")
+        # It stays open past `close`, for the last `dump`.
+        weakref.finalize(self, self._file.close)
+        status = os.fstat(self._file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            self._inode = status.st_ino
+            with self._path.open("rb") as file:
+                file.seek(max(status.st_size - 1, 0))
+                self._torn = file.read(1) not in (b"", b"\n")
+
+    def _not_yet_written(self, lines: bytes) -> bytes:
+        """Skip only what is there exactly, so a surprise repeats records but loses none."""
+        done = 0
+        while self._ahead and done < len(lines):
+            file = self._ahead[0]
+            found = file.read(len(lines) - done)
+            if not lines.startswith(found, done):
+                log.warning("%s was changed by others; its last records may repeat", self._name)
+                self._stop_comparing()
+                same = len(os.path.commonprefix([found, lines[done:]]))  # noqa: RUF071
+                return lines[lines.rfind(b"\n", 0, done + same) + 1 :]
+            done += len(found)
+            if file.tell() >= os.fstat(file.fileno()).st_size:
+                if os.fstat(file.fileno()).st_ino == self._inode:
+                    self._mid_line, self._torn = self._torn, False
+                else:
+                    done = lines.rfind(b"\n", 0, done) + 1
+                self._ahead.pop(0).close()
+        return lines[done:]
+
+    def _stop_comparing(self) -> None:
+        while self._ahead:
+            self._ahead.pop().close()
+
+    @contextlib.contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            self.failures += 1
+            if error.errno in DISK_FULL:
+                raise OSError(error.errno, error.strerror, self._name) from None
+            raise StreamOutlierError(f"cannot write {self._name}: {error.strerror}") from None
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None

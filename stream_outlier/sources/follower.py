@@ -1,0 +1,172 @@
+"""Reads files from where the last run stopped, and goes on as they grow."""
+
+import contextlib
+import dataclasses
+import logging
+import resource
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.sources.base import Delivery, Positions, Source
+from stream_outlier.sources.patterns import Pattern, oldest_first
+from stream_outlier.sources.rotation import Streams
+from stream_outlier.sources.sequence import UNREADABLE, cannot_read
+from stream_outlier.sources.tail import Stamp, Tail, stamp
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE = 0.001
+_SWEEP_SECONDS = 0.1
+_LISTING_SECONDS = 0.25
+_BUSY_SECONDS = 10.0
+_BACKLOG_BYTES = 1 << 24
+
+
+class _Chore:
+    """Comes due at an interval, or less often where that would take over 0.3% of the time."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self.due_at = 0.0
+
+    def done(self, started: float) -> None:
+        now = time.monotonic()
+        self.due_at = now + min(max((now - started) * 300, self._interval), 8 * self._interval)
+
+
+class Follower(Source):
+    """Polls, which works on every file system: busy files each millisecond, quiet ones rarely."""
+
+    def __init__(
+        self,
+        patterns: Sequence[Path],
+        format: FormatOptions | None,
+        encoding: str,
+        positions: Positions,
+        *,
+        follow: bool,
+    ) -> None:
+        _allow_many_open_files()
+        self._description = ", ".join(map(str, patterns))
+        self._format = format
+        self._follow = follow
+        self._streams = Streams(list(map(Pattern, patterns)), encoding, positions, self._unreadable)
+        self._queue: deque[tuple[Tail, Stamp]] = deque()
+        """The files that have changed, oldest first, each with how far to read it this round."""
+        self._busy: list[Tail] = []
+        self._sweep = _Chore(_SWEEP_SECONDS)
+        self._listing = _Chore(_LISTING_SECONDS)
+        self._backlog = follow
+        self._last_input = 0.0
+        self._problems: dict[str, str] = {}
+
+    def read(self, timeout: float) -> Delivery:
+        deadline = time.monotonic() + timeout
+        while (delivery := self._next()) is None:
+            now = time.monotonic()
+            if not self._follow:
+                return self._finish()
+            if self._backlog or now >= deadline:
+                self._backlog = False
+                return Delivery()
+            pause = max((now - self._last_input) / 10, _SHORTEST_PAUSE)
+            time.sleep(max(min(pause, self._sweep.due_at - now, deadline - now), 0))
+        return dataclasses.replace(delivery, backlog=True) if self._backlog else delivery
+
+    def close(self) -> None:
+        for tail in self._streams.tails:
+            tail.detach()
+
+    def _next(self) -> Delivery | None:
+        while True:
+            if not self._queue:
+                changes = self._refresh() if time.monotonic() >= self._listing.due_at else None
+                self._plan_round()
+                if changes and changes.positions:
+                    return changes
+                if not self._queue and self._listing.due_at:
+                    return None
+            if self._queue and (delivery := self._read_first()):
+                return delivery
+
+    def _refresh(self) -> Delivery:
+        started = time.monotonic()
+        try:
+            changes = self._streams.refresh()
+        except OSError as error:
+            self._unreadable(str(error.filename or self._description), error)
+            changes = self._streams.changes
+        self._listing.done(started)
+        self._sweep.due_at = 0.0 if changes.positions else self._sweep.due_at
+        up = any(tail.file for tail in self._streams.tails)
+        if self.up and not up:
+            log.info("waiting for %s to appear", self._description)
+        self.up = up
+        return changes
+
+    def _plan_round(self) -> None:
+        started = time.monotonic()
+        sweeping = started >= self._sweep.due_at
+        changed = [
+            (oldest_first(tail.file.path, status), tail, stamp(status))
+            for tail in (self._streams.tails if sweeping else self._busy)
+            if tail.file and stamp(status := tail.file.status()) != tail.exhausted
+        ]
+        changed.sort(key=lambda change: change[0])
+        self._queue.extend((tail, goal) for _, tail, goal in changed)
+        if sum(size - tail.offset for tail, (_, size, _) in self._queue) > _BACKLOG_BYTES:
+            self._backlog = self._follow
+        if sweeping:
+            tails = self._streams.tails
+            self._busy = [tail for tail in tails if started - tail.active_at < _BUSY_SECONDS]
+            self._sweep.done(started)
+
+    def _read_first(self) -> Delivery | None:
+        tail, goal = self._queue[0]
+        file = tail.file
+        assert file
+        try:
+            delivery = tail.read(self._format)
+        except (*UNREADABLE, StreamOutlierError) as error:
+            self._unreadable(file.path, error)
+            delivery = None
+        if not tail.file:  # Truncated. Its copy, if there is one, comes before anything newer.
+            self._queue.clear()
+            self._listing.due_at = 0.0
+            return None
+        if delivery is None or (not file.compressed and tail.offset >= goal[1]):
+            tail.exhausted = goal
+            self._queue.popleft()
+        if delivery:
+            self._last_input = time.monotonic()
+        # Saving the stamp spares the next run from decompressing the file to find its end.
+        return delivery or (Delivery(positions=tail.position()) if file.compressed else None)
+
+    def _finish(self) -> Delivery:
+        for tail in self._streams.tails:
+            if tail.lines.unfinished:
+                return tail.flush()
+        self.ended = True
+        changes = Delivery()
+        for tail in [tail for tail in self._streams.tails if not tail.file]:
+            self._streams.forget(tail, changes)
+        return changes
+
+    def _unreadable(self, path: str, error: Exception) -> None:
+        problem = error if isinstance(error, StreamOutlierError) else cannot_read(path, error)
+        if not self._follow:
+            raise problem from None
+        if self._problems.get(path) != str(problem):
+            self._problems[path] = str(problem)
+            log.warning("%s; trying again when it changes", problem)
+
+
+def _allow_many_open_files() -> None:
+    """Every followed file is held open, so that its last lines survive its deletion."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

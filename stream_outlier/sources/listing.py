@@ -1,0 +1,64 @@
+"""The files that a followed source looks at: those that match, and those rotated away from them."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from stream_outlier.sources.patterns import Pattern, before_rotation
+
+Inode = tuple[int, int]
+
+
+class Listed(NamedTuple):
+    path: str
+    origin: str
+    """The path that the file had before it was rotated, or else its own."""
+    status: os.stat_result
+    pattern: Pattern
+    matched: bool
+    """Whether the pattern asks for this very path."""
+
+    @property
+    def rotated(self) -> bool:
+        return self.path != self.origin
+
+
+def list_files(
+    patterns: Sequence[Pattern], origins: Container[str], sought: Container[Inode]
+) -> dict[Inode, Listed]:
+    """`origins` are the paths followed so far. Files in `sought` are listed under any name."""
+    found: dict[Inode, Listed] = {}
+    for pattern, folder, names in _folders(patterns):
+        for name in names:
+            path, matched = folder + name, pattern.matches_name(name)
+            origin = path if matched else None
+            for earlier in before_rotation(name)[0]:
+                # Under *.log, app-20240131.log is a file of its own unless there is an app.log.
+                if pattern.matches_name(earlier) and (
+                    not matched
+                    or name.startswith(earlier)
+                    or earlier in names
+                    or folder + earlier in origins
+                ):
+                    origin = folder + earlier
+                    break
+            if origin is None and not sought:
+                continue
+            try:
+                status = os.stat(path)  # noqa: PTH116
+            except OSError:
+                continue
+            inode = status.st_dev, status.st_ino
+            wanted = matched or (inode not in found and (origin or inode in sought))
+            if wanted and stat.S_ISREG(status.st_mode):
+                found[inode] = Listed(path, origin or "", status, pattern, matched)
+    return found
+
+
+def _folders(patterns: Sequence[Pattern]) -> Iterator[tuple[Pattern, str, set[str]]]:
+    for pattern in patterns:
+        for folder in pattern.folders():
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                yield pattern, f"{folder}{os.sep}", set(os.listdir(folder))  # noqa: PTH208

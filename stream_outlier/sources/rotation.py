@@ -1,0 +1,243 @@
+"""Works out, after any renames, copies, truncations and deletions, which file holds which stream.
+
+Names and inodes are only hints. A file continues a stream if it repeats what was read of it. A
+rotated file that continues none is a copy of a stream that is known, or was there before the first
+run, or else is a generation that came and went unseen, and is read from its start.
+"""
+
+import contextlib
+import hashlib
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from stream_outlier.sources.base import Delivery, Positions
+from stream_outlier.sources.listing import Inode, Listed, list_files
+from stream_outlier.sources.patterns import Pattern, is_gzip, oldest_first
+from stream_outlier.sources.tail import DAMAGED_GZIP, SAMPLE_BYTES, OpenFile, Stamp, Tail, stamp
+
+GRACE_SECONDS = 5.0
+"""How long a deleted file may still be written to, and a lost one may turn up again."""
+_MOVED_AWAY_SECONDS = 3_600.0
+_OPENING_BYTES = 1 << 16
+_BEFORE_FIRST_RUN = ""
+
+
+class Streams:
+    def __init__(
+        self,
+        patterns: Sequence[Pattern],
+        encoding: str,
+        positions: Positions,
+        unreadable: Callable[[str, Exception], None],
+    ) -> None:
+        self.tails = Tail.restore(positions, encoding)
+        self.listed: dict[Inode, Listed] = {}
+        self._patterns = patterns
+        self._encoding = encoding
+        self._unreadable = unreadable
+        self._new_patterns = [each for each in patterns if f"pattern {each.path}" not in positions]
+        self._passed: dict[str, str] = {
+            name: owner for name, owner in positions.items() if name.startswith("passed ")
+        }
+        """Rotated files not to be read, by their opening, with the stream that each one copies."""
+        self._passed_seen = dict.fromkeys(self._passed, time.monotonic())
+        self._openings: dict[Stamp, str] = {}
+        self._has_listed = False
+        self.changes = Delivery()
+
+    def refresh(self) -> Delivery:
+        """Look at the folders again. The delivery holds the positions that changed."""
+        self.changes = Delivery()
+        # Before listing, so that the copy which precedes a truncation is sure to be listed.
+        for tail in self.tails:
+            if tail.file and _truncated(tail, tail.file):
+                tail.detach()
+        lost = [tail for tail in self.tails if not tail.file]
+        origins = {tail.origin for tail in self.tails}
+        sought = set() if self._has_listed else {tail.inode for tail in lost}
+        self.listed = list_files(self._patterns, origins, sought)
+        held = {tail.inode for tail in self.tails if tail.file}
+        free = {inode: file for inode, file in self.listed.items() if inode not in held}
+        self._note_openings(free)
+        self._find_again(lost, free)
+        # Originals first, so that their copies can be recognised.
+        for file in sorted(free.values(), key=lambda file: (file.rotated, is_gzip(file.path))):
+            self._take_in(file)
+        self.changes.positions.update({f"pattern {new.path}": True for new in self._new_patterns})
+        self._new_patterns = []
+        # A disk that is not mounted yet must not make every stream be forgotten, and read anew.
+        self._has_listed = self._has_listed or bool(self.listed)
+        if self._has_listed:
+            self._forget_finished()
+        return self.changes
+
+    def forget(self, tail: Tail, changes: Delivery) -> None:
+        self.tails.remove(tail)
+        ending = tail.forget()
+        changes.chunks.extend(ending.chunks)
+        changes.positions.update(ending.positions)
+
+    def _note_openings(self, free: dict[Inode, Listed]) -> None:
+        known, self._openings = self._openings, {}
+        for listed in (file for file in free.values() if file.rotated):
+            key = stamp(listed.status)
+            if key not in known and (file := self._open(listed)):
+                with contextlib.closing(file):
+                    known[key] = _passed_name(_opening(file))
+            self._openings[key] = known.get(key, "")
+            if self._openings[key] in self._passed:
+                self._passed_seen[self._openings[key]] = time.monotonic()
+
+    def _owner(self, listed: Listed) -> str | None:
+        return self._passed.get(self._openings.get(stamp(listed.status), ""))
+
+    def _find_again(self, lost: list[Tail], free: dict[Inode, Listed]) -> None:
+        for tail in reversed(lost):
+            self._try_to_continue(tail, tail.inode, free)
+        if not free:
+            return
+        # A file that was saved anew with more lines, as rsync and editors do, is the same stream.
+        replaced = [tail for tail in self.tails if _deleted_and_read(tail)]
+        by_name = defaultdict(list)
+        for inode, file in sorted(free.items(), key=lambda item: _plain_then_oldest(item[1])):
+            by_name[Path(file.origin).name].append(inode)
+        # The longest first: any file of the same kind continues a stream that is only a header.
+        for tail in sorted((tail for tail in lost if not tail.file), key=lambda tail: -tail.offset):
+            for inode in by_name[Path(tail.origin).name]:
+                if self._try_to_continue(tail, inode, free):
+                    break
+        for tail in replaced:
+            for inode in by_name[Path(tail.origin).name]:
+                if inode in free and free[inode].path == tail.origin:
+                    self._try_to_continue(tail, inode, free)
+
+    def _try_to_continue(self, tail: Tail, inode: Inode, free: dict[Inode, Listed]) -> bool:
+        listed = free.get(inode)
+        if not listed or self._owner(listed) not in (None, tail.stream):
+            return False
+        if not (file := self._open(listed)):
+            return False
+        if not tail.continues_in(file):
+            file.close()
+            return False
+        del free[inode]
+        tail.attach(file)
+        tail.origin = listed.origin or tail.origin
+        self.changes.positions.update(tail.position())
+        return True
+
+    def _take_in(self, listed: Listed) -> None:
+        if not listed.origin or self._owner(listed) is not None:
+            return
+        if not (file := self._open(listed)):
+            return
+        if listed.rotated and not self._is_unseen_generation(listed, file):
+            file.close()
+            return
+        # The name decides the format, and app.csv.1 has lost its extension.
+        name = listed.origin if listed.path.startswith(listed.origin) else listed.path
+        tail = Tail(uuid.uuid4().hex[:12], listed.origin, name, self._encoding)
+        tail.attach(file)
+        self.tails.append(tail)
+        self.changes.positions.update(tail.position())
+
+    def _is_unseen_generation(self, listed: Listed, file: OpenFile) -> bool:
+        opening = _opening(file)
+        if not opening:
+            return False
+        if not listed.matched and listed.pattern in self._new_patterns:
+            self._pass_over(opening, _BEFORE_FIRST_RUN)
+            return False
+        for tail in (tail for tail in self.tails if tail.origin == listed.origin):
+            if _is_copy(file, opening, tail):
+                if len(opening) <= tail.offset:  # Until then it may be the only place to read it.
+                    self._pass_over(opening, tail.stream)
+                return False
+            if tail.file and _truncated(tail, tail.file):
+                return False  # Just now, so look again.
+        return True
+
+    def _pass_over(self, opening: bytes, owner: str) -> None:
+        name = _passed_name(opening)
+        self._passed[name] = self.changes.positions[name] = owner
+        self._passed_seen[name] = time.monotonic()
+
+    def _forget_finished(self) -> None:
+        now = time.monotonic()
+        for tail in [tail for tail in self.tails if now - tail.active_at > GRACE_SECONDS]:
+            listed = self.listed.get(tail.inode)
+            if tail.file and listed and not listed.rotated:
+                continue
+            if tail.file and stamp(tail.file.status()) != tail.exhausted:
+                continue
+            moved_away = not listed and now - tail.active_at > _MOVED_AWAY_SECONDS
+            if not tail.file or _deleted_and_read(tail) or moved_away:
+                self.forget(tail, self.changes)
+            elif tail.lines.unfinished:
+                ending = tail.flush()
+                self.changes.chunks.extend(ending.chunks)
+                self.changes.positions.update(ending.positions)
+        for name, seen in list(self._passed_seen.items()):
+            if now - seen > _MOVED_AWAY_SECONDS:
+                del self._passed[name], self._passed_seen[name]
+                self.changes.positions[name] = None
+
+    def _open(self, listed: Listed) -> OpenFile | None:
+        try:
+            file = OpenFile(listed.path)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._unreadable(listed.path, error)
+            return None
+        if file.inode == (listed.status.st_dev, listed.status.st_ino):
+            return file
+        file.close()
+        return None
+
+
+def _truncated(tail: Tail, file: OpenFile) -> bool:
+    unchanged = stamp(file.status()) == tail.exhausted
+    return not (unchanged or file.compressed or tail.continues_in(file))
+
+
+def _deleted_and_read(tail: Tail) -> bool:
+    status = tail.file.status() if tail.file else None
+    return status is not None and status.st_nlink == 0 and stamp(status) == tail.exhausted
+
+
+def _is_copy(file: OpenFile, opening: bytes, tail: Tail) -> bool:
+    """Whether the file is the stream, or a start of it, as copytruncate and gzip make."""
+    if tail.file and (file.compressed or tail.file.compressed):
+        return _opening(tail.file).startswith(opening)
+    if tail.file:
+        start = max(file.status().st_size - SAMPLE_BYTES, 0)
+        ending = file.read(start, SAMPLE_BYTES)
+        return _opening(tail.file).startswith(opening) and (
+            tail.file.read(start, len(ending)) == ending
+        )
+    # The stream was truncated, and we had read lines that were written after it was copied.
+    if not tail.head or not tail.head.startswith(opening[:SAMPLE_BYTES]):
+        return False
+    try:
+        return not file.read(tail.offset - 1, 1)
+    except DAMAGED_GZIP:
+        return True
+
+
+def _opening(file: OpenFile) -> bytes:
+    try:
+        return file.read(0, _OPENING_BYTES)
+    except DAMAGED_GZIP:
+        return b""
+
+
+def _passed_name(opening: bytes) -> str:
+    return f"passed {hashlib.sha256(opening).hexdigest()[:16]}"
+
+
+def _plain_then_oldest(file: Listed) -> tuple[object, ...]:
+    return is_gzip(file.path), *oldest_first(file.path, file.status)

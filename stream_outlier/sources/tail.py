@@ -1,0 +1,197 @@
+"""One followed stream of lines, known by its content whatever its file is called by now."""
+
+import gzip
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from io import BufferedIOBase
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from stream_outlier.batch import Chunk
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.reader import whole_file_pieces
+from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions
+from stream_outlier.sources.lines import Lines
+from stream_outlier.sources.patterns import is_gzip
+from stream_outlier.sources.sequence import read_block
+
+SAMPLE_BYTES = 1_024
+"""How much of a stream's start, and of what was read last, a file must repeat to continue it."""
+
+DAMAGED_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
+
+Stamp = tuple[int, int, int]
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    """Changes whenever a file's content does."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class OpenFile:
+    """A file's content by offset, plain or gzipped. It stays readable when renamed or deleted."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.compressed = is_gzip(path)
+        self._file = Path(path).open("rb", 0)  # noqa: SIM115
+        self._unzipped: BufferedIOBase | None = None
+        status = self.status()
+        self.inode = status.st_dev, status.st_ino
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Raises EOFError at the end of a gzip file that is still being written."""
+        if not self.compressed:
+            return os.pread(self._file.fileno(), size, offset)
+        # Keep the decompressor only while it is sound and has more to give.
+        unzipped, self._unzipped = self._unzipped, None
+        if unzipped is None:
+            self._file.seek(0)
+            unzipped = gzip.GzipFile(fileobj=self._file)
+        unzipped.seek(offset)
+        block = read_block(unzipped, size)
+        if len(block) == size:
+            self._unzipped = unzipped
+        return block
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Tail:
+    def __init__(self, stream: str, origin: str, name: str, encoding: str) -> None:
+        self.stream = stream
+        self.origin = origin
+        """The path at which the file was written, before any rotation."""
+        self.lines = Lines(name, stream, encoding)
+        self.file: OpenFile | None = None
+        self.inode = (0, 0)
+        self.offset = 0
+        self.head = b""
+        self.exhausted: Stamp | None = None
+        """The file's stamp when it was last read to its end."""
+        self.active_at = time.monotonic()
+        """When the stream last gave something, or lost its file."""
+        self._recent = b""
+        self._recent_sum = 0
+        self._head_saved = -1
+        self._pieces: Iterator[bytes] | None = None
+        self._pieces_read = 0
+
+    def continues_in(self, file: OpenFile) -> bool:
+        """Whether the file holds what has been read so far."""
+        if file.compressed and stamp(file.status()) == self.exhausted:
+            return True
+        try:
+            return (
+                file.read(0, len(self.head)) == self.head
+                and zlib.crc32(self._read_recent(file)) == self._recent_sum
+            )
+        except DAMAGED_GZIP:
+            return False
+
+    def attach(self, file: OpenFile) -> None:
+        self.detach()
+        self.file, self.inode = file, file.inode
+        self._recent = b""
+
+    def detach(self) -> None:
+        if self.file:
+            self.file.close()
+        self.file, self._pieces, self.active_at = None, None, time.monotonic()
+
+    def read(self, format: FormatOptions | None) -> Delivery | None:
+        """The next lines, or None at the end. A file that was truncated is detached."""
+        file = self.file
+        assert file
+        if self.offset == 0:
+            self._pieces = self._pieces or self._whole_file_pieces(file, format)
+            if self._pieces:
+                return self._read_piece(file, self._pieces)
+        self._recent = self._recent or self._read_recent(file)
+        block = file.read(self.offset, CHUNK_BYTES)
+        # Checking after the read leaves no moment at which a truncation could go unseen.
+        if not file.compressed and not self.continues_in(file):
+            self.detach()
+            return None
+        if not block:
+            return self.flush() if file.compressed and self.lines.unfinished else None
+        self.head += block[: SAMPLE_BYTES - len(self.head)]
+        self._move_to(self.offset + len(block), self._recent + block[-SAMPLE_BYTES:])
+        return self._with_position(self.lines.feed(block))
+
+    def flush(self) -> Delivery:
+        return self._with_position(self.lines.flush(last=False))
+
+    def position(self) -> Positions:
+        saved: Positions = {
+            f"file {self.stream}": [
+                *(self.origin, self.lines.name, self.inode, self.offset, self._recent_sum),
+                *(self.exhausted, self._pieces_read, self.lines.dump()),
+            ]
+        }
+        if self._head_saved != len(self.head):  # It soon stops changing, so it is kept apart.
+            self._head_saved = len(self.head)
+            saved[f"head {self.stream}"] = self.head
+        return saved
+
+    def forget(self) -> Delivery:
+        self.detach()
+        delivery = self.lines.flush(last=True)
+        delivery.positions.update({f"file {self.stream}": None, f"head {self.stream}": None})
+        return delivery
+
+    @classmethod
+    def restore(cls, positions: Positions, encoding: str) -> list["Tail"]:
+        return [
+            cls._restore(name.removeprefix("file "), saved, positions, encoding)
+            for name, saved in positions.items()
+            if name.startswith("file ")
+        ]
+
+    @classmethod
+    def _restore(cls, stream: str, saved: list[Any], positions: Positions, encoding: str) -> "Tail":
+        origin, name, inode, offset, recent_sum, exhausted, pieces_read, lines = saved
+        tail = cls(stream, origin, name, encoding)
+        tail.inode, tail.exhausted = tuple(inode), exhausted and tuple(exhausted)
+        tail.offset, tail._recent_sum, tail._pieces_read = offset, recent_sum, pieces_read
+        tail.head = positions[f"head {stream}"]
+        tail.lines.load(lines)
+        return tail
+
+    def _read_recent(self, file: OpenFile) -> bytes:
+        size = min(self.offset, SAMPLE_BYTES)
+        return file.read(self.offset - size, size)
+
+    def _move_to(self, offset: int, recent: bytes) -> None:
+        self.offset, self._recent = offset, recent[-SAMPLE_BYTES:]
+        self._recent_sum = zlib.crc32(self._recent)
+        self.active_at = time.monotonic()
+
+    def _with_position(self, delivery: Delivery) -> Delivery:
+        delivery.positions.update(self.position())
+        return delivery
+
+    def _whole_file_pieces(
+        self, file: OpenFile, format: FormatOptions | None
+    ) -> Iterator[bytes] | None:
+        pieces = whole_file_pieces(Path(file.path), format)
+        return pieces and islice(pieces, self._pieces_read, None)
+
+    def _read_piece(self, file: OpenFile, pieces: Iterator[bytes]) -> Delivery:
+        """A format without lines, such as Parquet, is read piece by piece and then passed over."""
+        self._pieces = None  # After a fault, such as a file not yet complete, start afresh.
+        piece = next(pieces, None)
+        self.head = file.read(0, SAMPLE_BYTES)
+        if piece is None:
+            self.offset = file.status().st_size
+            self._move_to(self.offset, self._read_recent(file))
+            return self._with_position(Delivery())
+        self._pieces, self._pieces_read = pieces, self._pieces_read + 1
+        return self._with_position(Delivery([Chunk(piece, self.lines.name, self.stream)]))

@@ -1,0 +1,17 @@
+"""The `encoding` option, which the sources that read text share."""
+
+import codecs
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"unknown encoding {name!r}; try utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(name).name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
