@@ -10,15 +10,24 @@ DAY = 24 * HOUR
 
 PAUSE_FIELDS = [("heard", "i8"), ("pause", "i8"), ("pause_until", "i8")]
 """In feed time: the last event, the longest recent wait for one, and when that is forgotten."""
-RHYTHM_FIELDS = [*PAUSE_FIELDS, ("stamp", "i8"), ("interval", "i8"), ("beats", "i4")]
-"""The key's own last stamp and usual interval, and its credit for keeping to that interval."""
+RHYTHM_FIELDS = [
+    *PAUSE_FIELDS,
+    ("stamp", "i8"),
+    ("interval", "i8"),
+    ("uptime", "i8"),
+    ("beats", "i4"),
+]
+"""By the key's own stamps: the last, the usual interval, the time spent reporting less the time
+spent away, and its credit for keeping to that interval."""
 
 _CLOCK_FAULT = 366 * DAY
 _STEADY_BEATS = 20
 _MOST_BEATS = 60
 _SHORTEST_SILENCE = 30 * SECOND
 _SILENT_INTERVALS = 10
+_LONGEST_BURST = 300 * SECOND
 _PAUSE_MEMORY = 4
+_LONGEST_MEMORY = 14 * DAY
 _NIGHT = 6 * HOUR
 
 
@@ -32,6 +41,12 @@ def learn_interval(key: Any, stamp: int) -> int:
     if gap > 0:
         if key.interval == 0:
             key.interval = gap
+        if gap <= _shortest_silence(key):
+            key.uptime = min(key.uptime + gap, DAY)
+        else:
+            # A gap after a long stretch is an outage. After a short one, it ends a burst.
+            floor = _SHORTEST_SILENCE if key.uptime >= _LONGEST_BURST else -DAY
+            key.uptime = max(key.uptime - gap, floor)
         # Random arrivals are on the beat two times in five, so they never build up credit.
         on_beat = 2 * abs(gap - key.interval) <= key.interval
         key.beats = min(max(key.beats + (1 if on_beat else -2), 0), _MOST_BEATS)
@@ -42,10 +57,12 @@ def learn_interval(key: Any, stamp: int) -> int:
 @inlined
 def learn_pause(sender: Any, wait: int, now: int) -> None:
     """Remember a wait for a few times its length: a habit renews it, and one outage fades."""
+    if wait > _CLOCK_FAULT:
+        return
     if wait >= sender.pause or now > sender.pause_until:
         sender.pause = wait
     if 2 * wait >= sender.pause:
-        sender.pause_until = now + _PAUSE_MEMORY * sender.pause
+        sender.pause_until = now + min(_PAUSE_MEMORY * sender.pause, _LONGEST_MEMORY)
 
 
 @inlined
@@ -60,6 +77,18 @@ def rests_at_night(sender: Any, interval: int) -> bool:
 
 
 @inlined
+def is_regular(key: Any) -> bool:
+    """Whether silence from this key would be news."""
+    unbroken = key.uptime >= _SHORTEST_SILENCE and not rests_at_night(key, key.interval)
+    return is_steady(key) and bool(unbroken)
+
+
+@inlined
+def _shortest_silence(key: Any) -> int:
+    return int(max(_SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval))
+
+
+@inlined
 def patience(key: Any) -> int:
     """How long a steady key may go unheard."""
-    return int(max(_SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval, 2 * key.pause))
+    return int(max(_shortest_silence(key), 2 * key.pause))

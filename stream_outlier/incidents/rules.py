@@ -11,6 +11,7 @@ from stream_outlier.incidents.rhythm import (
     DAY,
     PAUSE_FIELDS,
     RHYTHM_FIELDS,
+    is_regular,
     is_steady,
     learn_interval,
     learn_pause,
@@ -131,13 +132,13 @@ def track_rows(
         if anomalous[row] and _anomaly_fires(rules, key, scores[row], stamp):
             _notify(notices, row, FOREVER, slot, ANOMALY, FIRED, key.started, key, key.anomalies)
 
+        frozen = False
         if rules.stuck:
-            frozen = False
             for column in range(values.shape[1]):
                 frozen |= learn_value(repeats[slot, column], values[row, column])
-            if frozen != (key.stuck_events > 0):
-                _freeze_or_thaw(notices, row, slot, key, repeats)
-            key.stuck_events += frozen
+        if frozen != (key.stuck_events > 0):
+            _freeze_or_thaw(notices, row, slot, key, repeats)
+        key.stuck_events += frozen
 
         if timed:
             _set_deadlines(rules, feed, key, now)
@@ -166,7 +167,7 @@ def peak_rows(keys: Records, slots: Ints, anomalous: Bools, first_seq: int) -> I
     return rows[:found]
 
 
-@inlined
+@kernel
 def _no_notices() -> Notices:
     return [(0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0) for _ in range(0)]
 
@@ -261,7 +262,7 @@ def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Any, repeats: Re
 @inlined
 def _set_deadlines(rules: Any, feed: Any, key: Any, now: int) -> None:
     """Decide, in feed time, what happens if this key's event was its last."""
-    key.watched = rules.silence and is_steady(key) and not rests_at_night(key, key.interval)
+    key.watched = rules.silence and is_regular(key)
     key.silent_at = now + patience(key)
     if key.anomalies:
         span = DAY if rules.close_events else _closing_time(rules, key)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_outlier.batch import Ints
 from stream_outlier.features.clock import NEVER
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.jit import inlined, lean
 
 FOREVER = -NEVER
 
@@ -28,7 +28,7 @@ def timer(timers: Ints, slot: int) -> int:
     return int(timers[len(timers) // 2 + slot])
 
 
-@kernel
+@lean
 def earliest_slot(timers: Ints) -> int:
     node = 1
     while node < len(timers) // 2:
@@ -36,7 +36,7 @@ def earliest_slot(timers: Ints) -> int:
     return node - len(timers) // 2
 
 
-@kernel
+@lean
 def set_timer(timers: Ints, slot: int, time: int) -> None:
     node = len(timers) // 2 + slot
     while node and timers[node] != time:
@@ -45,7 +45,7 @@ def set_timer(timers: Ints, slot: int, time: int) -> None:
         node //= 2
 
 
-@kernel
+@lean
 def ring(timers: Ints, slots: Ints) -> None:
     for slot in slots:
         set_timer(timers, slot, NEVER)

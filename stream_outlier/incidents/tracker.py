@@ -51,7 +51,7 @@ class Incidents(Stage):
         self._open: dict[tuple[int, int], IncidentRecord] = {}
         self._peak_features: dict[int, list[FeatureRecord]] = {}
         self.per_key("keys", rules.KEY)
-        self.per_key("repeats", REPEATS, len(columns) if options.stuck else 0)
+        self.per_key("repeats", REPEATS, len(columns))
 
     def process(
         self, batch: Batch, scores: Floats, anomalous: Bools, first_seq: int, explain: Explain
@@ -112,6 +112,7 @@ class Incidents(Stage):
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         super().load(slots, state)
+        self.arrays["keys"]["watched"][slots] &= self._rules["silence"]
         ring(self._timers, slots)
         self._feed = state["feed"].copy()
         self._open.pop((WHOLE_FEED, SILENCE), None)

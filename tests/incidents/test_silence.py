@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from tests.incidents.feeds import YEAR_2099, Feed, at, outline
+
+DAY = 86_400
+FEED_OUTAGE = [("silence", "firing", None), ("silence", "resolved", None)]
+
+
+def test_a_key_that_stops_is_silent_until_it_returns():
+    schedules = [np.r_[:600, 1800:2000], np.arange(2000)]
+    fired, resolved = Feed().interleave(schedules)
+    assert (fired["kind"], fired["key"], fired["seq"]) == ("silence", {"id": "0"}, None)
+    assert (resolved["started"], resolved["ended"]) == (at(599), at(1800))
+    assert Feed(silence=False).interleave(schedules) == []
+
+
+def test_the_incident_of_a_retired_key_ends_after_a_day():
+    _, resolved = Feed().interleave([np.arange(0, 6000, 60), np.arange(0, 2 * DAY, 60)])
+    assert at(5940 + DAY) <= resolved["ended"] <= at(5940 + DAY + 900)
+
+
+@pytest.mark.parametrize("keys", [1, 3, 50])
+@pytest.mark.parametrize("gap", [600, 3 * DAY])
+def test_a_gap_in_a_file_is_one_incident_for_the_feed(keys, gap):
+    records = Feed(keys).interleave([np.r_[:600, 600 + gap : 1200 + gap]] * keys)
+    assert outline(records) == FEED_OUTAGE
+    assert (records[1]["started"], records[1]["ended"]) == (at(599), at(600 + gap))
+
+
+@pytest.mark.parametrize("lag", [0, 1e8])
+def test_a_live_outage_is_one_incident_and_then_only_the_key_left_behind_is_blamed(lag):
+    feed = Feed(50)
+    records = feed.interleave([np.arange(600)] * 50) + feed.tick(*lag + np.arange(600, 1200))
+    records += feed.interleave([np.arange(1200, 1500)] * 49)
+    assert outline(records) == [*FEED_OUTAGE, ("silence", "firing", "49")]
+
+
+def test_uploads_in_batches_are_silent_only_when_one_fails_to_come():
+    feed, records = Feed(), []
+    for end in range(600, 12_000, 600):
+        records.append(feed.send(np.arange(end - 600, end)) + feed.tick(*range(end, end + 600, 5)))
+    assert not any(records[2:])
+    assert outline(feed.tick(15_000)) == FEED_OUTAGE[:1]
+
+
+@pytest.mark.parametrize("keys", [1, 40])
+def test_random_arrivals_and_bursts_are_never_silent(keys):
+    rng = np.random.default_rng(keys)
+    for mean in (1, 60, 3600):
+        poisson = [rng.exponential(mean, 3000).cumsum() for _ in range(keys)]
+        assert Feed(keys).interleave(poisson) == []
+    starts = [(60 + rng.exponential(900, 50)).cumsum() for _ in range(keys)]
+    bursts = [np.add.outer(each, np.arange(100) / 10).ravel() for each in starts]
+    assert Feed(keys).interleave(bursts) == []
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_office_hours_are_learned_from_the_first_night(alone):
+    minutes = np.arange(0, 28 * DAY, 60)
+    office = minutes[(minutes % DAY < 8 * 3600) & (minutes // DAY % 7 < 5)]
+    records = Feed().interleave([office] if alone else [office, minutes])
+    assert {each["started"] for each in records} <= {at(8 * 3600 - 60)}
+
+
+@pytest.mark.parametrize("row", [0, 1, 500])
+@pytest.mark.parametrize("odd_stamp", [YEAR_2099, -1.7e9])
+def test_one_wrong_stamp_neither_raises_a_silence_nor_hides_one(row, odd_stamp):
+    feed, seconds = Feed(), np.arange(2000.0)
+    seconds[row] = odd_stamp
+    assert feed.send(seconds, np.arange(2000) % 2) == []
+    assert outline(feed.tick(2000, 2100)) == FEED_OUTAGE[:1]
