@@ -12,8 +12,20 @@ import numpy as np
 
 from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints
 from stream_outlier.incidents import rules
+from stream_outlier.incidents.anomalies import peak_rows
+from stream_outlier.incidents.notices import (
+    ANOMALY,
+    FIRED,
+    FROZE,
+    LAPSED,
+    SILENCE,
+    STUCK,
+    WHOLE_FEED,
+    Notice,
+    Notices,
+    Records,
+)
 from stream_outlier.incidents.options import IncidentOptions
-from stream_outlier.incidents.rules import ANOMALY, SILENCE, STUCK, WHOLE_FEED, Notice, Notices
 from stream_outlier.incidents.stuck import REPEATS
 from stream_outlier.incidents.timers import ring, ringing_timers
 from stream_outlier.options import Length
@@ -68,7 +80,7 @@ class Incidents(Stage):
             explain = cache(explain)
         records = self._records(notices, batch, first_seq, explain)
         # A row can be explained only while its batch lasts, and any peak may be the last.
-        for row in rules.peak_rows(keys, batch.slots, anomalous, first_seq).tolist():
+        for row in peak_rows(keys, batch.slots, anomalous, first_seq).tolist():
             self._peak_features[int(batch.slots[row])] = explain(row)
         return records
 
@@ -145,11 +157,11 @@ class Incidents(Stage):
         records = []
         frozen: list[Notice] = []
         for notice in map(Notice._make, sorted(notices, key=itemgetter(0, 1))):
-            if notice.change == rules.FROZE:
+            if notice.change == FROZE:
                 frozen.append(notice)
-            elif notice.change == rules.LAPSED:
+            elif notice.change == LAPSED:
                 self._peak_features.pop(notice.slot, None)
-            elif notice.change == rules.FIRED:
+            elif notice.change == FIRED:
                 record = self._fire(notice, batch, first_seq)
                 if notice.kind == STUCK:
                     record["features"], frozen = self._name_frozen(frozen), []
@@ -213,6 +225,6 @@ def _microseconds(span: Length) -> int:
     return math.ceil(round(span.seconds * SECOND, 3))
 
 
-def _open_count(keys: rules.Records) -> Ints:
+def _open_count(keys: Records) -> Ints:
     count: Ints = keys["firing"].astype(np.int64) + keys["silent"] + (keys["stuck_events"] > 0)
     return count

@@ -70,3 +70,11 @@ def test_one_wrong_stamp_neither_raises_a_silence_nor_hides_one(row, odd_stamp):
     seconds[row] = odd_stamp
     assert feed.send(seconds, np.arange(2000) % 2) == []
     assert outline(feed.tick(2000, 2100)) == FEED_OUTAGE[:1]
+
+
+def test_a_fast_key_beside_a_slow_one_is_blamed_once_the_slow_one_has_reported():
+    feed = Feed()
+    records = feed.interleave([np.arange(3000), np.array([0])]) + feed.tick(*range(3000, 3600, 5))
+    for hour in range(3600, 5 * 3600, 3600):
+        records += feed.send([hour], [1]) + feed.tick(*range(hour, hour + 3600, 5))
+    assert outline(records) == [*FEED_OUTAGE, ("silence", "firing", "0")]

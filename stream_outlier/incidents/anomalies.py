@@ -1,0 +1,71 @@
+"""When a key's spell of anomalies becomes an incident, and when it ends."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.batch import SECOND, Bools, Ints
+from stream_outlier.incidents.notices import ANOMALY, LAPSED, RESOLVED, Notices, Records, notify
+from stream_outlier.incidents.rhythm import (
+    DAY,
+)
+from stream_outlier.jit import inlined, kernel
+
+_QUIET_INTERVALS = 30
+_SHORTEST_QUIET = 300 * SECOND
+
+
+@inlined
+def closing_time(rules: Any, key: Any) -> int:
+    usual = min(max(_QUIET_INTERVALS * key.interval, _SHORTEST_QUIET), DAY)
+    return int(rules.close_time if rules.close_time else usual)
+
+
+@inlined
+def quiet_ends_spell(rules: Any, key: Any, gap: int, anomalous: bool, timed: bool) -> bool:
+    """Count an event towards the quiet since the last anomaly, by the key's own stamps."""
+    key.lasted = max(key.lasted + gap, 0)
+    key.quiet_time = max(key.quiet_time + gap, 0)
+    key.quiet_events += not anomalous
+    # Lone spikes must not add up to an incident.
+    lapsed = 0 < rules.open_events <= key.quiet_events or 0 < rules.open_time <= key.quiet_time
+    if lapsed and not key.firing and not anomalous:
+        return True
+    if rules.close_events or not timed:
+        return bool(key.quiet_events >= (rules.close_events or _QUIET_INTERVALS))
+    return bool(key.quiet_time >= closing_time(rules, key) + anomalous)
+
+
+@inlined
+def anomaly_fires(rules: Any, key: Any, score: float, stamp: int) -> bool:
+    if key.anomalies == 0:
+        key.started, key.lasted = stamp, 0
+    if key.anomalies == 0 or score > key.peak:
+        key.peak, key.peak_seq = score, key.seq
+    key.anomalies += 1
+    key.ended = max(stamp, key.started)
+    key.quiet_events = key.quiet_time = 0
+    if key.firing or key.anomalies < rules.open_events or key.lasted < rules.open_time:
+        return False
+    key.firing = True
+    return True
+
+
+@kernel
+def end_spell(notices: Notices, row: int, order: int, slot: int, key: Any) -> None:
+    change = RESOLVED if key.firing else LAPSED
+    notify(notices, row, order, slot, ANOMALY, change, key.ended, key, key.anomalies)
+    key.anomalies, key.firing = 0, False
+
+
+@kernel
+def peak_rows(keys: Records, slots: Ints, anomalous: Bools, first_seq: int) -> Ints:
+    """The rows of a batch that are the peak so far of anomalies that have not ended."""
+    rows = np.flatnonzero(anomalous)
+    found = 0
+    for row in rows:
+        key = keys[slots[row]]
+        if key.anomalies and key.peak_seq == first_seq + row:
+            rows[found] = row
+            found += 1
+    return rows[:found]

@@ -1,0 +1,57 @@
+"""What kernels leave for Python each time that an incident changes."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from stream_outlier.jit import kernel
+
+ANOMALY, SILENCE, STUCK = range(3)
+FIRED, RESOLVED, LAPSED, FROZE = range(4)
+"""LAPSED: anomalies ended short of an incident. FROZE: names a column of the next stuck one."""
+WHOLE_FEED = -1
+NO_ROW = -1
+
+
+class Notice(NamedTuple):
+    """Sorted by the first two fields, notices are in an order that owes nothing to slots."""
+
+    row: int
+    order: int
+    """For a deadline, the seq of the key's last event. What the row itself causes comes last."""
+    slot: int
+    kind: int
+    change: int
+    time: int
+    events: int
+    tally: int
+    """The incident's count or, for FROZE, the column."""
+    peak: float
+    """The highest score or, for FROZE, the value."""
+    peak_seq: int
+
+
+Records = NDArray[Any]
+Notices = list[tuple[int, int, int, int, int, int, int, int, float, int]]
+
+
+@kernel
+def no_notices() -> Notices:
+    return [(0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0) for _ in range(0)]
+
+
+@kernel
+def notify(
+    notices: Notices,
+    row: int,
+    order: int,
+    slot: int,
+    kind: int,
+    change: int,
+    time: int,
+    key: Any,
+    tally: int,
+) -> None:
+    notices.append(
+        (row, order, slot, kind, change, time, key.events, tally, key.peak, key.peak_seq)
+    )

@@ -1,0 +1,86 @@
+"""Whether an overdue key is silent by itself, or together with the whole feed."""
+
+from typing import Any
+
+from stream_outlier.incidents.notices import (
+    FIRED,
+    NO_ROW,
+    RESOLVED,
+    SILENCE,
+    WHOLE_FEED,
+    Notices,
+    Records,
+    notify,
+)
+from stream_outlier.incidents.rhythm import (
+    DAY,
+    learn_pause,
+    patience,
+    rests_at_night,
+)
+from stream_outlier.incidents.timers import FOREVER
+from stream_outlier.jit import inlined, kernel
+
+_FEW_KEYS = 3
+
+
+@inlined
+def hear(feed: Any, key: Any, now: int) -> None:
+    if key.events:
+        # An outage of the whole feed says nothing of this key's habits.
+        since = key.heard if key.silent or not key.watched else max(key.heard, feed.returned)
+        learn_pause(key, now - since, now)
+    if feed.started:
+        learn_pause(feed, now - feed.heard, now)
+    else:
+        feed.started, feed.returned = True, -FOREVER
+    key.heard = feed.heard = now
+    feed.stamp = key.stamp
+
+
+@kernel
+def judge_absence(
+    notices: Notices, feed: Any, row: int, slot: int, key: Any, now: int, missing: int
+) -> None:
+    """A key is overdue: blame it if others are still reporting, and otherwise the feed."""
+    due = max(key.heard, feed.returned) + patience(key)
+    if due >= now:
+        key.silent_at = due
+    elif _others_go_on(feed, key) or (is_missing(feed, key) and missing <= _FEW_KEYS):
+        key.watched, key.silent, key.silent_at = False, True, due + DAY
+        notify(notices, row, key.seq, slot, SILENCE, FIRED, key.stamp, key, 0)
+    else:
+        key.silent_at = now + patience(key)
+        feed.stopped = True
+        usual = now - feed.heard <= 2 * feed.pause or rests_at_night(feed, key.interval)
+        if not feed.silent and not usual:
+            feed.silent = True
+            # When rows reveal a gap, the last few stamps are from after it.
+            started = feed.stamp if row == NO_ROW else feed.heard
+            notices.append((row, FOREVER - 1, WHOLE_FEED, SILENCE, FIRED, started, 0, 0, 0.0, 0))
+
+
+@kernel
+def feed_returns(notices: Notices, feed: Any, row: int, stamp: int, now: int) -> None:
+    if feed.silent:
+        notices.append((row, FOREVER, WHOLE_FEED, SILENCE, RESOLVED, stamp, 0, 0, 0.0, 0))
+    feed.stopped, feed.silent, feed.returned = False, False, now
+
+
+@inlined
+def _others_go_on(feed: Any, key: Any) -> bool:
+    return bool(feed.heard >= max(key.heard, feed.returned) + patience(key) // 2)
+
+
+@inlined
+def is_missing(feed: Any, key: Any) -> bool:
+    """The feed came back from an outage without this key, and went quiet again."""
+    return bool(key.watched and key.heard < feed.returned and not _others_go_on(feed, key))
+
+
+@kernel
+def count_missing(feed: Any, keys: Records) -> int:
+    missing = 0
+    for slot in range(len(keys)):
+        missing += is_missing(feed, keys[slot])
+    return missing
