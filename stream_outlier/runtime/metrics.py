@@ -217,10 +217,8 @@ class Metrics:
                     yield "key_incident_feature", {**labels, "bound": bound}, value
         if () in silent:
             return
-        # A key that was evicted and came back has two readings for a while.
-        readings.sort(key=lambda reading: reading.seen)
-        latest = {tuple(reading.key.values()): reading for reading in readings}
-        for key, reading in sorted(latest.items()):
+        for reading in readings:
+            key = tuple(reading.key.values())
             if key not in silent and (key in keys or len(keys) < self._max_keys):
                 keys.add(key)
                 labels = key_labels(reading.key, self._name)

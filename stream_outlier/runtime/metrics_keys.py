@@ -2,12 +2,12 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints
+from stream_outlier.batch import Floats, Ints
 from stream_outlier.jit import kernel
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
@@ -19,7 +19,6 @@ INCIDENT_LIFETIME = 600.0
 
 class Reading(NamedTuple):
     key: dict[str, str]
-    seen: float
     score: float
     cutoff: float
 
@@ -29,45 +28,52 @@ class LatestScores:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
+        self._keys: Sequence[dict[str, str]] = ()
+        self._watched: dict[int, dict[str, str]] = {}
+        """Keys by their code, which lasts from batch to batch until keys are evicted."""
         self._place_of_code = np.zeros(0, np.int64)
         """Places count from 1, and 0 is none."""
-        self._keys: dict[int, dict[str, str]] = {}
-        self._named = np.zeros(limit + 1, np.bool_)
-        self._latest = np.zeros((limit + 1, 3))
         self._free = np.arange(limit, 0, -1)
-        self._rows_to_name = np.zeros(limit, np.int64)
+        self._admitted = np.zeros(limit, np.int64)
+        self._latest = np.zeros((limit + 1, 3))
+        """For each place: when it was last scored, its score and its cut-off."""
 
     def observe(self, results: Results, now: float) -> None:
-        if (missing := len(results.keys) - len(self._place_of_code)) > 0:
-            growth = max(missing, len(self._place_of_code))
-            self._place_of_code = np.pad(self._place_of_code, (0, growth))
-        if results.evicted:  # Any code may now stand for another key.
-            self._named[:] = False
+        if results.evicted:  # The codes of such a batch hold for it alone.
+            return
+        keys, watched = results.keys, self._watched
+        if keys is not self._keys:
+            self._keys = keys
+            self._forget([c for c, key in watched.items() if c >= len(keys) or keys[c] != key])
+        if len(keys) > len(self._place_of_code):
+            self._place_of_code = np.pad(self._place_of_code, (0, len(keys)))
         count = _note_latest(
             (results.key_codes, results.scores, results.cutoffs),
             now,
             self._place_of_code,
-            self._free[: self._limit - len(self._keys)],
-            self._named,
+            self._free[: self._limit - len(watched)],
+            self._admitted,
             self._latest,
-            self._rows_to_name,
         )
         if count:
-            for code in results.key_codes[self._rows_to_name[:count]].tolist():
-                self._keys[int(self._place_of_code[code])] = results.keys[code]
+            watched.update({code: keys[code] for code in self._admitted[:count].tolist()})
 
     def expire(self, now: float) -> None:
-        quiet = [place for place in self._keys if self._latest[place, 0] < now - SCORE_LIFETIME]
-        if not quiet:
-            return
-        self._place_of_code[np.isin(self._place_of_code, quiet)] = 0
-        self._named[quiet] = False
-        for place in quiet:
-            self._free[self._limit - len(self._keys)] = place
-            del self._keys[place]
+        codes = np.fromiter(self._watched, np.int64)
+        scored = self._latest[self._place_of_code[codes], 0]
+        self._forget(codes[scored < now - SCORE_LIFETIME].tolist())
 
     def readings(self) -> list[Reading]:
-        return [Reading(key, *self._latest[place].tolist()) for place, key in self._keys.items()]
+        return [
+            Reading(key, *self._latest[self._place_of_code[code], 1:].tolist())
+            for code, key in self._watched.items()
+        ]
+
+    def _forget(self, codes: list[int]) -> None:
+        for code in codes:
+            self._free[self._limit - len(self._watched)] = self._place_of_code[code]
+            self._place_of_code[code] = 0
+            del self._watched[code]
 
 
 @kernel
@@ -76,24 +82,20 @@ def _note_latest(
     now: float,
     place_of_code: Ints,
     free: Ints,
-    named: Bools,
+    admitted: Ints,
     latest: Floats,
-    rows_to_name: Ints,
 ) -> int:
-    """Give free places to scored keys, and list one row for each place whose key is not known."""
+    """Keep the last score of each place. Returns how many codes were admitted to free ones."""
     codes, scores, cutoffs = rows
-    vacancies, count = len(free), 0
+    count = 0
     for row in range(len(codes)):
         place = place_of_code[codes[row]]
-        if (place == 0 and vacancies == 0) or np.isnan(scores[row]):
+        if (place == 0 and count == len(free)) or np.isnan(scores[row]):
             continue
         if place == 0:
-            vacancies -= 1
-            place = place_of_code[codes[row]] = free[vacancies]
-        if not named[place]:
-            named[place] = True
-            rows_to_name[count] = row
+            admitted[count] = codes[row]
             count += 1
+            place = place_of_code[codes[row]] = free[-count]
         latest[place, 0] = now
         latest[place, 1] = scores[row]
         latest[place, 2] = cutoffs[row]

@@ -1,0 +1,28 @@
+import pytest
+
+from stream_outlier.sinks import delivery
+from stream_outlier.sinks.base import SinkOptions
+from tests import servers
+
+
+@pytest.fixture
+def hook():
+    with servers.webhook() as hook:
+        yield hook
+
+
+@pytest.fixture
+def build(monkeypatch):
+    """Makes sinks that retry quickly, and closes them afterwards."""
+    monkeypatch.setattr(delivery, "FIRST_RETRY", 0.01)
+    monkeypatch.setattr(delivery, "LONGEST_RETRY", 0.05)
+    monkeypatch.setattr(delivery, "CLOSING_TIME", 0.2)
+    sinks = []
+
+    def build(**options):
+        sinks.append(SinkOptions.model_validate(options).build("pumps"))
+        return sinks[-1]
+
+    yield build
+    for sink in sinks:
+        sink.close()

@@ -1,0 +1,113 @@
+import time
+from datetime import datetime
+
+import httpx
+import pytest
+
+from stream_outlier.sinks import alertmanager
+from stream_outlier.state import pack, unpack
+from tests import servers
+from tests.servers import free_port, notified, routing_to, wait_for
+from tests.sinks.incidents import HOSTILE, finished, firing, resolved, write
+
+
+@pytest.fixture
+def server(tmp_path, hook):
+    with servers.alertmanager(tmp_path, routing_to(hook.url)) as url:
+        yield url
+
+
+def active(url):
+    return httpx.get(f"{url}/api/v2/alerts", trust_env=False).json()
+
+
+def seconds_left(alert):
+    return datetime.fromisoformat(alert["endsAt"]).timestamp() - time.time()
+
+
+def statuses(hook, **labels):
+    return list(dict.fromkeys(alert["status"] for alert in notified(hook, **labels)))
+
+
+def test_an_alert_names_its_key_and_says_what_is_wrong(build, server):
+    sink = build(type="alertmanager", urls=[f"{server}/"], labels={"team": "plant"})
+    write(sink, firing(key={"site.name": "north", "kind": "7", "team": HOSTILE}))
+    (alert,) = wait_for(lambda: active(server))
+    shown = r"<!channel> & </script> \x1b[2J\x9b\u202e\n"
+    assert alert["labels"] == {
+        "alertname": "StreamOutlierAnomaly",
+        "severity": "warning",
+        "pipeline": "pumps",
+        "kind": "anomaly",
+        "incident": "id-7",
+        "team": "plant",
+        "key": f"north/7/{shown}",
+        "site_name": "north",
+        "key_kind": "7",
+        "key_team": shown,
+    }
+    assert alert["annotations"]["summary"].endswith(": pressure 9.1, expected 4.8 to 5.6")
+
+
+def test_one_odd_event_notifies_whatever_its_time_stamp(build, hook, tmp_path):
+    stamps = [None, "0001-01-01T00:00:00Z", "2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"]
+    with servers.alertmanager(tmp_path, routing_to(hook.url, "1s")) as url:
+        sink = build(type="alertmanager", urls=[url])
+        write(sink, firing(99))
+        wait_for(lambda: hook.bodies)  # The group's next message is now a whole interval away.
+        for number, stamp in enumerate(stamps):
+            write(sink, firing(number, started=stamp))
+            if number % 2:
+                wait_for(lambda: not sink.pending)
+            write(sink, resolved(number, started=stamp, ended=stamp))
+        for number in range(len(stamps)):
+            wait_for(lambda n=number: statuses(hook, incident=f"id-{n}") == ["firing", "resolved"])
+        assert sink.failures == 0
+
+
+@pytest.mark.parametrize(
+    ("route", "longest"), [({}, 300), ({"routes": [{"group_interval": "1h30m"}]}, 5_400)]
+)
+def test_a_short_incident_outlasts_the_slowest_route(build, tmp_path, route, longest):
+    config = {"route": {"receiver": "none", **route}, "receivers": [{"name": "none"}]}
+    with servers.alertmanager(tmp_path, config) as url:
+        write(build(type="alertmanager", urls=[url]), *finished([1]))
+        (alert,) = wait_for(lambda: active(url))
+    assert longest < seconds_left(alert) < 1.5 * longest
+
+
+def test_a_long_incident_never_lapses_even_over_a_restart(build, server, hook, monkeypatch):
+    monkeypatch.setattr(alertmanager, "RENEW_EVERY", 0.1)
+    monkeypatch.setattr(alertmanager, "LEASE", 1.5)
+    before = build(type="alertmanager", urls=[server])
+    write(before, firing())
+    first_lease_ends = wait_for(lambda: active(server))[0]
+    wait_for(lambda: seconds_left(first_lease_ends) < -0.5)
+    before.close()
+    after = build(type="alertmanager", urls=[server])
+    after.load(unpack(pack(before.dump())))
+    (last_lease_ends,) = active(server)
+    wait_for(lambda: seconds_left(last_lease_ends) < -0.5)
+    assert statuses(hook) == ["firing"]
+    write(after, resolved())
+    wait_for(lambda: statuses(hook) == ["firing", "resolved"])
+
+
+def test_a_replica_that_is_down_delays_no_other_and_catches_up(build, server, hook, tmp_path):
+    port = free_port()
+    sink = build(type="alertmanager", urls=[f"http://127.0.0.1:{port}", server])
+    write(sink, firing())
+    wait_for(lambda: active(server) and sink.failures)
+    assert sink.pending == 1
+    with servers.alertmanager(tmp_path, routing_to(hook.url), port) as late:
+        assert wait_for(lambda: active(late))[0]["labels"]["incident"] == "id-7"
+
+
+def test_a_backlog_is_one_alert_beside_those_still_open(build, server, hook):
+    sink = build(type="alertmanager", urls=[server])
+    write(sink, *finished(range(200)), firing(200), backlog=True)
+    write(sink)
+    (summary, *_) = wait_for(lambda: notified(hook, alertname="StreamOutlierSummary"))
+    assert summary["annotations"]["summary"].startswith("200 incidents began and ended")
+    others = wait_for(lambda: notified(hook, kind="anomaly"))
+    assert {alert["labels"]["incident"] for alert in others} == {"id-200"}
