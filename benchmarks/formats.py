@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 os.environ.setdefault("POLARS_MAX_THREADS", "1")
@@ -31,6 +32,7 @@ FEATURES = tuple(f"f{number}" for number in range(8))
 SENSORS = Fields(FEATURES, ("sensor",), TimeOptions(field="ts"))
 ZONED = Fields(FEATURES, ("sensor",), TimeOptions(field="ts", zone="Europe/Berlin"))
 NESTED = Fields(tuple(f"data.{name}" for name in FEATURES), ("sensor",), SENSORS.time)
+WIDE = Fields(tuple(f"f{number}" for number in range(200)), ("sensor",), SENSORS.time)
 REQUESTS = Fields(("status", "body_bytes_sent"), ("method",), TimeOptions(field="time_local"))
 ISO = "%Y-%m-%dT%H:%M:%S.%fZ"
 LINE_PATTERN = r"^ts=(?P<ts>\S+) sensor=(?P<sensor>\S+)" + "".join(
@@ -60,8 +62,9 @@ def jsonl(records):
 
 
 def csv(records, delimiter=",", cell=str):
-    rows = [delimiter.join(map(cell, record.values())) for record in records]
-    return [line.encode() for line in [delimiter.join(["ts", "sensor", *FEATURES]), *rows]]
+    first = next(records)
+    rows = chain([first.keys(), first.values()], (record.values() for record in records))
+    return [delimiter.join(map(cell, row)).encode() for row in rows]
 
 
 def logfmt(records):
@@ -87,6 +90,10 @@ def with_first_value(value, every):
     return (
         event | {"f0": value} if row % every == 1 else event for row, event in enumerate(events())
     )
+
+
+def widened(event):
+    return event | {name: event[FEATURES[n % 8]] for n, name in enumerate(WIDE.numbers)}
 
 
 def nested(event):
@@ -133,6 +140,8 @@ CASES = {
         SENSORS,
         csv(events("%Y-%m-%d %H:%M:%S"), ";", lambda value: str(value).replace(".", ",")),
     ),
+    "csv, 200 features": lambda: ("csv", WIDE, csv(map(widened, events()))),
+    "jsonl, 200 features": lambda: ("jsonl", WIDE, jsonl(map(widened, events()))),
     "logfmt": lambda: ("logfmt", SENSORS, logfmt(events(ISO))),
     "regex": lambda: ({"type": "regex", "pattern": LINE_PATTERN}, SENSORS, logfmt(events(ISO))),
     "access_log": lambda: ("access_log", REQUESTS, access_log()),

@@ -14,7 +14,7 @@ from stream_outlier.formats.fields import Fields, lacking
 from stream_outlier.formats.lines import (
     BACKSLASH,
     GOOD,
-    NOT_UTF8,
+    OTHER,
     QUOTE,
     SPACE,
     Bytes,
@@ -28,7 +28,7 @@ COMMON = '$remote_addr $remote_ident $remote_user [$time_local] "$request" $stat
 COMBINED = COMMON + ' "$http_referer" "$http_user_agent"'
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
-_MISFIT = NOT_UTF8 + 1
+_MISFIT = OTHER
 _DASH, _QUESTION, _POINT, _ZERO, _NINE, _COMMA, _COLON = b"-?.09,:"
 _ANY, _LIST, _STATUS, _CLOCK = range(4)
 """What a variable may hold, where that is more than the text up to the next literal."""
@@ -208,8 +208,11 @@ def _match(
             continue
         if request >= 0:
             at, end = spans[0, request, row], spans[1, request, row]
-            if (gap := _find(data, at, end, SPACE)) < end:
-                stop = _find(data, gap + 1, _find(data, gap + 1, end, SPACE), _QUESTION)
+            gap = _find(data, at, end, SPACE)
+            if gap < end:
+                stop = gap + 1
+                while stop < end and data[stop] != SPACE and data[stop] != _QUESTION:
+                    stop += 1
                 spans[0, count, row], spans[1, count, row] = at, gap
                 spans[0, count + 1, row], spans[1, count + 1, row] = gap + 1, stop
         row += 1

@@ -14,7 +14,7 @@ from stream_outlier.formats import decimals
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.csv_columns import Columns, FewColumns, ManyColumns
 from stream_outlier.formats.csv_header import MAX_LINES_ABOVE_HEADER, Header, split
-from stream_outlier.formats.csv_rows import UNTIDY, find_rows, refusals
+from stream_outlier.formats.csv_rows import REORDERED, UNTIDY, anagrams, find_rows, refusals
 from stream_outlier.formats.fields import Fields, quoted
 from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, Lines
 from stream_outlier.formats.values import as_shown
@@ -44,7 +44,7 @@ class CsvDecoder(Decoder):
     def __init__(self, fields: Fields, mark: str | None) -> None:
         self._fields = fields
         self._mark = mark
-        self._header = functools.lru_cache(maxsize=256)(lambda line: Header.of(line, fields))
+        self._header = functools.lru_cache(maxsize=64)(lambda line: Header.of(line, fields))
 
     def preamble(self, memory: Memory) -> bytes:
         return f"{memory['header']}\n".encode() if "header" in memory else b""
@@ -56,7 +56,7 @@ class CsvDecoder(Decoder):
         if unfinished := memory.pop("unfinished", None):
             chunk = replace(chunk, data=unfinished[0] + chunk.data, first_line=unfinished[1])
         lines = Lines.of(chunk, lambda row: self._event(row, memory))
-        if "header" in memory and self._header(memory["header"]).problem:
+        if "header" in memory and not self._header(memory["header"]).fits:
             # The config has changed since this stream's state was saved.
             memory.update(likeliest=memory.pop("header"), above=MAX_LINES_ABOVE_HEADER)
         if "header" not in memory:
@@ -64,25 +64,28 @@ class CsvDecoder(Decoder):
         if "header" not in memory:
             return self._no_rows(lines, self._give_up(lines, memory))
         header = self._header(memory["header"])
-        repeated = np.frombuffer(header.line.encode(), np.uint8)
         spans = lines.data, lines.starts, lines.ends, lines.kinds
-        settled = find_rows(*spans, repeated, header.layout, chunk.last)
+        settled = find_rows(*spans, header.layout, chunk.last)
         if settled < len(lines):
             tail = chunk.data[lines.starts[settled] :].removesuffix(b"\n") + b"\n"
             memory["unfinished"] = [tail, int(lines.numbers[settled])]
             lines = lines.only(slice(settled))
+        _mark_later_headers(lines, header, memory)
         untidy = lines.kinds == UNTIDY
         lines.kinds[untidy] = GOOD
         good, rejected = lines.sift(refusals(header.layout[1]))
         if not len(good):
             return self._no_rows(good, rejected)
+        # The first row mostly shows the mark, which spares polars a second reading.
+        faults = self._settle_mark(good, [0], header, memory)
         mark = self._mark or memory.get("mark")
         columns: Columns
         if len(good) * len(header.names) <= _FEW_CELLS:
             columns = FewColumns(good, header, self._fields)
         else:
             columns = ManyColumns(good, header, self._fields, untidy[lines.kinds == GOOD], mark)
-        faults = {} if mark else self._settle_mark(good, columns.marked_rows(), header, memory)
+        if not mark:
+            faults = self._settle_mark(good, columns.marked_rows(), header, memory)
         numbers = columns.numbers(mark or memory.get("mark", "."))
         absent = {name: [None] * len(good) for name in self._fields.optional}
         return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)
@@ -98,7 +101,7 @@ class CsvDecoder(Decoder):
             if lines.kinds[row] not in (GOOD, NOT_UTF8):
                 continue
             header = self._header(lines.text(row).decode(errors="replace"))
-            if not header.problem:
+            if header.fits:
                 memory.pop("likeliest", None)
                 memory.pop("passed", None)
                 memory["header"] = header.line
@@ -113,8 +116,9 @@ class CsvDecoder(Decoder):
 
     def _give_up(self, lines: Lines, memory: Memory) -> list[Rejection]:
         """With no header, a finite run stops. A live one rejects this stream's rows and goes on."""
-        problem, chunk = self.complaint(memory), lines.chunk
-        if not problem or not (chunk.last or memory["above"] >= MAX_LINES_ABOVE_HEADER):
+        chunk = lines.chunk
+        hopeless = chunk.last or memory.get("above", 0) >= MAX_LINES_ABOVE_HEADER
+        if not hopeless or not (problem := self.complaint(memory)):
             return []
         if chunk.arrived is None:
             raise ConfigError(f"{chunk.name}: {problem}")
@@ -129,8 +133,10 @@ class CsvDecoder(Decoder):
         self, lines: Lines, marked: Iterable[int], header: Header, memory: Memory
     ) -> dict[int, str]:
         """Take the decimal mark from the first row that shows it. Returns the doubtful rows."""
-        faults = {}
+        faults: dict[int, str] = {}
         for row in marked:
+            if self._mark or "mark" in memory:
+                break
             cells = split(lines.text(row).decode(), header.delimiter)
             named = dict(zip(header.names, cells, strict=False))
             wanted = [named.get(name, "") for name in self._fields.numbers]
@@ -150,7 +156,6 @@ class CsvDecoder(Decoder):
                     )
             if mark:
                 memory["mark"] = mark
-                break
         return faults
 
     def _event(self, row: bytes, memory: Memory) -> dict[str, Any]:
@@ -161,3 +166,22 @@ class CsvDecoder(Decoder):
             number = as_shown(decimals.read(event[name], self._mark or memory.get("mark", ".")))
             event[name] = event[name] or None if number is None else number
         return event
+
+
+def _mark_later_headers(lines: Lines, header: Header, memory: Memory) -> None:
+    """Joined files repeat the header. Rows under one in another order must not be misread."""
+    own = header.line.encode()
+    likely = anagrams(lines.data, lines.starts, lines.ends, np.frombuffer(own, np.uint8))
+    if not len(likely) and not memory.get("reordered"):
+        return
+    whole = (lines.kinds == GOOD) | (lines.kinds == UNTIDY)
+    names = split(header.line, header.delimiter)
+    turns, reordered = [0], [memory.get("reordered", False)]
+    for row in likely[whole[likely]].tolist():
+        cells = split(lines.text(row).decode(), header.delimiter)
+        if sorted(cells) == sorted(names):
+            turns.append(row)
+            reordered.append(cells != names)
+    lines.kinds[whole & np.repeat(reordered, np.diff([*turns, len(lines)]))] = REORDERED
+    lines.kinds[turns[1:]] = BLANK
+    memory["reordered"] = reordered[-1]

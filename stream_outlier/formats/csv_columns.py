@@ -64,23 +64,23 @@ class ManyColumns:
         frame = self._read(lines, untidy, types)
         if epoch is not None and frame[str(epoch)].has_nulls():
             frame = self._read(lines, untidy, types | {epoch: pl.String})
-        self.values = {name: _stripped(frame[str(place)]) for name, place in texts.items()}
+        self.values = {name: frame[str(place)].to_list() for name, place in texts.items()}
+        for name in self.values.keys() & fields.texts:  # a time is read whatever pads it
+            self.values[name] = _stripped(self.values[name])
 
-        columns = [frame[str(place)] for place in self._numbers.values()]
-        self._block = np.empty((len(columns), len(lines)))
-        if any(column.dtype == pl.String for column in columns):
-            self._odd = np.arange(len(lines))
-            if any(column.dtype != pl.String for column in columns):
-                frame = self._read(lines, untidy, dict.fromkeys(self._numbers.values(), pl.String))
+        names = [str(place) for place in self._numbers.values()]
+        kinds = {types[place] for place in self._numbers.values()}
+        if pl.String in kinds or not kinds:
+            self._block = np.empty((len(names), len(lines)))
+            self._odd = np.arange(len(lines) if kinds else 0)
         else:
-            for numbers, column in zip(self._block, columns, strict=True):
-                numbers[:] = column.to_numpy()
+            self._block = frame[names].to_numpy().T.astype(np.float64)
             self._odd = np.flatnonzero(np.isnan(self._block).any(axis=0))
-            if not len(self._odd):
-                return
-            as_text = dict.fromkeys(self._numbers.values(), pl.String)
-            frame = self._read(lines.only(self._odd), untidy[self._odd], as_text)
-        self._cells = pl.concat(frame[str(place)] for place in self._numbers.values())
+        if len(self._odd):
+            if kinds != {pl.String}:
+                as_text = dict.fromkeys(self._numbers.values(), pl.String)
+                frame = self._read(lines.only(self._odd), untidy[self._odd], as_text)
+            self._cells = pl.concat(frame[name] for name in names)
 
     def marked_rows(self) -> Iterable[int]:
         if not len(self._odd):
@@ -104,6 +104,7 @@ class ManyColumns:
         return pl.read_csv(
             b"\n".join([delimiter.join(map(str, places)).encode(), body]),
             separator=delimiter,
+            quote_char='"' if untidy.any() or b'"' in lines.chunk.data else None,
             schema={str(place): types.get(place, pl.String) for place in places},
             columns=sorted(types),
             ignore_errors=True,
@@ -116,7 +117,7 @@ def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
     time = fields.time
     if not time or time.field in (*fields.texts, *fields.numbers):
         return None
-    place = header.names.index(time.field)
+    place = header.columns[time.field]
     first = to_number(split(lines.text(0).decode(), header.delimiter)[place])
     return place if time.format in (None, *EPOCH_UNITS) and math.isfinite(first) else None
 
@@ -126,8 +127,9 @@ def _requoted(row: bytes, delimiter: str) -> bytes:
     return delimiter.join(f'"{cell}"' for cell in cells).encode()
 
 
-def _stripped(column: "pl.Series") -> list[Any]:
-    return (column if column.dtype.is_numeric() else column.str.strip_chars()).to_list()
+def _stripped(cells: list[Any]) -> list[Any]:
+    padded = {cell: cell.strip() for cell in set(cells) if cell and cell != cell.strip()}
+    return [padded.get(cell, cell) for cell in cells] if padded else cells
 
 
 def _read_numbers(cells: "pl.Series", mark: str) -> Floats:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from stream_outlier.formats.fields import Fields, lacking, quoted
 
@@ -25,15 +26,18 @@ def split(row: str, delimiter: str) -> list[str]:
     return [(bare or inner.replace('""', '"')).strip() for inner, bare in cells]
 
 
-class Header(NamedTuple):
+@dataclass(frozen=True)
+class Header:
+    """A line taken as the header, whether or not it will do."""
+
     line: str
     delimiter: str
     names: list[str]
     """With each wanted field spelled as the config spells it."""
-    problem: str | None
-    """Why this line will not do as the header."""
-    fitness: tuple[int, int]
-    """How like the header it looks: the wanted fields that it has, then all its names."""
+    columns: dict[str, int]
+    """Where each wanted field stands, if it does."""
+    missing: list[str]
+    doubled: list[str]
 
     @classmethod
     def of(cls, line: str, fields: Fields) -> "Header":
@@ -45,35 +49,44 @@ class Header(NamedTuple):
     @classmethod
     def _under(cls, line: str, delimiter: str, fields: Fields) -> "Header":
         names = split(line, delimiter)
-        folded = [_fold(name) for name in names]
-        wanted = fields.names
-        missing, problem, found = [], None, 0
-        for name in wanted:
-            pool, sought = (names, name) if name in names else (folded, _fold(name))
-            if sought in pool and (pool is names or names[pool.index(sought)] not in wanted):
-                if pool.count(sought) > 1:
-                    problem = f"the header has more than one field {quoted(name)}"
-                names[pool.index(sought)] = name
-                found += 1
-            elif name not in fields.optional:
-                missing.append(name)
-        if missing:
-            problem = f"the header {lacking(missing, filter(None, names))}"
-        if problem and ("\ufffd" in line or "\0" in line):
-            problem = "the header is not UTF-8; set the source's `encoding`, as in cp1252 or utf-16"
-        elif "\r" in line:
-            problem = "lines end in a lone carriage return; save the file with LF or CRLF"
-        return cls(line, delimiter, names, problem, (found, sum(map(bool, names))))
-
-    def places(self, wanted: Iterable[str]) -> dict[str, int]:
-        """The column of each of these fields that the header has."""
-        return {name: self.names.index(name) for name in wanted if name in self.names}
+        wanted = {name: list[int]() for name in fields.names}
+        inexact = {_fold(name): name for name in wanted.keys() - names}
+        for place, name in enumerate(names):
+            names[place] = name if name in wanted else inexact.get(_fold(name), name)
+            wanted.get(names[place], []).append(place)
+        columns = {name: places[0] for name, places in wanted.items() if places}
+        missing = [name for name in wanted if name not in columns and name not in fields.optional]
+        doubled = [name for name, places in wanted.items() if len(places) > 1]
+        return cls(line, delimiter, names, columns, missing, doubled)
 
     @property
+    def fits(self) -> bool:
+        return not (self.missing or self.doubled or "\r" in self.line)
+
+    @cached_property
+    def problem(self) -> str:
+        """Why a line that does not fit will not do."""
+        if "\ufffd" in self.line or "\0" in self.line:
+            return "the header is not UTF-8; set the source's `encoding`, as in cp1252 or utf-16"
+        if "\r" in self.line:
+            return "lines end in a lone carriage return; save the file with LF or CRLF"
+        if self.missing:
+            return f"the header {lacking(self.missing, filter(None, self.names))}"
+        return f"the header has more than one field {quoted(self.doubled[0])}"
+
+    @cached_property
+    def fitness(self) -> tuple[int, int]:
+        """How like the header it looks: the wanted fields that it has, then all its names."""
+        return len(self.columns), sum(map(bool, self.names))
+
+    @cached_property
     def layout(self) -> tuple[int, int, int]:
         """The delimiter, and the fewest and most fields of a row: last ones may have no name."""
         named = max((place for place, name in enumerate(self.names) if name), default=0) + 1
         return ord(self.delimiter), named, len(self.names)
+
+    def places(self, wanted: Iterable[str]) -> dict[str, int]:
+        return {name: self.columns[name] for name in wanted if name in self.columns}
 
 
 def _fold(name: str) -> str:

@@ -6,7 +6,7 @@ from stream_outlier.batch import Ints
 from stream_outlier.formats.lines import (
     BLANK,
     GOOD,
-    NOT_UTF8,
+    OTHER,
     QUOTE,
     RETURN,
     SPACE,
@@ -18,7 +18,7 @@ from stream_outlier.limits import MAX_LINE_BYTES
 
 MAX_LINES_IN_ROW = 1_000
 
-TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, UNTIDY, _OPEN = range(NOT_UTF8 + 1, NOT_UTF8 + 7)
+TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, REORDERED, UNTIDY, _OPEN = range(OTHER, OTHER + 7)
 """An untidy row is whole, but has a stray quote or carriage return, or spaces around quotes."""
 
 
@@ -28,6 +28,7 @@ def refusals(width: int) -> Refusals:
         TOO_MANY: f"the row has more fields than the header's {width}",
         UNCLOSED: "a quote is never closed",
         AFTER_QUOTE: "text follows a closing quote",
+        REORDERED: "the row is under a later header with another order; keep such files apart",
     }
     return {kind: ("malformed", cause) for kind, cause in causes.items()}
 
@@ -38,7 +39,6 @@ def find_rows(
     starts: Ints,
     ends: Ints,
     kinds: Ints,
-    header: Bytes,
     layout: tuple[int, int, int],
     last: bool,
 ) -> int:
@@ -51,7 +51,7 @@ def find_rows(
         if kinds[line] != GOOD:
             continue
         text = data[starts[line] : ends[line]]
-        if _is_empty(text, layout[0]) or _equal(text, header):
+        if _is_empty(text, layout[0]):
             kinds[line] = BLANK
             continue
         kind, cells = _scan(text, layout, 1, False)
@@ -130,5 +130,13 @@ def _is_empty(text: Bytes, delimiter: int) -> bool:
 
 
 @kernel
-def _equal(text: Bytes, other: Bytes) -> bool:
-    return len(text) == len(other) and text[0] == other[0] and np.array_equal(text, other)
+def anagrams(data: Bytes, starts: Ints, ends: Ints, header: Bytes) -> Ints:
+    """The lines with the length and the sum of the header's bytes: all that may rearrange it."""
+    found = np.zeros(len(starts), np.bool_)
+    for line in range(len(starts)):
+        if ends[line] - starts[line] == len(header):
+            difference = 0
+            for at in range(len(header)):
+                difference += np.int64(data[starts[line] + at]) - np.int64(header[at])
+            found[line] = difference == 0
+    return found.nonzero()[0]

@@ -1,18 +1,19 @@
 """What a pipeline asks of its input."""
 
+import re
 import zoneinfo
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from pydantic import field_validator
 
 from stream_outlier.errors import suggestion
+from stream_outlier.limits import MAX_FEATURES
 from stream_outlier.options import Options
 
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
-_MOST_LISTED = 50
 
 
 class TimeOptions(Options):
@@ -31,9 +32,15 @@ class TimeOptions(Options):
     @field_validator("format")
     @classmethod
     def _check_format(cls, given: str | None) -> str | None:
-        if given is None or given in EPOCH_UNITS or "%" in given:
+        if given is None or given in EPOCH_UNITS:
             return given
-        raise ValueError("write a strftime pattern such as %d/%m/%Y %H:%M, or s, ms, us or ns")
+        if not (codes := set(re.findall(r"%[-_.:#\d]*(.?)", given))):
+            raise ValueError("write a strftime pattern such as %d/%m/%Y %H:%M, or s, ms, us or ns")
+        if unknown := codes - set("aAbBcCdDefFgGhHIjklmMnpPrRsStTuUvVwWxXyYzZ%+"):
+            raise ValueError(f"%{min(unknown)} is not a strftime code")
+        if codes.isdisjoint("YyGgFDcxvs+"):
+            raise ValueError("has no year, so it gives no instant")
+        return given
 
     @field_validator("zone")
     @classmethod
@@ -68,17 +75,22 @@ class Fields:
         return (*self.texts, self.time.field) if self.time else self.texts
 
 
-def lacking(wanted: Iterable[str], present: Iterable[str]) -> str:
+def lacking(wanted: Sequence[str], present: Iterable[str]) -> str:
     """The end of a sentence about input that does not have these wanted fields."""
     names = list(present)
-    by_folded = {name.casefold(): name for name in names}
-    missing = []
-    for name in wanted:
+    by_folded = {name[:100].casefold(): name for name in names[:MAX_FEATURES]}
+
+    def with_nearest(name: str) -> str:
         nearest = get_close_matches(name.casefold(), by_folded, n=1)
-        missing.append(repr(name) + "".join(f" (did you mean {by_folded[n]!r}?)" for n in nearest))
-    listed = ", ".join(map(quoted, names[:_MOST_LISTED])) or "none"
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return f"has no field {', '.join(missing)}; its fields are {listed}{more}"
+        return repr(name) + (f" (did you mean {quoted(by_folded[nearest[0]])}?)" if nearest else "")
+
+    missing = _listed(wanted, with_nearest, 5)
+    return f"has no field {missing}; its fields are {_listed(names, quoted, 50) or 'none'}"
+
+
+def _listed(names: Sequence[str], show: Callable[[str], str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(show, names[:most])) + more
 
 
 def quoted(value: object) -> str:

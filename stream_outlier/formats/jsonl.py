@@ -13,12 +13,12 @@ import numpy as np
 from stream_outlier.batch import Chunk, Ints, Rejection
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import GOOD, NOT_UTF8, QUOTE, SPACE, Bytes, Lines, closing_quote
+from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines, closing_quote
 from stream_outlier.formats.values import heads, members_of, reach
 from stream_outlier.jit import kernel
 from stream_outlier.limits import MAX_NESTING
 
-_TOO_DEEP = NOT_UTF8 + 1
+_TOO_DEEP = OTHER
 _REFUSALS = {_TOO_DEEP: ("too_deep", f"the JSON is nested more than {MAX_NESTING} levels deep")}
 _OPEN, _CLOSE, _COLON, _N, _A = b"{}:Na"
 _SQUARE = 0x20
@@ -102,7 +102,10 @@ def _parse(line: bytes) -> Any:
     try:
         return msgspec.json.decode(line)
     except msgspec.DecodeError:
-        return json.loads(line, parse_constant=_finite, parse_float=_finite, parse_int=_whole)
+        text = line.decode()
+        record = json.loads(text, parse_constant=_finite, parse_float=_finite, parse_int=_whole)
+        msgspec.json.encode(record)  # refuses half a surrogate pair, which no sink could write
+        return record
 
 
 def _finite(text: str) -> float | None:

@@ -14,8 +14,8 @@ from stream_outlier.limits import MAX_LINE_BYTES
 Bytes = NDArray[np.uint8]
 
 TAB, NEWLINE, RETURN, SPACE, QUOTE, BACKSLASH = b'\t\n\r "\\'
-GOOD, BLANK, TOO_LONG, NOT_UTF8 = range(4)
-"""The kinds of line. A format may number further kinds from here."""
+GOOD, BLANK, TOO_LONG, NOT_UTF8, OTHER = range(5)
+"""The kinds of line. A format may number its own from OTHER on."""
 
 Refusals = dict[int, tuple[str, str]]
 """The reason and the cause of a rejection, by kind of line."""

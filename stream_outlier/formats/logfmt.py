@@ -12,7 +12,7 @@ from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.lines import (
     GOOD,
-    NOT_UTF8,
+    OTHER,
     QUOTE,
     SPACE,
     Bytes,
@@ -23,7 +23,7 @@ from stream_outlier.formats.lines import (
 from stream_outlier.formats.values import as_shown, factorize, to_number
 from stream_outlier.jit import inlined, kernel
 
-_NO_PAIR, _UNCLOSED = NOT_UTF8 + 1, NOT_UTF8 + 2
+_NO_PAIR, _UNCLOSED = OTHER, OTHER + 1
 _REFUSALS = {
     _NO_PAIR: ("malformed", "the line has no key=value pair"),
     _UNCLOSED: ("malformed", "a quote is never closed"),

@@ -12,13 +12,13 @@ from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import GOOD, NOT_UTF8, Lines, strings
+from stream_outlier.formats.lines import GOOD, OTHER, Lines, strings
 from stream_outlier.formats.values import as_shown, to_number
 
 if TYPE_CHECKING:
     import polars as pl
 
-_MISFIT = NOT_UTF8 + 1
+_MISFIT = OTHER
 _REFUSALS = {_MISFIT: ("malformed", "the line does not match `pattern`")}
 
 

@@ -28,7 +28,7 @@ _MONTH_NUMBERS = {
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _NAME = f"(?P<name>{'|'.join(_MONTH_NUMBERS)})"
 _FRACTION = r"(?:[.,:](?P<fraction>0{1,6})0*)?"
-_CLOCK = rf"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00){_FRACTION})?(?:\s?(?P<half>[ap]m))?"
+_CLOCK = rf"(?P<hour>00?):(?P<minute>00)(?::(?P<second>00){_FRACTION})?(?: *(?P<half>[ap]m))?"
 _ZONE = (
     r" ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[+-])(?P<hours>00)(?::?(?P<minutes>00))?(?: [a-z]{3,5}|\[[\w/+-]+\])?)?"
@@ -96,7 +96,8 @@ class Stamps(NamedTuple):
 
 @functools.lru_cache(maxsize=4_096)
 def _layout(shape: bytes) -> Ints:
-    text = shape.decode(errors="replace").lower()
+    # Each byte of a no-break space becomes a space, so that places in the text are those in bytes.
+    text = shape.decode(errors="replace").lower().replace("\u202f", "   ").replace("\xa0", "  ")
     layout = np.zeros(_SIGN + 1, np.int64)
     if re.fullmatch(r"\s*[-+]?0+([.,]0*)?(e[-+]?0+)?\s*", text):
         layout[_KIND] = EPOCH

@@ -81,7 +81,7 @@ class TimeReader:
         return times, local
 
     def _cause(self, value: Any) -> str:
-        if not (text := to_text(value)):
+        if not (text := (to_text(value) or "").strip()):
             return f"the row has no time in {self._field}"
         if self._pattern:
             return f"{self._field} is {quoted(text)}, which does not fit `time.format`"

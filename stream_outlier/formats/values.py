@@ -83,13 +83,16 @@ def factorize(values: Sequence[Value]) -> tuple[Ints, list[Value]]:
 def reach(member: Callable[[str], list[Any]], name: str) -> list[Any]:
     """A column by its literal name or else its dotted path, given the columns of the top level."""
     values = member(name)
+    if "." not in name:
+        return values
     for head in heads(name)[:-1]:
-        if values and values[0] is not None and None not in values:
+        if not (absent := values.count(None)):
             break
-        parents = member(head)
-        if any(parents):
+        if any(parents := member(head)):
             nested = reach(members_of(parents), name[len(head) + 1 :])
-            values = [n if v is None else v for v, n in zip(values, nested, strict=True)]
+            if absent < len(values):
+                nested = [n if v is None else v for v, n in zip(values, nested, strict=True)]
+            values = nested
     return values
 
 
@@ -99,7 +102,12 @@ def heads(name: str) -> list[str]:
 
 
 def members_of(records: Sequence[Any]) -> Callable[[str], list[Any]]:
-    return lambda name: [each.get(name) if isinstance(each, dict) else None for each in records]
+    def member(name: str) -> list[Any]:
+        with suppress(AttributeError):
+            return [each.get(name) for each in records]
+        return [each.get(name) if hasattr(each, "get") else None for each in records]
+
+    return member
 
 
 def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

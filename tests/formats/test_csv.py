@@ -1,0 +1,200 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_outlier.batch import Chunk
+from stream_outlier.errors import ConfigError
+from stream_outlier.formats import csv as csv_format
+from stream_outlier.formats.reader import ChunkReader
+from tests.formats.reading import plain, read, read_every_way, utc, wanted
+
+
+@pytest.fixture(autouse=True, params=["polars", "python"])
+def splitter(request, monkeypatch):
+    monkeypatch.setattr(csv_format, "_FEW_CELLS", 0 if request.param == "polars" else 10**9)
+
+
+def rows_of(data, fields=None, format="csv"):
+    found = read_every_way(data, fields or wanted("v", "k"), format)
+    assert not found.rejected
+    return found.rows
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-1e30, 1e30), st.text('ab ,;"\té\r') | st.text('a"\n'), st.text('a"'))
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sets(st.integers(0, 20), max_size=4),
+)
+def test_reads_what_the_standard_library_writes(rows, delimiter, quoting, cuts):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("v", "k", "x"), *rows])
+    found = read(text.getvalue(), wanted("v", "k"), "csv", cuts)
+    assert found.rows == [(v, k.strip() or None) for v, k, _ in rows]
+    assert found.events == [{"v": v, "k": k.strip(), "x": x} for v, k, x in rows]
+    assert not found.rejected
+
+
+PIECES = ["1", "2.5", "1,5", "1.234", "1,234", "a", " ", '"', '""', ";", ";", ";", "\n", "\r", "\0"]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join)),
+    st.sets(st.integers(0, 12)),
+)
+def test_neither_cuts_nor_the_splitter_matter_to_any_input(lines, cuts):
+    data = "\n".join(["v;k;w", *lines])
+    found = read(data, wanted("v w", "k"), "csv", cuts)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_format, "_FEW_CELLS", 10**9 - csv_format._FEW_CELLS)
+        assert found == read(data, wanted("v w", "k"), "csv")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeffv,k\r\n1.5,a\r\n2,b",
+        'Pump report,\n"Made on Monday, 3 May\n\nv,k\n1.5,a\n2,b\n',
+        "sep=;\nv;k\n1,5;a\n2;b\n",
+        'v,k\n\n1.5,a\n,\n"",""\n  \n2,b\n,,,\n',
+        " V , K \n 1.5 , a \n2\xa0,b\n",
+        '"v", "k"\n"1.5", "a"\n "2" ,b\n',
+        "v,k\n1.5,a\nv,k\n\ufeffv,k\r\n2,b\n",
+        "v,k,\n1.5,a\n2,b,\n",
+        "v,k\n1.5,a,\n2,b,,\n",
+        ',k,x,v\n0,a,5" disk,1.5\n1,b,"x\r\n\r\ny",2\n',
+        "k\tv\na\t1.5\nb\t+2\n",
+    ],
+)
+def test_files_as_people_save_them(saved):
+    assert rows_of(saved) == [(1.5, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b"7", "fewer fields than the header's 2"),
+        (b"7,x,y", "more fields than the header's 2"),
+        (b'7,"x', "never closed"),
+        (b'7,"x"y', "follows a closing quote"),
+        (b"7,\xe9", "`encoding`"),
+        pytest.param(b"7," + b"x" * (1 << 20), "longer than", id="long"),
+    ],
+)
+@pytest.mark.parametrize("after", [b'2,b\n3,"c"\n', b""])
+def test_a_bad_row_is_rejected_alone(bad, cause, after):
+    found = read_every_way(b"v,k\n1,a\n" + bad + b"\n" + after, wanted("v", "k"), "csv")
+    assert found.rows == [(1, "a"), (2, "b"), (3, "c")][: 3 if after else 1]
+    [rejection] = found.rejected
+    assert (rejection.place, rejection.raw) == ("in:3", bad)
+    assert cause in rejection.cause
+
+
+def test_rows_under_a_header_in_another_order_are_not_misread():
+    found = read_every_way("v,w\n1,2\nw,v\n4,3\nv,w\n5,6\n", wanted("v w"), "csv")
+    assert (found.rows, found.reasons) == ([(1, 2), (5, 6)], [("malformed", "in:4")])
+
+
+def test_an_open_quote_holds_back_only_so_many_lines():
+    reader = ChunkReader(wanted("v", "k"))
+    table = reader.decode(Chunk(b'v,k\n1,"a\n' + b"x\n" * 1_000, "a.csv"))
+    assert len(table.rejected) == 1_001
+
+
+def test_what_is_no_number_is_a_blank():
+    data = "v,k\n" + "".join(f"{cell},a\n" for cell in ["0.5", "", "NaN", "1e999", "Bad", "TRUE"])
+    found = read_every_way(data, wanted("v", "k"), "csv")
+    assert [row[0] for row in found.rows] == [0.5, None, None, None, None, 1]
+    assert [event["v"] for event in found.events] == [0.5, None, "NaN", "1e999", "Bad", 1]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "numbers"),
+    [
+        (";", ["7", "0,5", "1.234", "1.234,5", "1 234,5", "1,234"], [7, 0.5, 1234, 1234.5, 1234.5, 1.234]),
+        (",", ["0.5", "1,234", "1,234,567.5", "12,34,567", "1'234.5"], [0.5, 1234, 1234567.5, 1234567, 1234.5]),
+        (",", ["2,5", "1,234", "\N{MINUS SIGN}1,5", "1.5"], [2.5, 1.234, -1.5, 1.5]),
+        (",", ["1.234", "1,234", "1,2,3"], [1.234, 1234, None]),
+    ],
+)  # fmt: skip
+def test_the_first_clear_number_shows_the_decimal_mark(delimiter, cells, numbers):
+    data = f"v{delimiter}k\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in cells) * 60
+    assert read(data, wanted(), "csv").rows == [(number,) for number in numbers] * 60
+
+
+def test_another_field_may_show_the_decimal_mark():
+    assert rows_of("v;k;x\n1.234;a;20,5\n") == [(1234, "a")]
+
+
+def test_an_unclear_number_names_the_option_that_settles_it(caplog):
+    data = 'v,k\n"1,234",a\n'
+    [rejection] = read(data, wanted(), "csv").rejected
+    assert "'1,234' may have decimals or thousands; set `decimal`" in rejection.cause
+    assert rows_of(data, format={"type": "csv", "decimal": "."}) == [(1234, "a")]
+    assert rows_of(data, format={"type": "csv", "decimal": ","}) == [(1.234, "a")]
+    assert not caplog.text
+    assert rows_of("v;k\n1.234;a\n") == [(1.234, "a")]
+    assert "in:2: '1.234' may have decimals or thousands" in caplog.text
+
+
+def test_one_field_may_be_a_number_and_a_text_and_an_optional_one_absent():
+    fields = wanted("v w", "v label", "t", optional="label w")
+    assert rows_of("t,v\n60,007\n1970-01-01 00:02,1.50\n", fields) == [
+        (7, None, "007", None, utc(1970, 1, 1, 0, 1)),
+        (1.5, None, "1.50", None, utc(1970, 1, 1, 0, 2)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            b"Title\nrpms;k\n1;a\n",
+            r"no field 'rpm' \(did you mean 'rpms'\?\); its fields are 'rpms', 'k'",
+        ),
+        (b"rpm,k,rpm\n", "more than one field 'rpm'"),
+        (b"rpm,k\r1,a\r", "lone carriage return"),
+        ("rpm,k\n1,a\n".encode("utf-16"), "`encoding`"),
+    ],
+)
+def test_a_header_that_will_not_do_stops_a_finite_run(data, message):
+    with pytest.raises(ConfigError, match=message):
+        read(data, wanted("rpm", "k"), "csv")
+
+
+@pytest.mark.parametrize("count", [2, 150])
+def test_a_live_run_rejects_the_rows_under_such_a_header(count):
+    found = read_every_way("w,k\n" + "1,a\n" * count, wanted("v", "k"), "csv", arrived=0)
+    assert [each.raw for each in found.rejected] == [b"w,k", *[b"1,a"] * count]
+    assert "has no field 'v'" in found.rejected[-1].cause
+
+
+def test_a_header_still_awaited_is_reported():
+    reader = ChunkReader(wanted("v"))
+    reader.decode(Chunk(b"w,k\n1,a\n", "a.csv"))
+    assert reader.missing_fields() == "the header has no field 'v'; its fields are 'w', 'k'"
+
+
+def test_each_stream_has_its_own_header():
+    reader = ChunkReader(wanted("v", "k"))
+    reader.decode(Chunk(b"v,k\n", "a.csv", "one"))
+    reader.decode(Chunk(b"k;v\n", "b.csv", "two"))
+    renamed = Chunk(b"1,a\n", "a.old", "one", 2, last=True)
+    assert plain(reader.decode(renamed)).rows == [(1, "a")]
+    assert reader.preamble(renamed) == b"v,k\n"
+    assert plain(reader.decode(Chunk(b"b;2\n", "b.csv", "two", 2))).rows == [(2, "b")]
+    assert list(reader.dump()["streams"]) == ["two"]
+
+
+def test_real_files_agree_with_the_standard_library(data_dir):
+    path = data_dir / "skab/other/13.csv"
+    found = read(path.read_bytes(), wanted("Voltage Current", time="datetime"), "csv")
+    rows = csv.DictReader(path.read_text().splitlines(), delimiter=";")
+    assert [(v, c, f"{t:%F %T}") for v, c, t in found.rows] == [
+        (float(row["Voltage"]), float(row["Current"]), row["datetime"]) for row in rows
+    ]
