@@ -135,7 +135,7 @@ def anagrams(data: Bytes, starts: Ints, ends: Ints, header: Bytes) -> Ints:
     found = np.zeros(len(starts), np.bool_)
     for line in range(len(starts)):
         if ends[line] - starts[line] == len(header):
-            difference = 0
+            difference = np.int64(0)
             for at in range(len(header)):
                 difference += np.int64(data[starts[line] + at]) - np.int64(header[at])
             found[line] = difference == 0

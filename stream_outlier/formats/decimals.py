@@ -1,12 +1,16 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5."""
+"""Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5 and ($12.50)."""
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from stream_outlier.formats.values import to_number
 
-_TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f\u2009\u2019'", " "))
+_LONGEST = 400
+_TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\u2019": " ", "'": " "})
+_UNIT = re.compile(r" ?(?:[$€£¥₹%]|°[CF]?) ?")
+_ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")
 _PATTERNS = {
     # Groups of three, or India's groups of two before the last.
     ".": re.compile(r"[-+]?(\d*+|[1-9]\d?((,\d\d)+,\d{3}|\d?([, ]\d{3})+))(\.\d*)?([eE][-+]?\d+)?"),
@@ -16,7 +20,11 @@ _PATTERNS = {
 
 def readings(text: str) -> dict[str, float]:
     """The number under each decimal mark that the text allows. They differ for 1,234."""
-    text = text.translate(_TIDY).strip()
+    if len(text) > _LONGEST:
+        return {}
+    text = _UNIT.sub("", unicodedata.normalize("NFKC", text).translate(_TIDY), count=1).strip()
+    if negative := _ACCOUNTING.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     return {
         mark: to_number(text.replace(" ", "").replace(group, "").replace(mark, "."))
         for mark, group in (".,", ",.")

@@ -14,6 +14,7 @@ from stream_outlier.options import Options
 
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
+SPREADSHEET = "excel"
 
 
 class TimeOptions(Options):
@@ -24,18 +25,18 @@ class TimeOptions(Options):
     field: str
     """The field that holds each event's time."""
     format: str | None = None
-    """A strftime pattern such as `%d/%m/%Y %H:%M`, or the unit of an epoch time: `s`, `ms`, `us`
-    or `ns`. Epoch times, ISO 8601 and other unambiguous spellings are read without it."""
+    """A strftime pattern such as `%d/%m/%Y`, an epoch's unit (`s`, `ms`, `us`, `ns`), or
+    `excel` for a spreadsheet's day numbers. Epochs, ISO 8601 and the like need none."""
     zone: str = "UTC"
     """The zone of times that state no offset, such as `Europe/Berlin`."""
 
     @field_validator("format")
     @classmethod
     def _check_format(cls, given: str | None) -> str | None:
-        if given is None or given in EPOCH_UNITS:
+        if given is None or given in (*EPOCH_UNITS, SPREADSHEET):
             return given
         if not (codes := set(re.findall(r"%[-_.:#\d]*(.?)", given))):
-            raise ValueError("write a strftime pattern such as %d/%m/%Y %H:%M, or s, ms, us or ns")
+            raise ValueError("write a strftime pattern such as %d/%m/%Y, or s, ms, us, ns or excel")
         if unknown := codes - set("aAbBcCdDefFgGhHIjklmMnpPrRsStTuUvVwWxXyYzZ%+"):
             raise ValueError(f"%{min(unknown)} is not a strftime code")
         if codes.isdisjoint("YyGgFDcxvs+"):

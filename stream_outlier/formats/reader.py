@@ -1,6 +1,7 @@
 """Turns the chunks of any number of streams into tables, whatever their format."""
 
 import copy
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import Chunk, Ints, Origin, Rejection, Table, Text
+from stream_outlier.batch import Chunk, Floats, Ints, Origin, Rejection, Table, Text
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
-from stream_outlier.formats.fields import Fields, lacking
+from stream_outlier.formats.fields import Fields, lacking, quoted
 from stream_outlier.formats.times import TimeReader
 from stream_outlier.formats.values import flatten, members_of, reach, to_numbers, to_texts
+
+log = logging.getLogger(__name__)
 
 _BY_EXTENSION = {".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".logfmt": "logfmt"}
 
@@ -50,6 +53,7 @@ class ChunkReader:
         self._latest: Memory = {}
         """The memory of the stream last read, even if it has ended."""
         self._unseen = [name for name in fields.names if name not in fields.optional]
+        self._numberless = dict(enumerate(fields.numbers))
         self._seen: dict[str, None] = {}
         self._complaint: str | None = None
 
@@ -112,6 +116,8 @@ class ChunkReader:
             given = rows.numbers.get(name)
             block[place] = to_numbers(rows.values[name]) if given is None else given
         block[np.isinf(block)] = np.nan
+        if self._numberless and rows.size:
+            self._warn_of_unread_numbers(block, rows.origin)
         texts = {name: to_texts(rows.values[name]) for name in self._fields.texts}
         times = None if arrived is None else np.full(rows.size, arrived)
         faults = {row: ("malformed", cause) for row, cause in rows.faults.items()}
@@ -128,6 +134,17 @@ class ChunkReader:
         rejected.sort(key=lambda rejection: int(rejection.place.rpartition(":")[2]))
         numbers = dict(zip(self._fields.numbers, block, strict=True))
         return Table(rows.size - len(faults), numbers, texts, times, origin, rejected)
+
+    def _warn_of_unread_numbers(self, block: Floats, origin: Origin) -> None:
+        """A field of values such as `20 kg` would otherwise be blank throughout, unnoticed."""
+        event = dict(flatten(origin.event(0)))
+        for place, name in list(self._numberless.items()):
+            value = event.get(name)
+            if np.isnan(block[place]).all():
+                if not (isinstance(value, str) and any(map(str.isdecimal, value))):
+                    continue
+                log.warning("%s is %s, which is no number and counts as blank", name, quoted(value))
+            del self._numberless[place]
 
     def _note_fields(self, rows: Rows) -> None:
         if len(self._seen) < 1_000:

@@ -9,18 +9,19 @@ import numpy as np
 from stream_outlier.batch import SECOND, Bools, Floats, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Memory, Rows
-from stream_outlier.formats.fields import EPOCH_UNITS, TimeOptions, quoted
+from stream_outlier.formats.fields import EPOCH_UNITS, SPREADSHEET, TimeOptions, quoted
 from stream_outlier.formats.spellings import EITHER_ORDER, EPOCH, UNREAD, Stamps
-from stream_outlier.formats.values import to_numbers, to_text
+from stream_outlier.formats.values import to_number, to_numbers, to_text
 from stream_outlier.formats.zones import to_instants
 from stream_outlier.jit import kernel
 
 _YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
+_DAY_NUMBER_OF_1970 = 25_569
 _DAY_FIRST, _MONTH_FIRST, _UNTOLD = "day first", "month first", "untold"
 
 
 class TimeReader:
-    """Each stamp is read by itself, but for the order of day and month and the repeated hour."""
+    """Each stamp is read by itself, unless it is ambiguous: then the earlier ones decide."""
 
     def __init__(self, options: TimeOptions) -> None:
         self._field = options.field
@@ -39,12 +40,16 @@ class TimeReader:
             return np.empty(0, np.int64), {}
         values = rows.values[self._field]
         causes: dict[int, str] = {}
-        if self._pattern:
+        if self._pattern == SPREADSHEET:
+            times, local = _from_day_numbers(_as_texts(values))
+        elif self._pattern:
             times, local = _by_pattern(_as_texts(values), self._pattern)
         elif (epochs := self._all_epochs(values)) is not None:
             times, local = epochs, None
         else:
             times, local = self._by_spelling(_as_texts(values), memory, causes)
+        if not self._pattern and not self._unit:
+            self._refuse_day_numbers(values, memory, causes)
         if self._zone and local is not None:
             times[local] = to_instants(times[local], self._zone, memory)
         for row in _out_of_range(times).tolist():
@@ -80,6 +85,23 @@ class TimeReader:
             times[epochs] = _from_epochs(to_numbers(spelled), self._unit)
         return times, local
 
+    def _refuse_day_numbers(
+        self, values: list[Any], memory: Memory, causes: dict[int, str]
+    ) -> None:
+        """Input that begins at 46094.5 is a spreadsheet's, or else counts seconds from midnight."""
+
+        def is_day_number(value: Any) -> bool:
+            return 30_000 < to_number((to_text(value) or "").replace(",", ".")) < 60_000
+
+        if "day numbers" not in memory:
+            memory["day numbers"] = is_day_number(values[0])
+        for row, value in enumerate(values if memory["day numbers"] else ()):
+            if is_day_number(value):
+                causes[row] = (
+                    f"{self._field} is {to_text(value)}, which may count days or seconds; "
+                    "set `time.format` to excel or to s"
+                )
+
     def _cause(self, value: Any) -> str:
         if not (text := (to_text(value) or "").strip()):
             return f"the row has no time in {self._field}"
@@ -107,6 +129,13 @@ def _order_of_first(stamps: Stamps, either: Ints) -> Memory:
             return {"order": _UNTOLD}
         return {"order": _DAY_FIRST if day_first[row] else _MONTH_FIRST}
     return {}
+
+
+def _from_day_numbers(texts: list[str]) -> tuple[Ints, Bools]:
+    days = to_numbers([text.replace(",", ".") for text in texts]) - _DAY_NUMBER_OF_1970
+    # A spreadsheet keeps milliseconds, so anything finer is rounding error.
+    times = _from_epochs(np.rint(np.clip(days, -1e9, 1e9) * 86_400_000), EPOCH_UNITS["ms"])
+    return times, times != UNREAD
 
 
 def _by_pattern(texts: list[str], pattern: str) -> tuple[Ints, Bools]:

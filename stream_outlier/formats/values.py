@@ -6,6 +6,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,15 +30,14 @@ def to_number(value: Any) -> float:
 
 def to_numbers(values: list[Any]) -> Floats:
     """`to_number` of each value, by the quickest way that the mix of types allows."""
-    numbers = np.empty(len(values))
+    pack = struct.Struct(f"{len(values)}d").pack
     with suppress(struct.error):
-        struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
-        return numbers
+        return np.frombuffer(pack(*values))
     with suppress(ValueError, TypeError, OverflowError):
         return np.fromiter(values, np.float64, len(values))  # takes None and "1.5" too
-    floats = [value if type(value) is float else to_number(value) for value in values]
-    struct.pack_into(f"{len(values)}d", numbers.data, 0, *floats)
-    return numbers
+    return np.frombuffer(
+        pack(*[each if type(each) is float else to_number(each) for each in values])
+    )
 
 
 def to_text(value: Any) -> str | None:
@@ -75,9 +75,9 @@ def to_texts(values: list[Any]) -> Text:
 def factorize(values: Sequence[Value]) -> tuple[Ints, list[Value]]:
     """The distinct values in order of appearance, and each value's place among them."""
     places: dict[Value, int] = defaultdict(itertools.count().__next__)
-    codes = np.empty(len(values), np.int64)
-    struct.pack_into(f"{len(values)}q", codes.data, 0, *map(places.__getitem__, values))
-    return codes, list(places)
+    codes = itemgetter(*values)(places) if len(values) > 1 else [places[each] for each in values]
+    packed = struct.Struct(f"{len(values)}q").pack(*codes)
+    return np.frombuffer(packed, np.int64).copy(), list(places)
 
 
 def reach(member: Callable[[str], list[Any]], name: str) -> list[Any]:

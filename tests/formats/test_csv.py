@@ -116,15 +116,33 @@ def test_what_is_no_number_is_a_blank():
 @pytest.mark.parametrize(
     ("delimiter", "cells", "numbers"),
     [
-        (";", ["7", "0,5", "1.234", "1.234,5", "1 234,5", "1,234"], [7, 0.5, 1234, 1234.5, 1234.5, 1.234]),
-        (",", ["0.5", "1,234", "1,234,567.5", "12,34,567", "1'234.5"], [0.5, 1234, 1234567.5, 1234567, 1234.5]),
+        (
+            ";",
+            ["7", "0,5", "1.234", "1.234,5", "1 234,5", "1,234"],
+            [7, 0.5, 1234, 1234.5, 1234.5, 1.234],
+        ),
+        (
+            ",",
+            ["0.5", "1,234", "1,234,567.5", "12,34,567", "1'234.5"],
+            [0.5, 1234, 1234567.5, 1234567, 1234.5],
+        ),
         (",", ["2,5", "1,234", "\N{MINUS SIGN}1,5", "1.5"], [2.5, 1.234, -1.5, 1.5]),
         (",", ["1.234", "1,234", "1,2,3"], [1.234, 1234, None]),
     ],
-)  # fmt: skip
+)
 def test_the_first_clear_number_shows_the_decimal_mark(delimiter, cells, numbers):
     data = f"v{delimiter}k\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in cells) * 60
     assert read(data, wanted(), "csv").rows == [(number,) for number in numbers] * 60
+
+
+def test_numbers_as_accountants_write_them():
+    cells = ["(12.50)", "12.50-", "-$12.50", "-12.5 °C", "-12.5%", "-\uff11\uff12.5"]
+    assert rows_of("\n".join(["v", *cells]), wanted()) == [(-12.5,)] * len(cells)
+
+
+def test_a_field_that_is_never_a_number_is_reported(caplog):
+    assert read("v,w\n20 kg,1\n21 kg,x2\n", wanted("v w"), "csv").rows == [(None, 1), (None, None)]
+    assert caplog.messages == ["v is '20 kg', which is no number and counts as blank"]
 
 
 def test_another_field_may_show_the_decimal_mark():

@@ -119,6 +119,16 @@ def test_a_format_reads_what_strftime_writes(pattern):
     assert (found.rows, found.reasons) == ([(moment,)], [("time", "in:2")])
 
 
+@pytest.mark.parametrize("cuts", [(), (1,)])
+def test_day_numbers_of_a_spreadsheet_are_not_taken_for_seconds(cuts):
+    stamps = [46135.5, "46135,6278356481"]
+    found = read_stamps(stamps, cuts)
+    assert not found.rows
+    assert "set `time.format` to excel or to s" in found.rejected[1].cause
+    assert times(stamps, format="excel") == [utc(2026, 4, 23, 12), MOMENT]
+    assert times([0, 43_200], cuts)[1] == utc(1970, 1, 1, 12)
+
+
 def test_a_format_reads_numbers_too():
     assert times([20260403], format="%Y%m%d") == [utc(2026, 4, 3)]
 
