@@ -1,1 +1,20 @@
 """Streaming anomaly detection: raw events in; few, explained alerts out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stream_outlier.errors import ConfigError
+    from stream_outlier.estimators import KNN, LOF, Gaussian, Mahalanobis
+    from stream_outlier.pipeline import Pipeline
+
+__all__ = ["KNN", "LOF", "ConfigError", "Gaussian", "Mahalanobis", "Pipeline"]
+
+_MODULES = {"ConfigError": "errors", "Pipeline": "pipeline"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'estimators')}"), name)

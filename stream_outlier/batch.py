@@ -101,7 +101,10 @@ class Batch:
     times: Ints | None = None
     """Each row's own time stamp."""
     feed_times: Ints | None = None
-    """The time of the whole feed once each row has arrived. It never runs backwards."""
+    """The time of the whole feed once each row has arrived. It never runs backwards, once
+    eight events have arrived."""
+    labels: Floats | None = None
+    """One for an anomaly, zero for a normal event, NaN for unknown."""
 
     def __len__(self) -> int:
         return len(self.slots)

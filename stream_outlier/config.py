@@ -18,6 +18,7 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.features.options import FeatureOptions
 from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.incidents.options import IncidentOptions
+from stream_outlier.labels import LabelOptions
 from stream_outlier.limits import MAX_FEATURES
 from stream_outlier.options import ConfigPath, Duration, Options, invalid_at
 from stream_outlier.scorers.base import ScorerOptions
@@ -77,7 +78,7 @@ class Config(Options):
     """The fields that tell streams apart. Each key has a model of its own."""
     features: OneOrMore[FeatureOptions] = Field(min_length=1, max_length=MAX_FEATURES)
     """The numbers to watch. Dots reach nested fields."""
-    label: str | None = None
+    label: LabelOptions | None = None
     """The field that says whether an event really was an anomaly."""
     train: ConfigPath | None = None
     """A file that is learned first, when there is no state yet."""
@@ -121,8 +122,12 @@ class Config(Options):
         for index, feature in enumerate(self.features):
             if feature.title in names:
                 problems.append((("features", index), f"{feature.title!r} is listed twice"))
-            if feature.field == self.label:
+            if self.label and feature.field == self.label.field:
                 problems.append((("features", index), "the label cannot also be a feature"))
+            one_sided = feature.direction != "both" or feature.min_deviation
+            if one_sided and not self.scorer.takes_directions:
+                problem = f"{self.scorer.type} takes neither direction nor min_deviation"
+                problems.append((("features", index), problem))
             names.add(feature.title)
         return problems
 

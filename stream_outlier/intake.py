@@ -1,13 +1,14 @@
 """Take the rows of a table that are fit to score, and say why the others are not."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Key, Rejection, Table, Text
+from stream_outlier.config import Config
 from stream_outlier.features.options import FeatureOptions
 from stream_outlier.keys import combine
+from stream_outlier.labels import read_labels
 from stream_outlier.limits import MAX_KEY_CHARACTERS
 
 
@@ -17,13 +18,15 @@ class Intake:
     """The table's rows that were taken. The other arrays have an entry for each."""
     values: Floats
     times: Ints | None
+    labels: Floats | None
     key_codes: Ints
     keys: list[Key]
     rejected: list[Rejection]
     blanks: dict[str, int]
 
 
-def take_in(table: Table, key_fields: Sequence[str], features: Sequence[FeatureOptions]) -> Intake:
+def take_in(table: Table, config: Config) -> Intake:
+    key_fields, features = config.key, config.features
     values = np.empty((table.size, len(features)))
     for index, feature in enumerate(features):
         values[:, index] = _valid_values(table.numbers[feature.field], feature)
@@ -50,7 +53,8 @@ def take_in(table: Table, key_fields: Sequence[str], features: Sequence[FeatureO
     if len(rows) < table.size:
         values, times = values[rows], None if times is None else times[rows]
         key_columns = [Text(codes[rows], texts) for codes, texts in key_columns]
-    return Intake(rows, values, times, *combine(key_columns, len(rows)), rejected, blanks)
+    labels = read_labels(table.texts[config.label.field])[rows] if config.label else None
+    return Intake(rows, values, times, labels, *combine(key_columns, len(rows)), rejected, blanks)
 
 
 def _valid_values(values: Floats, feature: FeatureOptions) -> Floats:

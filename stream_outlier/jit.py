@@ -43,9 +43,15 @@ def summing(function: Function) -> Function:
     return cast(Function, _Kernel(function, _nrt=False, fastmath={"reassoc", "contract"}))
 
 
-def compiled(function: Function) -> Function:
-    """The kernel without its lazy wrapper, for callers that count nanoseconds."""
-    return cast(Function, function.dispatcher if isinstance(function, _Kernel) else function)
+def fused(function: Function) -> Function:
+    """A lean kernel that may multiply and add in one step, but keeps the order of its sums."""
+    return cast(Function, _Kernel(function, _nrt=False, fastmath={"contract"}))
+
+
+def bound(function: Callable[..., None], *arguments: Any) -> Callable[[bool, bool], None]:
+    """Fix all but a kernel's last two arguments, which are flags, and check their types once."""
+    types = tuple(map(_numba().typeof, (*arguments, True, True)))
+    return functools.partial(cast(_Kernel, function).dispatcher.compile(types), *arguments)
 
 
 class _Kernel:

@@ -81,6 +81,10 @@ class Component(Options):
         elif not cls.model_fields["type"].is_required():
             cls._members[cls.model_fields["type"].default] = cls
 
+    def definition(self) -> dict[str, Any]:
+        """Whatever gives this component's stored state its meaning."""
+        return self.model_dump(mode="json")
+
     @classmethod
     def registered(cls) -> dict[str, builtins.type[Self]]:
         """Every member of this family, by `type`."""

@@ -11,7 +11,7 @@ import numpy as np
 from stream_outlier.batch import Batch, Column, Ints, Key, Table
 from stream_outlier.config import Config, load_config
 from stream_outlier.features.clock import FeedClock
-from stream_outlier.features.explanation import explain
+from stream_outlier.features.explanation import bands, explain
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.incidents.tracker import Incidents
@@ -40,7 +40,8 @@ class Pipeline:
             for feature in config.features
         ]
         numbers = tuple(dict.fromkeys(feature.field for feature in config.features))
-        self.fields = Fields(numbers, config.key, config.time)
+        label = (config.label.field,) if config.label else ()
+        self.fields = Fields(numbers, config.key + label, config.time, frozenset(label))
         self.seq = 0
         self._rows_taken = 0
         self._keys = Keys(config.key)
@@ -143,12 +144,12 @@ class Pipeline:
         return {
             "key": list(config.key),
             "features": [feature.field for feature in config.features],
-            "scorer": config.scorer.model_dump(mode="json"),
-            "threshold": config.threshold.model_dump(mode="json"),
+            "scorer": config.scorer.definition(),
+            "threshold": config.threshold.definition(),
         }
 
     def _run(self, table: Table, *, training: bool) -> Results:
-        intake = take_in(table, self.config.key, self.config.features)
+        intake = take_in(table, self.config)
         first_seq, parts = self.seq, []
         for rows in self._stretches(len(intake.rows)):
             parts.append(self._score(table, intake, rows, training))
@@ -170,7 +171,8 @@ class Pipeline:
         self._reserve(self._keys.capacity)
         times = None if intake.times is None else intake.times[rows]
         feed_times = None if times is None or training else self._clock.stamp(times)
-        batch = Batch(intake.values[rows], slots, times, feed_times)
+        labels = None if intake.labels is None else intake.labels[rows]
+        batch = Batch(intake.values[rows], slots, times, feed_times, labels)
         learn = training or self.config.learn
         scores, resolutions, accounts = self.scorer.process(batch, learn=learn)
         cutoffs = self._threshold.cutoffs(batch, scores, resolutions, learn)
@@ -195,6 +197,8 @@ class Pipeline:
             keys=self._keys.objects,
             explain=features_of,
             event=lambda row: table.origin.event(int(intake.rows[rows.start + row])),
+            labels=labels,
+            bands=lambda: bands(batch.values, scores, accounts),
             incidents=incidents,
         )
 

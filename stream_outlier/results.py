@@ -46,6 +46,10 @@ class Results:
     """A row's features, largest share first."""
     event: Callable[[int], dict[str, Any]] = _no_row
     """A row's input record."""
+    labels: Floats | None = None
+    """One for an anomaly, zero for a normal event, NaN for unknown."""
+    bands: Callable[[], Floats] = lambda: np.empty((3, 0, 0))
+    """The value, and the low and high end of its usual range, of each row and feature."""
     incidents: Sequence[IncidentRecord] = ()
     """The incidents that fired or resolved, in the order in which they did."""
     rejected: Sequence[Rejection] = ()
@@ -130,5 +134,16 @@ def _join_rows(parts: Sequence[Results]) -> Results:
             used, codes = np.unique(part.key_codes, return_inverse=True)
             key_codes[start : start + len(part)] = codes + len(keys)
             keys += [part.keys[code] for code in used.tolist()]
-    columns = map(column, ("scores", "cutoffs", "anomalous", "times"))
-    return Results(parts[0].first_seq, *columns, key_codes, keys, explain, event)  # type: ignore[call-arg,arg-type]
+    return Results(
+        parts[0].first_seq,
+        column("scores"),
+        column("cutoffs"),
+        column("anomalous"),
+        column("times"),
+        key_codes,
+        keys,
+        explain,
+        event,
+        column("labels"),
+        bands=lambda: np.concatenate([part.bands() for part in parts], axis=1),
+    )

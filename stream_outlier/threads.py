@@ -10,7 +10,6 @@ import numpy as np
 from stream_outlier.batch import Ints
 
 _ROWS_WORTH_A_THREAD = 256
-_ONE_ROW = np.zeros(1, np.int64)
 
 
 def share_keys(slots: Ints, work: Callable[[Ints], None]) -> None:
@@ -18,8 +17,6 @@ def share_keys(slots: Ints, work: Callable[[Ints], None]) -> None:
 
     Grouping also keeps each key's model in the processor's cache while its rows are scored.
     """
-    if len(slots) == 1:
-        return work(_ONE_ROW)
     rows = np.argsort(slots, kind="stable")
     shares = min(_cores(), len(rows) // _ROWS_WORTH_A_THREAD)
     if shares < 2:

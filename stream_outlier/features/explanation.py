@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from stream_outlier.batch import Column, Floats, Records
 from stream_outlier.records import FeatureRecord
 
@@ -24,3 +26,10 @@ def explain(columns: Sequence[Column], values: Floats, accounts: Records) -> lis
             feature.update({"expected": [joint_low, joint_high], "combination": True})
         features.append(feature)
     return features
+
+
+def bands(values: Floats, scores: Floats, accounts: Records) -> Floats:
+    """Every value, and the two ends of its usual range, which are NaN during warm-up."""
+    stacked = np.stack((values, accounts["low"], accounts["high"]))
+    stacked[1:, np.isnan(scores)] = np.nan
+    return stacked

@@ -1,14 +1,15 @@
 """What every scorer provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Records
 from stream_outlier.options import Component
-from stream_outlier.state import Stage
+from stream_outlier.state import Stage, State
 
 WARM_UP = 50
 
@@ -56,6 +57,23 @@ class Scorer(Stage, ABC):
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         """Write into `scored`, leaving rows without a score as they are."""
 
+    def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
+        """`run` for a batch that is refilled and run again and again, until keys are added."""
+        return partial(self.run, batch, scored)
+
+    def widen(self, state: State, more: int) -> State:
+        """A dump as it would be with more features, which no event has had yet."""
+        features = state["features"]
+        unseen = np.zeros((len(features), more), features.dtype)
+        wider = state | {"features": np.concatenate((features, unseen), axis=1, dtype=unseen.dtype)}
+        for name in state.keys() & {"first", "points"}:
+            blanks = np.full((*state[name].shape[:-1], more), np.nan)
+            wider[name] = np.concatenate((state[name], blanks), axis=-1)
+        if "models" in state:
+            wider["models"] = np.pad(state["models"], [(0, 0), (0, 0), (0, more), (0, more)])
+            wider["models"][..., -more:, -more:] = np.eye(more)
+        return wider
+
     @abstractmethod
     def warming(self, slots: Ints) -> Bools:
         """Which of these keys have too few events to be scored."""
@@ -66,6 +84,8 @@ class ScorerOptions(Component):
     """On Gaussian data the squared score follows chi-square."""
     unit_free: ClassVar[bool] = True
     """Verdicts do not depend on units, and scores are finite and do not saturate."""
+    takes_directions: ClassVar[bool] = True
+    """It honours each column's `direction` and `min_deviation`."""
 
     @abstractmethod
     def build(self, columns: Sequence[Column]) -> Scorer: ...

@@ -6,14 +6,14 @@ not suit data with several separate modes: the gap between them looks normal.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.jit import bound, inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.covariance import (
     CORRELATION,
@@ -91,9 +91,15 @@ class GaussianScorer(Scorer):
             self.per_key("models", np.float64, 2, width, width)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        run = _run_full if self._full else _run_diagonal
-        rows = (batch.values, batch.slots)
-        run(*rows, scored, learn, self._settings, self._rules, *self.arrays.values())
+        run, *arguments = self._call(batch, scored)
+        run(*arguments, score, learn)
+
+    def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
+        return bound(*self._call(batch, scored))
+
+    def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        run, state = _run_full if self._full else _run_diagonal, self.arrays.values()
+        return run, batch.values, batch.slots, scored, self._settings, self._rules, *state
 
     def warming(self, slots: Ints) -> Bools:
         return self.arrays["heads"]["count"][slots] < self._settings.warm_up
@@ -113,12 +119,13 @@ def _run_diagonal(
     values: Floats,
     slots: Ints,
     scored: Scored,
-    learn: bool,
     settings: Settings,
     rules: Records,
     heads: Records,
     features: Records,
     first: Floats,
+    score: bool,
+    learn: bool,
 ) -> None:
     event = np.empty(values.shape[1])
     for row, slot in enumerate(slots):
@@ -172,13 +179,14 @@ def _run_full(
     values: Floats,
     slots: Ints,
     scored: Scored,
-    learn: bool,
     settings: Settings,
     rules: Records,
     heads: Records,
     features: Records,
     first: Floats,
     models: Floats,
+    score: bool,
+    learn: bool,
 ) -> None:
     width = values.shape[1]
     event, measure = np.empty(width), new_measure(width)

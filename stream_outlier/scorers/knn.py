@@ -6,7 +6,7 @@ one mode is far denser than another it overlooks strays from the dense one, whic
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,11 +44,9 @@ class KNNOptions(NeighbourOptions):
 
 
 class KNNScorer(NeighbourScorer):
-    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
-        state = (self.arrays["heads"], self.arrays["features"], self.blocks)
-        _run(
-            batch.values, batch.slots, rows, scored, score, learn, self.settings, self.rules, state
-        )
+    def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        state = (*self.arrays.values(), self.blocks)
+        return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
 
     def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
         return distances[:, -1].copy()
@@ -58,15 +56,16 @@ class KNNScorer(NeighbourScorer):
 def _run(
     values: Floats,
     slots: Ints,
-    rows: Ints,
     scored: Scored,
-    score: bool,
-    learn: bool,
     settings: Settings,
     rules: Records,
-    state: tuple[Records, Records, Blocks],
+    heads: Records,
+    all_features: Records,
+    blocks: Blocks,
+    rows: Ints,
+    score: bool,
+    learn: bool,
 ) -> None:
-    heads, all_features, blocks = state
     width, k, window = values.shape[1], settings.k, settings.window
     event, search = np.empty(width), new_search(width, window)
     end = 0

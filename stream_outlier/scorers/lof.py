@@ -8,7 +8,7 @@ Unlike the paper this takes exactly k neighbours, with ties going to the newer p
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from stream_outlier.scorers.neighbourhoods import (
     Neighbourhoods,
     age_of,
     announce,
+    first_length,
     forget,
-    list_length,
     neighbourhoods_of,
     refresh,
     search_afresh,
@@ -66,11 +66,9 @@ class LOFScorer(NeighbourScorer):
         super().__init__(options, columns)
         self._lists = new_blocks()
 
-    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
-        state = (self.arrays["heads"], self.arrays["features"], self.blocks, self._lists)
-        _run(
-            batch.values, batch.slots, rows, scored, score, learn, self.settings, self.rules, state
-        )
+    def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        state = (*self.arrays.values(), self.blocks, self._lists)
+        return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
 
     def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
         k_distances = np.where(distances[:, -1] > _COPY * step, distances[:, -1], step)
@@ -94,15 +92,17 @@ class LOFScorer(NeighbourScorer):
 def _run(
     values: Floats,
     slots: Ints,
-    rows: Ints,
     scored: Scored,
-    score: bool,
-    learn: bool,
     settings: Settings,
     rules: Records,
-    state: tuple[Records, Records, Blocks, Blocks],
+    heads: Records,
+    all_features: Records,
+    blocks: Blocks,
+    list_blocks: Blocks,
+    rows: Ints,
+    score: bool,
+    learn: bool,
 ) -> None:
-    heads, all_features, blocks, list_blocks = state
     width, window = values.shape[1], settings.window
     event, search, aside = np.empty(width), new_search(width, window), new_search(width, window)
     end = 0
@@ -123,7 +123,7 @@ def _run(
                     remember(event, 0, head, features, points, settings)
                 continue
             held = min(count, window)
-            size = min(list_length(settings.k), held)
+            size = min(first_length(settings.k), held)
             whole = aim(event, features, rules, settings.scaled, search)
             measure_gaps(points, held, settings.squared, search)
             find_nearest(held, (count - 1) % window, size, search)

@@ -7,7 +7,7 @@ as it is the minority.
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -56,23 +56,26 @@ class MahalanobisScorer(WindowScorer):
         self._settings = _Settings(self.window, self.warm_up, options.refit_every, trimming)
         self.per_key("models", np.float64, 2, width, width)
 
-    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
-        state = (self.arrays["heads"], self.arrays["features"], self.arrays["models"], self.blocks)
-        _run(batch.values, batch.slots, rows, scored, learn, self._settings, self.rules, state)
+    def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        state = (*self.arrays.values(), self.blocks)
+        return _run, batch.values, batch.slots, scored, self._settings, self.rules, *state
 
 
 @kernel
 def _run(
     values: Floats,
     slots: Ints,
-    rows: Ints,
     scored: Scored,
-    learn: bool,
     settings: _Settings,
     rules: Records,
-    state: tuple[Records, Records, Floats, Blocks],
+    heads: Records,
+    all_features: Records,
+    models: Floats,
+    blocks: Blocks,
+    rows: Ints,
+    score: bool,
+    learn: bool,
 ) -> None:
-    heads, all_features, models, blocks = state
     width, window = values.shape[1], settings.window
     event, filled, measure = np.empty(width), np.empty(width), new_measure(width)
     end = 0

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from stream_outlier.batch import Floats, Ints, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.search import Search, distance_of, search_around
+from stream_outlier.scorers.search import Search, distance_of, list_flagged, search_around
 
 _CLOSED = -1.0
 # Event numbers are stored modulo 2**32, which is far more than any window spans.
@@ -35,8 +35,14 @@ class Neighbourhoods(NamedTuple):
 
 
 @inlined
+def first_length(k: int) -> int:
+    return k + k // 2 + 1
+
+
+@inlined
 def list_length(k: int) -> int:
-    return (k + k // 2 + 3) // 2 * 2
+    """With room to spare, so that most newcomers need not wait for the departed to be dropped."""
+    return 2 * k + 2
 
 
 @inlined
@@ -88,7 +94,7 @@ def start_list(
         lists.numbers[owner, rank] = (count - age) & _NUMBER_MASK
         lists.distances[owner, rank] = distance_of(search.found_gaps[rank], settings.squared)
     lists.sizes[owner], lists.good_until[owner] = size, 0
-    if size < lists.distances.shape[1]:
+    if size < first_length(settings.k):
         lists.radii[owner] = np.inf
     else:
         _close_at_last(lists, owner)
@@ -96,7 +102,7 @@ def start_list(
 
 @inlined
 def _close_at_last(lists: Neighbourhoods, owner: int) -> None:
-    radius = lists.distances[owner, lists.distances.shape[1] - 1]
+    radius = lists.distances[owner, lists.sizes[owner] - 1]
     # Copies of a point are interchangeable, so a list full of them need not take newer ones.
     lists.radii[owner] = radius if radius > 0 else _CLOSED
 
@@ -118,28 +124,32 @@ def announce(
     lists: Neighbourhoods, newcomer: int, count: int, settings: Any, search: Search
 ) -> None:
     """Enter the newest point in the lists that cover it. `search` has its gaps to all points."""
-    length, covering = lists.distances.shape[1], np.uint64(0)
-    for position in range(min(count, settings.window)):
+    length, held = lists.distances.shape[1], min(count, settings.window)
+    for position in range(held):
         radius = lists.radii[position]
         # A hair more than the radius, as the exact test comes after the square root.
         reach = radius * abs(radius) * (1 + 1e-12) if settings.squared else radius
-        search.lanes[covering] = position
-        covering += np.uint64(search.gaps[position] <= reach)
-    for index in range(covering):
-        owner = search.lanes[index]
+        search.flags[position] = search.gaps[position] <= reach
+    for index in range(list_flagged(held, search)):
+        owner = np.uint64(search.found[index])
         distance = distance_of(search.gaps[owner], settings.squared)
-        if owner == newcomer or distance > lists.radii[owner]:
+        if search.found[index] == newcomer or distance > lists.radii[owner]:
             continue
         size = lists.sizes[owner]
         if size == length:
             size = _drop_departed(lists, owner, count, settings.window)
-        rank = min(size, length - 1)
-        while rank and lists.distances[owner, rank - 1] >= distance:
-            lists.distances[owner, rank] = lists.distances[owner, rank - 1]
-            lists.numbers[owner, rank] = lists.numbers[owner, rank - 1]
+        distances, numbers, rank = (
+            lists.distances[owner],
+            lists.numbers[owner],
+            min(size, length - 1),
+        )
+        if size == length and distance > distances[rank]:
+            _close_at_last(lists, owner)
+            continue
+        while rank > 0 and distances[rank - 1] >= distance:
+            distances[rank], numbers[rank] = distances[rank - 1], numbers[rank - 1]
             rank -= 1
-        lists.distances[owner, rank] = distance
-        lists.numbers[owner, rank] = (count - 1) & _NUMBER_MASK
+        distances[rank], numbers[rank] = distance, (count - 1) & _NUMBER_MASK
         lists.sizes[owner] = min(size + 1, length)
         if rank < settings.k:
             lists.good_until[owner] = 0
@@ -171,7 +181,7 @@ def search_afresh(
     search: Search,
 ) -> None:
     held = min(count, settings.window)
-    size = min(lists.distances.shape[1], held - 1)
+    size = min(first_length(settings.k), held - 1)
     for column, feature in enumerate(features):
         search.weights[column] = feature.weight
     search_around(

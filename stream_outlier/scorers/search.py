@@ -7,14 +7,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_outlier.batch import Floats, Ints
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.batch import Bools, Floats, Ints
+from stream_outlier.jit import fused, inlined, kernel, lean
 from stream_outlier.scorers.blocks import aligned_zeros
-from stream_outlier.scorers.selection import kth_smallest
+from stream_outlier.scorers.selection import kth_or_little_more, kth_smallest
 
 _LARGEST_GAP = 1e300
-_FEWEST_LANES = 32
+_VECTOR_LOOP = 32
 
 
 class Search(NamedTuple):
@@ -29,13 +30,23 @@ class Search(NamedTuple):
     found: Ints
     """The neighbours' positions."""
     found_gaps: Floats
-    lanes: Ints
+    flags: Bools
+    flag_words: NDArray[np.uint64]
+    """The same memory as `flags`, eight at a time."""
+    indices: Ints
     spare: Floats
+
+
+@inlined
+def _padded(size: int) -> int:
+    """A length that vectorised loops finish without a slow remainder."""
+    return -(-size // _VECTOR_LOOP) * _VECTOR_LOOP
 
 
 @kernel
 def new_search(width: int, room: int) -> Search:
-    room += 1
+    room = _padded(room + 1)
+    flag_words = np.zeros(room // 8, np.uint64)
     return Search(
         np.empty(width),
         np.empty(width),
@@ -43,6 +54,8 @@ def new_search(width: int, room: int) -> Search:
         aligned_zeros(room),
         np.empty(room, np.int64),
         np.empty(room),
+        flag_words.view(np.bool_),
+        flag_words,
         np.empty(room, np.int64),
         np.empty((2, room)),
     )
@@ -58,7 +71,7 @@ def distance_of(gap: float, squared: bool) -> float:
     return math.sqrt(gap) if squared else gap
 
 
-@lean
+@fused
 def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> None:
     probe, weights, columns, gaps = search.probe, search.weights, search.columns, search.gaps
     used = 0
@@ -86,35 +99,43 @@ def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> No
             gaps[position] = min(gaps[position] + gap, _LARGEST_GAP)
 
 
+@inlined
+def list_flagged(held: int, search: Search) -> int:
+    """Put the positions whose flag is set in `found`, skipping eight at a time and never branching."""
+    for position in range(held, _padded(held)):
+        search.flags[position] = False
+    words = count = np.uint64(0)
+    for word in range((held + 7) // 8):
+        search.indices[words] = word
+        words += np.uint64(search.flag_words[word] != 0)
+    for index in range(words):
+        for offset in range(8):
+            flag = np.uint64(8 * search.indices[index] + offset)
+            search.found[count] = flag
+            count += np.uint64(search.flags[flag])
+    return int(np.int64(count))
+
+
 @lean
 def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     """Find a bound on the gap of the last wanted neighbour, and list the points strictly within.
 
-    The window is dealt into lanes. If so many lanes have a point within some gap, so has the
-    window, and only those lanes need a closer look.
+    The window is dealt into lanes. If so many lanes have a point within some gap, so has the window.
     """
-    gaps, minima, found = search.gaps, search.found_gaps, search.found
-    lanes = min(-(-2 * wanted // _FEWEST_LANES) * _FEWEST_LANES, held)
+    gaps, minima = search.gaps, search.found_gaps
+    lanes = min(_padded(2 * wanted), held)
     for lane in range(lanes):
         minima[lane] = gaps[lane]
     for start in range(lanes, held, lanes):
         for lane in range(min(lanes, held - start)):
             minima[lane] = min(minima[lane], gaps[np.uint64(start + lane)])
-    bound = kth_smallest(minima, lanes, wanted - 1, search.spare)
-    promising = count = np.uint64(0)
-    for lane in range(lanes):
-        search.lanes[promising] = lane
-        promising += np.uint64(minima[lane] < bound)
-    for start in range(0, held, lanes):
-        for index in range(promising):
-            position = start + search.lanes[index]
-            if position >= held:
-                break
-            found[count] = position
-            count += np.uint64(gaps[np.uint64(position)] < bound)
+    bound = kth_or_little_more(minima, lanes, wanted - 1, wanted // 5, search.spare)
+    for position in range(held):
+        search.flags[position] = gaps[position] < bound
+    count = list_flagged(held, search)
     for index in range(count):
-        search.found_gaps[index] = gaps[np.uint64(found[index])]
-    return int(np.int64(count)), bound
+        search.found_gaps[index] = gaps[np.uint64(search.found[index])]
+    return count, bound
 
 
 @lean
@@ -127,24 +148,31 @@ def kth_gap(held: int, k: int, search: Search) -> float:
 def find_nearest(held: int, newest: int, wanted: int, search: Search) -> None:
     """List the wanted number of neighbours, nearest first. `newest` is a position in the ring."""
     count, bound = _shortlist(held, wanted, search)
-    found, found_gaps, ages = search.found, search.found_gaps, search.lanes
-    for index in range(count):
-        gap, position = found_gaps[index], found[index]
-        age = newest - position + (held if position > newest else 0)
-        place = min(index, wanted)
-        while place and (
-            gap < found_gaps[place - 1] or (gap == found_gaps[place - 1] and age < ages[place - 1])
-        ):
-            found_gaps[place], ages[place] = found_gaps[place - 1], ages[place - 1]
-            place -= 1
-        found_gaps[place], ages[place] = gap, age
-    for index in range(min(count, wanted)):
-        found[index] = newest - ages[index] + (held if ages[index] > newest else 0)
+    _sort_found(count, newest, held, search)
+    found, found_gaps = search.found, search.found_gaps
     position = newest
     while count < wanted:
         found[count], found_gaps[count] = position, bound
         count += search.gaps[position] == bound
         position = position - 1 if position else held - 1
+
+
+@inlined
+def _sort_found(count: int, newest: int, held: int, search: Search) -> None:
+    """Each point's place is the number that come before it, which vector code counts quickly."""
+    gaps, ages, padded = search.spare[0], search.indices, _padded(count)
+    for index in range(count):
+        position = search.found[index]
+        gaps[index] = search.found_gaps[index]
+        ages[index] = newest - position + (held if position > newest else 0)
+    for index in range(count, padded):
+        gaps[index] = np.inf
+    for index in range(count):
+        gap, age, place = gaps[index], ages[index], 0
+        for other in range(padded):
+            place += (gaps[other] < gap) | ((gaps[other] == gap) & (ages[other] < age))
+        search.found[place] = newest - age + (held if age > newest else 0)
+        search.found_gaps[place] = gap
 
 
 @lean

@@ -3,12 +3,18 @@
 import numpy as np
 
 from stream_outlier.batch import Floats
-from stream_outlier.jit import lean
+from stream_outlier.jit import inlined, lean
+
+
+@inlined
+def kth_smallest(values: Floats, count: int, rank: int, spare: Floats) -> float:
+    """The value that sorting the first `count` would put at index `rank`. None may be NaN."""
+    return kth_or_little_more(values, count, rank, 0, spare)
 
 
 @lean
-def kth_smallest(values: Floats, count: int, rank: int, spare: Floats) -> float:
-    """The value that sorting the first `count` would put at index `rank`. None may be NaN.
+def kth_or_little_more(values: Floats, count: int, rank: int, slack: int, spare: Floats) -> float:
+    """Some value that sorting would put between the indices `rank` and `rank + slack`.
 
     This is quickselect with no branch in its loop, which a processor could not predict. It works
     in the two rows of `spare`.
@@ -26,7 +32,7 @@ def kth_smallest(values: Floats, count: int, rank: int, spare: Floats) -> float:
             spare[1, above] = value
             below += np.uint64(value < pivot)
             above += np.uint64(value > pivot)
-        if rank < np.int64(below):
+        if rank + slack < np.int64(below):
             side, count = 0, int(np.int64(below))
         elif rank >= count - np.int64(above):
             rank -= count - int(np.int64(above))

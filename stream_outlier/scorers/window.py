@@ -6,13 +6,13 @@ is a ring: the event numbered n lies at position n modulo its length.
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean, summing
+from stream_outlier.jit import bound, inlined, kernel, lean, summing
 from stream_outlier.restraint import RESTRAINT_FIELDS
 from stream_outlier.scorers.base import Scored, Scorer
 from stream_outlier.scorers.blocks import Blocks, aligned_zeros, extend, new_blocks, release
@@ -39,11 +39,15 @@ class WindowScorer(Scorer):
         self.per_key("features", FEATURE, len(columns))
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        share_keys(batch.slots, lambda rows: self.run_rows(batch, rows, scored, score, learn))
+        run, *arguments = self.call(batch, scored)
+        share_keys(batch.slots, lambda rows: run(*arguments, rows, score, learn))
+
+    def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
+        return bound(*self.call(batch, scored), np.argsort(batch.slots, kind="stable"))
 
     @abstractmethod
-    def run_rows(self, batch: Batch, rows: Ints, scored: Scored, score: bool, learn: bool) -> None:
-        """Run these rows of the batch, which are grouped by key."""
+    def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        """The kernel and its first arguments. Rows grouped by key, `score` and `learn` follow."""
 
     def warming(self, slots: Ints) -> Bools:
         return self.arrays["heads"]["count"][slots] < self.warm_up

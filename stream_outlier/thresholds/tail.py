@@ -12,7 +12,7 @@ Top = NDArray[np.float32]
 """The largest scores, in falling order."""
 
 # A gap splits anomalies from the tail if it is this many times what the scores below it suggest...
-_TELLING_GAP = 7.0
+_TELLING_GAP = 6.0
 # ...and this ratio at least, since any gap is telling among ties.
 _LEAST_RATIO = 1.3
 _LEAST_LOG_SCALE = 0.08
@@ -20,7 +20,7 @@ _LEAST_BELOW_GAP = 12
 
 _USUAL_SHAPE = 0.12
 _WORTH_OF_USUAL_SHAPE = 40.0
-_HEAVIEST_SHAPE = 0.5
+_HEAVY_SHAPE = 0.5
 
 
 @inlined
@@ -52,7 +52,7 @@ def count_outliers(top: Top, size: int, resolution: float) -> int:
         for index in range(rank, size - 1):
             spacings += math.log(max(top[index] + 2 * resolution, lowest) / lowest)
         scale = max(spacings / (size - 1 - rank), _LEAST_LOG_SCALE)
-        if rank * math.log(above / below) > _TELLING_GAP * scale:
+        if rank * math.log(above / below) > (_TELLING_GAP + rank) * scale:
             return rank
     return 0
 
@@ -76,8 +76,14 @@ def extrapolate(top: Top, expected: float) -> tuple[float, float]:
     if mean <= 2 * weighted:
         return top[size] + mean * reach, reach
     shape = 2 - mean / (mean - 2 * weighted)
+    if shape > _HEAVY_SHAPE and top[size] > 0:
+        # Moments understate such a tail, and Hill's estimate of its power does not.
+        power = 0.0
+        for rank in range(size):
+            power += math.log(top[max(rank, 1)] / top[size]) / size
+        return top[size] * math.exp(min(power, 1.0) * reach), reach
     shape = (size * shape + _WORTH_OF_USUAL_SHAPE * _USUAL_SHAPE) / (size + _WORTH_OF_USUAL_SHAPE)
-    shape = min(max(shape, 1e-3), _HEAVIEST_SHAPE)
+    shape = max(shape, 1e-3)
     return top[size] + mean * (1 - shape) * math.expm1(shape * reach) / shape, reach
 
 

@@ -1,0 +1,63 @@
+"""Run arrays through the whole core, and compare what comes out."""
+
+import numpy as np
+
+from stream_outlier.batch import SECOND, Rejection, Table, Text
+from stream_outlier.config import Config
+from stream_outlier.pipeline import Pipeline
+
+START = 1_700_000_000 * SECOND
+
+CORE_SCORERS = {
+    "gaussian": {"type": "gaussian"},
+    "gaussian-full": {"type": "gaussian", "covariance": "full"},
+    "knn": {"type": "knn"},
+    "lof": {"type": "lof"},
+    "mahalanobis": {"type": "mahalanobis"},
+}
+
+
+class _Origin:
+    def event(self, row):
+        return {}
+
+    def reject(self, row, reason, cause):
+        return Rejection(reason, f"row {row}", cause, b"")
+
+
+def as_matrix(values):
+    return np.asarray(values, float).reshape(len(values), -1)
+
+
+def table_of(values, keys=None, times=None):
+    """Columns f0, f1, ... with the key field `k`, and times in seconds from START."""
+    numbers = {f"f{index}": column.copy() for index, column in enumerate(as_matrix(values).T)}
+    texts = {}
+    if keys is not None:
+        names, codes = np.unique(keys, return_inverse=True)
+        texts["k"] = Text(codes, [str(name) for name in names])
+    if times is not None:
+        times = START + (np.asarray(times) * SECOND).astype(np.int64)
+    return Table(len(values), numbers, texts, times, _Origin())
+
+
+def pipeline_for(width, **sections):
+    features = [f"f{index}" for index in range(width)]
+    return Pipeline(Config.model_validate({"features": features, **sections}))
+
+
+def run(values, **sections):
+    values = as_matrix(values)
+    return pipeline_for(values.shape[1], **sections).process_table(table_of(values))
+
+
+def flagged(results):
+    return np.flatnonzero(results.anomalous).tolist()
+
+
+def openings(results, kind="anomaly"):
+    return [
+        incident["seq"]
+        for incident in results.incidents
+        if incident["status"] == "firing" and incident["kind"] == kind
+    ]

@@ -1,0 +1,102 @@
+import doctest
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from river import anomaly, base, checks, preprocessing
+
+from stream_outlier import KNN, LOF, Gaussian, Mahalanobis, estimators
+from stream_outlier.scorers.base import ScorerOptions
+
+VALUES = np.random.default_rng(0).normal(size=(400, 3))
+NAMES = ["c", "a", "b"]
+EVENTS = [dict(zip(NAMES, row, strict=True)) for row in VALUES.tolist()]
+DETECTORS = [Gaussian(), Gaussian("full"), KNN(5, 90), LOF(5, 90), Mahalanobis(90, 30)]
+
+
+@pytest.fixture(params=DETECTORS, ids=lambda detector: type(detector).__name__)
+def detector(request):
+    return request.param.clone()
+
+
+def one_by_one(detector, events):
+    scores = []
+    for event in events:
+        scores.append(detector.score_one(event))
+        detector.learn_one(event)
+    return scores
+
+
+def test_examples_in_docstrings():
+    outcome = doctest.testmod(estimators)
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+@pytest.mark.parametrize("estimator", [Gaussian, KNN, LOF, Mahalanobis])
+def test_defaults_are_those_of_the_config(estimator):
+    options = ScorerOptions.model_validate(estimator.__name__.lower())
+    assert estimator()._get_params() == options.model_dump(exclude={"type"})
+
+
+def test_every_kind_of_input_gives_the_same_scores(detector):
+    expected = detector.clone().score_learn_many(VALUES)
+    for many in (pd.DataFrame(EVENTS), pl.DataFrame(EVENTS), EVENTS, np.asfortranarray(VALUES)):
+        np.testing.assert_array_equal(detector.clone().score_learn_many(many), expected)
+    assert one_by_one(detector, EVENTS) == np.nan_to_num(expected).tolist()
+
+
+def test_the_halves_add_up_to_the_whole(detector):
+    expected = detector.clone().score_learn_many(VALUES)[300]
+    detector.learn_many(pd.DataFrame(EVENTS[:300]))
+    assert detector.score_many(pd.DataFrame(EVENTS)[["a", "b", "c"]])[300] == expected
+    assert detector.score_many(VALUES)[300] == expected
+
+
+def test_blanks_in_dicts_are_those_in_arrays(detector):
+    values, events = VALUES.copy(), [dict(event) for event in EVENTS]
+    values[[20, 100, 200], 1] = np.nan
+    events[20]["a"], events[100]["a"] = None, np.inf
+    del events[200]["a"]
+    expected = np.nan_to_num(detector.clone().score_learn_many(values))
+    assert one_by_one(detector, events) == expected.tolist()
+
+
+def test_a_feature_that_turns_up_later_joins_the_model(detector):
+    early = [{"c": event["c"], "a": event["a"]} for event in EVENTS[:150]]
+    one_by_one(detector, early + EVENTS[150:])
+    assert detector.score_one({"a": 0, "b": 30, "c": 0}) > 5 * detector.score_one(EVENTS[0])
+
+
+def test_a_pickle_carries_on_exactly(detector):
+    detector.learn_many(VALUES[:250])
+    twins = [pickle.loads(pickle.dumps(detector)), detector.clone(include_attributes=True)]
+    expected = detector.score_learn_many(VALUES[250:])
+    for twin in twins:
+        np.testing.assert_array_equal(twin.score_learn_many(VALUES[250:]), expected)
+
+
+def test_works_inside_rivers_pipelines_and_filters(detector):
+    model = preprocessing.StandardScaler() | anomaly.QuantileFilter(detector, q=0.99)
+    one_by_one(model, EVENTS)
+    assert isinstance(detector, base.AnomalyDetector)
+    assert model["QuantileFilter"].classify(model.score_one({"a": 40, "b": 0, "c": 0}))
+
+
+def test_rivers_checks_that_need_no_download(detector):
+    ran = [check(detector.clone()) for check in checks.yield_checks(detector) if is_local(check)]
+    assert len(ran) > 5
+
+
+def is_local(check):
+    return "dataset" not in getattr(check, "keywords", {})
+
+
+def test_wrong_input_is_named(detector):
+    detector.learn_many(VALUES)
+    with pytest.raises(ValueError, match=r"3 features for each event: got \(400, 2\)"):
+        detector.score_many(VALUES[:, :2])
+    with pytest.raises(ValueError, match="less than window"):
+        LOF(k=10, window=10)
