@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 from stream_outlier.sinks.base import Sink
@@ -225,9 +227,10 @@ class NetworkSink(Sink):
         for courier in self._couriers:
             with courier.changed:
                 saved.append(courier.outbox.dump())
-        return saved
+        return msgspec.msgpack.encode(saved)  # As bytes, a full queue costs nothing to copy.
 
     def load(self, saved: Any) -> None:
+        saved = msgspec.msgpack.decode(saved)
         if len(saved) != len(self._couriers):
             # The receivers have changed, so each gets whatever the one furthest behind was owed.
             saved = [max(saved, key=lambda outbox: len(outbox["queue"]))] * len(self._couriers)

@@ -1,5 +1,6 @@
 """HTTP out. URLs and headers are secrets, so no message made here quotes a request or a reply."""
 
+import hashlib
 import logging
 import re
 import threading
@@ -20,13 +21,21 @@ _BUSY = (408, 425, 429)
 _BAD_MESSAGE = (400, 413, 422)
 
 
+class _SecretUrl(SecretStr):
+    def __repr__(self) -> str:
+        """Tells URLs apart without showing them, so that a saved queue finds its own sink."""
+        parts = urlsplit(self.get_secret_value())
+        place = repr((parts.hostname, parts.port, parts.path, parts.query))
+        return f"SecretUrl({hashlib.sha256(place.encode()).hexdigest()[:6]})"
+
+
 def _check_url(secret: SecretStr) -> SecretStr:
     url = secret.get_secret_value().strip()
     with suppress(ValueError):
         parts = urlsplit(url)
         plain = url.isprintable() and " " not in url
         if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return SecretStr(url)
+            return _SecretUrl(url)
     raise ValueError("is not a URL; write it as in http://host:port/path or https://host/path")
 
 

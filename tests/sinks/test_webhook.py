@@ -39,7 +39,8 @@ def test_a_receiver_that_hangs_stalls_nothing(build, hook):
     wait_for(lambda: hook.requests)
     write(sink, firing(2))
     sink.close()
-    assert [each["id"] for each in sink.dump()[0]["queue"]] == ["id-1", "id-2"]
+    assert sink.pending == 2
+    assert b"id-2" in sink.dump()
     let_go.set()
 
 
@@ -169,6 +170,14 @@ def test_secrets_reach_the_receiver_and_nothing_else(build, hook, caplog, type):
     assert sent.headers["Authorization"] == f"Basic {base64.b64encode(b'user:SECRET').decode()}"
     assert sent.path.startswith("/SECRET")
     assert sent.path.endswith("?token=SECRET")
+
+
+def test_sinks_that_differ_only_in_a_secret_url_can_be_told_apart():
+    urls = ["http://127.0.0.1/a", "http://user:new@127.0.0.1/a", "http://127.0.0.1/b"]
+    one, same, other = (
+        repr(SinkOptions.model_validate({"type": "webhook", "url": url})) for url in urls
+    )
+    assert one == same != other
 
 
 @pytest.mark.parametrize(
