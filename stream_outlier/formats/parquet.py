@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _CELLS_IN_PIECE = 250_000
+_ROWS_BEFORE = "stream_outlier.rows_before"
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
@@ -34,16 +35,23 @@ class ParquetOptions(FormatOptions):
             try:
                 scan = pl.scan_parquet(file)
                 rows = max(1, _CELLS_IN_PIECE // max(1, len(scan.collect_schema())))
+                done = 0
                 for frame in scan.collect_batches(chunk_size=rows):
                     piece = io.BytesIO()
-                    frame.write_parquet(piece, compression="uncompressed", statistics=False)
+                    frame.write_parquet(
+                        piece,
+                        compression="uncompressed",
+                        statistics=False,
+                        metadata={_ROWS_BEFORE: str(done)},
+                    )
+                    done += len(frame)
                     yield piece.getvalue()
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
                 raise StreamOutlierError(f"{path}: {_unreadable(error)}") from None
 
 
 class ParquetDecoder(Decoder):
-    """Each chunk is a whole Parquet file. Places count the `rows` of the stream."""
+    """Each chunk is a whole Parquet file. A piece of a larger one says where it stood."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
@@ -51,8 +59,9 @@ class ParquetDecoder(Decoder):
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
         import polars as pl
 
-        origin = _Frame(pl.DataFrame(), chunk.name, memory.get("rows", 0) + 1)
-        nothing = Rows(0, origin, {name: [] for name in self._fields.names})
+        nothing = Rows(
+            0, _Frame(pl.DataFrame(), chunk.name, 1), {name: [] for name in self._fields.names}
+        )
         if not chunk.data:
             return nothing
         try:
@@ -66,11 +75,11 @@ class ParquetDecoder(Decoder):
         if missing and chunk.arrived is None:
             raise ConfigError(f"{chunk.name}: {problem}")
         if problem:
-            place = f"{chunk.name}:{origin.first_row}"
-            nothing.rejected.append(Rejection("malformed", place, problem, chunk.data))
+            nothing.rejected.append(Rejection("malformed", f"{chunk.name}:1", problem, chunk.data))
             return nothing
-        memory["rows"] = memory.get("rows", 0) + len(frame)
-        rows = Rows(len(frame), origin._replace(frame=frame), {})
+        before = pl.read_parquet_metadata(chunk.data).get(_ROWS_BEFORE, "")
+        first_row = int(before) + 1 if before.isdecimal() else 1
+        rows = Rows(len(frame), _Frame(frame, chunk.name, first_row), {})
         for name in self._fields.names:
             column = leaves[name] if name in leaves else pl.Series([None] * len(frame))
             if name in self._fields.numbers and column.dtype.is_numeric():

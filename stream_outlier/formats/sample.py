@@ -74,10 +74,13 @@ def _csv_names(lines: list[str]) -> tuple[str, ...]:
     for delimiter in DELIMITERS:
         rows = [cells for line in lines[:200] if any(cells := split(line, delimiter))]
         width = mode([len(row) for row in rows] or [0])
-        # A spreadsheet pads its title row with empty fields. Decimal commas have no name above.
+        # A spreadsheet pads its title rows with empty fields.
         for above, row in enumerate(rows):
             names = [name for name in row if name]
-            if len(names) >= min(width, 2) and width - 1 <= len(row) <= width + 1:
+            if (
+                len(names) >= max(min(width, 2), width * 2 // 3)
+                and width - 1 <= len(row) <= width + 1
+            ):
                 if all(math.isnan(decimals.read(name, ".")) for name in names[:1]):
                     fitting = sum(len(each) == width for each in rows) - above
                     headers.append((fitting if width > 1 else 0, names))

@@ -96,13 +96,14 @@ class Stamps(NamedTuple):
 
 @functools.lru_cache(maxsize=4_096)
 def _layout(shape: bytes) -> Ints:
-    # Each byte of a no-break space becomes a space, so that places in the text are those in bytes.
-    text = shape.decode(errors="replace").lower().replace("\u202f", "   ").replace("\xa0", "  ")
+    # A no-break space becomes a space for each of its bytes, so that places in both stay the same.
+    text = re.sub(r"\s", lambda space: " " * len(space[0].encode()), shape.decode())
+    text = text.lower() if text.isascii() else ""
     layout = np.zeros(_SIGN + 1, np.int64)
-    if re.fullmatch(r"\s*[-+]?0+([.,]0*)?(e[-+]?0+)?\s*", text):
+    if re.fullmatch(r"\s*[-+]?(0+([.,]0*)?|[.,]0+)(e[-+]?0+)?\s*", text):
         layout[_KIND] = EPOCH
     for kind, pattern in _DATES:
-        if match := re.fullmatch(pattern, text, re.ASCII):
+        if match := re.fullmatch(pattern, text):
             found = match.groupdict()
             layout[:_KIND] = [
                 at for p in _PARTS for at in (match.span(p) if p in found else (0, 0))

@@ -1,5 +1,6 @@
 """Reads the time field, for every format."""
 
+import re
 from contextlib import suppress
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -76,12 +77,12 @@ class TimeReader:
             times[either], local[either] = UNREAD, False
             for row in either.tolist():
                 causes[row] = (
-                    f"{self._field} is {quoted(texts[row])}, and the first such date does not show "
-                    "whether the day or the month comes first; set `time.format`, as in "
-                    "%d/%m/%Y %H:%M or %m/%d/%Y %H:%M"
+                    f"{self._field} is {quoted(texts[row].strip())}, and the first such date "
+                    "does not show whether the day or the month comes first; set `time.format`, "
+                    "as in %d/%m/%Y %H:%M or %m/%d/%Y %H:%M"
                 )
         if len(epochs := stamps.of_kind(EPOCH)):
-            spelled = [texts[row].replace(",", ".") for row in epochs.tolist()]
+            spelled = [texts[row].strip().replace(",", ".") for row in epochs.tolist()]
             times[epochs] = _from_epochs(to_numbers(spelled), self._unit)
         return times, local
 
@@ -91,19 +92,19 @@ class TimeReader:
         """Input that begins at 46094.5 is a spreadsheet's, or else counts seconds from midnight."""
 
         def is_day_number(value: Any) -> bool:
-            return 30_000 < to_number((to_text(value) or "").replace(",", ".")) < 60_000
+            return 30_000 < to_number(_bare(value).replace(",", ".")) < 60_000
 
         if "day numbers" not in memory:
             memory["day numbers"] = is_day_number(values[0])
         for row, value in enumerate(values if memory["day numbers"] else ()):
             if is_day_number(value):
                 causes[row] = (
-                    f"{self._field} is {to_text(value)}, which may count days or seconds; "
+                    f"{self._field} is {_bare(value)}, which may count days or seconds; "
                     "set `time.format` to excel or to s"
                 )
 
     def _cause(self, value: Any) -> str:
-        if not (text := (to_text(value) or "").strip()):
+        if not (text := _bare(value)):
             return f"the row has no time in {self._field}"
         if self._pattern:
             return f"{self._field} is {quoted(text)}, which does not fit `time.format`"
@@ -111,6 +112,10 @@ class TimeReader:
             f"{self._field} is {quoted(text)}, which is not clearly a time of the years 1 to 9999; "
             "`time.format` reads other spellings"
         )
+
+
+def _bare(value: Any) -> str:
+    return (to_text(value) or "").strip()
 
 
 def _as_texts(values: list[Any]) -> list[str]:
@@ -146,6 +151,8 @@ def _by_pattern(texts: list[str], pattern: str) -> tuple[Ints, Bools]:
     column = pl.Series(texts, dtype=pl.String).str.strip_chars()
     if ",%f" in pattern:
         column = column.str.replace(r"(:\d\d),(\d)", "${1}.${2}")
+    if re.search("%-?[HIkl]", pattern) and not re.search("%-?[MS]", pattern):
+        translated, column = translated + " %M", column + " 00"  # polars takes no hour by itself
     try:
         parsed = column.str.to_datetime(translated, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:

@@ -20,8 +20,8 @@ MOMENT = utc(2026, 4, 23, 15, 4, 5, 123)
 
 
 def read_parquet(path, fields):
-    reader, pieces = ChunkReader(fields), enumerate(whole_file_pieces(path, None), 1)
-    return [plain(reader.decode(Chunk(data, path.name, first_line=n))) for n, data in pieces]
+    reader, pieces = ChunkReader(fields), whole_file_pieces(path, None)
+    return [plain(reader.decode(Chunk(data, path.name))) for data in pieces]
 
 
 @pytest.fixture

@@ -131,6 +131,7 @@ def test_day_numbers_of_a_spreadsheet_are_not_taken_for_seconds(cuts):
 
 def test_a_format_reads_numbers_too():
     assert times([20260403], format="%Y%m%d") == [utc(2026, 4, 3)]
+    assert times([2026040315], format="%Y%m%d%H") == [utc(2026, 4, 3, 15)]
 
 
 @pytest.mark.parametrize(
