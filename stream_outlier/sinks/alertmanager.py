@@ -31,7 +31,7 @@ class AlertmanagerOptions(SinkOptions):
     """Keeps an alert firing in Alertmanager for each open incident."""
 
     type: Literal["alertmanager"] = "alertmanager"
-    urls: tuple[Url, ...] = Field(min_length=1)
+    urls: list[Url] = Field(min_length=1)
     """The address of every replica, as in `http://127.0.0.1:9093`. It may hold `user:password@`."""
     labels: dict[LabelName, str] = Field(default_factory=dict)
     """Labels to add to every alert, for routing. `severity` is `warning` unless it is set here."""

@@ -6,8 +6,10 @@ from typing import Literal
 
 import msgspec
 
+from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
+from stream_outlier.sinks.appender import Appender
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.wording import announce, to_the_second
 
@@ -24,23 +26,20 @@ class ConsoleOptions(SinkOptions):
         return Console(pipeline)
 
 
-class Console(Sink):
+class Console(Appender):
     def __init__(self, pipeline: str) -> None:
+        super().__init__(STANDARD_STREAM)
         self._pipeline = pipeline
         self._terminal = sys.stdout.isatty()
         self._coloured = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._encoder = msgspec.json.Encoder()
 
     def write(self, results: Results, *, backlog: bool) -> None:
-        if not results.incidents:
-            return
         if self._terminal:
             text = "".join(map(self._line, results.incidents))
-            lines = text.encode(sys.stdout.encoding, "backslashreplace")
+            self.append(text.encode(sys.stdout.encoding, "backslashreplace"))
         else:
-            lines = self._encoder.encode_lines(results.incidents)
-        sys.stdout.buffer.write(lines)
-        sys.stdout.buffer.flush()
+            self.append(self._encoder.encode_lines(results.incidents))
 
     def _line(self, incident: IncidentRecord) -> str:
         time = incident["ended"] or incident["started"]

@@ -65,6 +65,7 @@ class Courier:
         self._backlog = True
         self._upkeep_went_last = False
         self._deadline = math.inf
+        self._patient = False
         self._allowed_at = 0.0
         self._retry_at = 0.0
         self._delay = 0.0
@@ -87,13 +88,18 @@ class Courier:
             self._receiver.restored()
             self.changed.notify()
 
-    def stop_by(self, deadline: float) -> None:
+    def stop(self, *, patiently: bool) -> None:
+        """Give up after CLOSING_TIME or, `patiently`, after that long without a delivery."""
         with self.changed:
-            self._deadline, self._retry_at = deadline, 0.0
+            self._patient = patiently
+            self._deadline, self._retry_at = time.monotonic() + CLOSING_TIME, 0.0
             self.add((), backlog=False)
 
     def join(self) -> None:
-        self._thread.join(max(self._deadline - time.monotonic(), 0))
+        while self._thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
+            self._thread.join(left)
+            if self._deadline > time.monotonic() and self._thread.is_alive():
+                log.info("%s: %d alerts still to send", self._receiver.name, len(self.outbox))
         if undelivered := len(self.outbox):
             log.warning("%s: stopping with %d alerts undelivered", self._receiver.name, undelivered)
 
@@ -130,6 +136,8 @@ class Courier:
         if notices:
             self._receiver.send(notices)
             self._delivered += 1
+            if self._patient:
+                self._deadline = time.monotonic() + CLOSING_TIME
             self._allowed_at = time.monotonic() + self._receiver.pause
             self._settle(notices)
         else:
@@ -192,6 +200,7 @@ class NetworkSink(Sink):
     def __init__(self, receivers: Sequence[Receiver]) -> None:
         self._couriers = [Courier(receiver) for receiver in receivers]
         self._holding_since: float | None = None
+        self._checkpointed = False
         self._written = False
 
     @property
@@ -223,6 +232,7 @@ class NetworkSink(Sink):
                 courier.add(results.incidents, backlog=backlog)
 
     def dump(self) -> Any:
+        self._checkpointed = True
         saved = []
         for courier in self._couriers:
             with courier.changed:
@@ -244,8 +254,8 @@ class NetworkSink(Sink):
                 courier.outbox.reconcile(incidents)
 
     def close(self) -> None:
-        deadline = time.monotonic() + CLOSING_TIME
         for courier in self._couriers:
-            courier.stop_by(deadline)
+            # Without checkpoints, no later run could send what is left.
+            courier.stop(patiently=not self._checkpointed)
         for courier in self._couriers:
             courier.join()

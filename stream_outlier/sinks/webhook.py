@@ -57,8 +57,7 @@ class Slack(Receiver):
         message = {
             "text": html.escape(text, quote=False),
             "mrkdwn": False,
-            # Otherwise Slack would link, and even fetch, a URL that a key holds.
-            "parse": "none",
+            # Otherwise Slack would fetch a URL that a key holds.
             "unfurl_links": False,
             "unfurl_media": False,
         }

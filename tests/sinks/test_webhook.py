@@ -122,6 +122,20 @@ def test_closing_delivers_what_is_waiting(build, hook, monkeypatch):
     assert len(hook.bodies) == 21
 
 
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_closing_waits_for_a_slow_receiver_only_if_nothing_else_would(
+    build, hook, monkeypatch, checkpointed
+):
+    monkeypatch.setattr(delivery, "CLOSING_TIME", 0.5)
+    monkeypatch.setattr("stream_outlier.sinks.webhook.JsonWebhook.pause", 0.03)
+    sink = build(type="webhook", url=hook.url)
+    write(sink, *finished(range(12)))
+    if checkpointed:
+        sink.dump()
+    sink.close()
+    assert bool(sink.pending) == checkpointed
+
+
 def test_slack_gets_few_escaped_messages_a_second_apart(build, hook):
     sink = build(type="webhook", url=hook.url, format="slack")
     write(sink, firing(key={"pump": HOSTILE}), *finished(range(10, 25)))

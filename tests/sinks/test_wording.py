@@ -77,17 +77,17 @@ def test_a_resolution_says_how_long_and_how_many():
     )
 
 
-def test_the_console_writes_records_to_a_pipe(capsys):
+def test_the_console_writes_records_to_a_pipe(capfd):
     records = [firing(key={"pump": HOSTILE}), resolved()]
     write(ConsoleOptions().build("pumps"), *records)
-    assert [json.loads(line) for line in capsys.readouterr().out.split("\n")[:-1]] == records
+    assert [json.loads(line) for line in capfd.readouterr().out.split("\n")[:-1]] == records
 
 
-def test_the_console_shows_hostile_text_as_text(capsys, monkeypatch):
+def test_the_console_shows_hostile_text_as_text(capfd, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("NO_COLOR", "1")
     write(ConsoleOptions().build("pumps"), firing(key={"pump": HOSTILE}), firing(started=None))
-    assert capsys.readouterr().out.splitlines() == [
+    assert capfd.readouterr().out.splitlines() == [
         r"2024-05-01T08:00:00Z  FIRING    <!channel> & </script> \x1b[2J\x9b\u202e\n: "
         "pressure 9.1, expected 4.8 to 5.6",
         "event 7  FIRING    pump-7: pressure 9.1, expected 4.8 to 5.6",
