@@ -26,9 +26,10 @@ class DamagedError(Exception):
 
 
 class SavedSink(msgspec.Struct):
-    type: str
+    kind: str
+    """Its type, and the name of its file if it has one."""
     digest: str
-    """Tells sinks of one type apart, without keeping their secrets."""
+    """Tells sinks of one kind apart, without keeping their secrets."""
     pending: int
     state: Any
 

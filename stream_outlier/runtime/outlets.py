@@ -32,7 +32,8 @@ class Outlets:
             counts[options.type] += 1
             name = options.type + (f"-{counts[options.type]}" if counts[options.type] > 1 else "")
             self.sinks[name] = options.build(config.name)
-            self._identities[name] = options.type, _digest(options)
+            kind = " ".join([options.type, *(path.name for path in options.files())])
+            self._identities[name] = kind, _digest(options)
         self._dead_letters = config.dead_letter and DeadLetters(config.dead_letter)
         if self._dead_letters:
             self.sinks[_DEAD_LETTER] = self._dead_letters
@@ -72,16 +73,16 @@ class Outlets:
                 self._newcomers.remove(name)
 
         for name, identity in self._identities.items():
-            claim(name, [old for old in unclaimed if (old.type, old.digest) == identity])
+            claim(name, [old for old in unclaimed if (old.kind, old.digest) == identity])
         # A sink whose options were edited, say to mend its URL, keeps its queue if it is plain
         # which one it was. Otherwise alerts might go to people for whom they were not meant.
         for name in sorted(self._newcomers):
             kind = self._identities[name][0]
-            before = [old for old in unclaimed if old.type == kind]
+            before = [old for old in unclaimed if old.kind == kind]
             rivals = sum(self._identities[other][0] == kind for other in self._newcomers)
             claim(name, before if len(before) == rivals == 1 else [])
         return [
-            f"{old.pending} undelivered records are not sent, because their {old.type} sink is gone"
+            f"{old.pending} undelivered records are not sent, because their {old.kind} sink is gone"
             for old in unclaimed
             if old.pending
         ]

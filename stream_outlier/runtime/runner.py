@@ -98,9 +98,14 @@ class Runner:
                 if not self._start():
                     return
                 source = self._source or self._open_source(dict(self._engine.positions), closing)
-                closing.callback(self._report)
-                self._loop(source)
+                closing.callback(self._show_progress, None)
+                try:
+                    self._loop(source)
+                except StreamOutlierError:
+                    self._report()
+                    raise
             self._save()
+        self._report()
         self._judge(source)
 
     def _open_source(self, positions: Positions | None, closing: ExitStack) -> Source:
@@ -270,7 +275,6 @@ class Runner:
         time.sleep(_WAIT_SECONDS)
 
     def _report(self) -> None:
-        self._show_progress(None)
         stopped = "stopped after " if self._should_stop() else ""
         log.info("%s%s", stopped, self.summary.describe(self._engine.pipeline))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Delivery, Positions, Source
-from stream_outlier.sources.patterns import Pattern, oldest_first
+from stream_outlier.sources.patterns import Pattern
 from stream_outlier.sources.rotation import Streams
 from stream_outlier.sources.sequence import UNREADABLE, cannot_read
 from stream_outlier.sources.tail import Stamp, Tail, stamp
@@ -83,14 +83,13 @@ class Follower(Source):
 
     def _next(self) -> Delivery | None:
         while True:
+            if time.monotonic() >= self._listing.due_at and (changes := self._refresh()).positions:
+                return changes
             if not self._queue:
-                changes = self._refresh() if time.monotonic() >= self._listing.due_at else None
                 self._plan_round()
-                if changes and changes.positions:
-                    return changes
-                if not self._queue and self._listing.due_at:
-                    return None
-            if self._queue and (delivery := self._read_first()):
+            if not self._queue:
+                return None
+            if delivery := self._read_first():
                 return delivery
 
     def _refresh(self) -> Delivery:
@@ -101,7 +100,9 @@ class Follower(Source):
             self._unreadable(str(error.filename or self._description), error)
             changes = self._streams.changes
         self._listing.done(started)
-        self._sweep.due_at = 0.0 if changes.positions else self._sweep.due_at
+        if changes.positions or self._queue:
+            self._queue.clear()
+            self._sweep.due_at = 0.0
         up = any(tail.file for tail in self._streams.tails)
         if self.up and not up:
             log.info("waiting for %s to appear", self._description)
@@ -112,12 +113,11 @@ class Follower(Source):
         started = time.monotonic()
         sweeping = started >= self._sweep.due_at
         changed = [
-            (oldest_first(tail.file.path, status), tail, stamp(status))
+            (tail, status)
             for tail in (self._streams.tails if sweeping else self._busy)
             if tail.file and stamp(status := tail.file.status()) != tail.exhausted
         ]
-        changed.sort(key=lambda change: change[0])
-        self._queue.extend((tail, goal) for _, tail, goal in changed)
+        self._queue.extend(self._streams.in_order(changed))
         if sum(size - tail.offset for tail, (_, size, _) in self._queue) > _BACKLOG_BYTES:
             self._backlog = self._follow
         if sweeping:
@@ -135,7 +135,6 @@ class Follower(Source):
             self._unreadable(file.path, error)
             delivery = None
         if not tail.file:  # Truncated. Its copy, if there is one, comes before anything newer.
-            self._queue.clear()
             self._listing.due_at = 0.0
             return None
         if delivery is None or (not file.compressed and tail.offset >= goal[1]):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from stream_outlier.sources.patterns import Pattern, before_rotation
@@ -25,12 +25,27 @@ class Listed(NamedTuple):
         return self.path != self.origin
 
 
+class Folder(NamedTuple):
+    pattern: Pattern
+    prefix: str
+    names: set[str]
+
+
+def list_folders(patterns: Sequence[Pattern]) -> list[Folder]:
+    folders = []
+    for pattern in patterns:
+        for path in pattern.folders():
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                folders.append(Folder(pattern, f"{path}{os.sep}", set(os.listdir(path))))  # noqa: PTH208
+    return folders
+
+
 def list_files(
-    patterns: Sequence[Pattern], origins: Container[str], sought: Container[Inode]
+    folders: Sequence[Folder], origins: Container[str], sought: Container[Inode]
 ) -> dict[Inode, Listed]:
     """`origins` are the paths followed so far. Files in `sought` are listed under any name."""
     found: dict[Inode, Listed] = {}
-    for pattern, folder, names in _folders(patterns):
+    for pattern, folder, names in folders:
         for name in names:
             path, matched = folder + name, pattern.matches_name(name)
             origin = path if matched else None
@@ -55,10 +70,3 @@ def list_files(
             if wanted and stat.S_ISREG(status.st_mode):
                 found[inode] = Listed(path, origin or "", status, pattern, matched)
     return found
-
-
-def _folders(patterns: Sequence[Pattern]) -> Iterator[tuple[Pattern, str, set[str]]]:
-    for pattern in patterns:
-        for folder in pattern.folders():
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                yield pattern, f"{folder}{os.sep}", set(os.listdir(folder))  # noqa: PTH208

@@ -7,6 +7,7 @@ run, or else is a generation that came and went unseen, and is read from its sta
 
 import contextlib
 import hashlib
+import os
 import time
 import uuid
 from collections import defaultdict
@@ -14,13 +15,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stream_outlier.sources.base import Delivery, Positions
-from stream_outlier.sources.listing import Inode, Listed, list_files
+from stream_outlier.sources.listing import Inode, Listed, list_files, list_folders
 from stream_outlier.sources.patterns import Pattern, is_gzip, oldest_first
 from stream_outlier.sources.tail import DAMAGED_GZIP, SAMPLE_BYTES, OpenFile, Stamp, Tail, stamp
 
 GRACE_SECONDS = 5.0
 """How long a deleted file may still be written to, and a lost one may turn up again."""
 _MOVED_AWAY_SECONDS = 3_600.0
+_MOST_LOOKS = 10
 _OPENING_BYTES = 1 << 16
 _BEFORE_FIRST_RUN = ""
 
@@ -51,6 +53,20 @@ class Streams:
     def refresh(self) -> Delivery:
         """Look at the folders again. The delivery holds the positions that changed."""
         self.changes = Delivery()
+        # A look taken in mid-rotation misses files, which would then be read out of turn.
+        for _ in range(_MOST_LOOKS):
+            if self._look():
+                break
+        # A disk that is not mounted yet must not make every stream be forgotten, and read anew.
+        self._has_listed = self._has_listed or bool(self.listed)
+        if self._has_listed:
+            self._forget_finished()
+        self.changes.positions.update({f"pattern {new.path}": True for new in self._new_patterns})
+        self._new_patterns = []
+        return self.changes
+
+    def _look(self) -> bool:
+        """Returns whether the folders stayed as they were meanwhile."""
         # Before listing, so that the copy which precedes a truncation is sure to be listed.
         for tail in self.tails:
             if tail.file and _truncated(tail, tail.file):
@@ -58,7 +74,8 @@ class Streams:
         lost = [tail for tail in self.tails if not tail.file]
         origins = {tail.origin for tail in self.tails}
         sought = set() if self._has_listed else {tail.inode for tail in lost}
-        self.listed = list_files(self._patterns, origins, sought)
+        folders = list_folders(self._patterns)
+        self.listed = list_files(folders, origins, sought)
         held = {tail.inode for tail in self.tails if tail.file}
         free = {inode: file for inode, file in self.listed.items() if inode not in held}
         self._note_openings(free)
@@ -66,19 +83,27 @@ class Streams:
         # Originals first, so that their copies can be recognised.
         for file in sorted(free.values(), key=lambda file: (file.rotated, is_gzip(file.path))):
             self._take_in(file)
-        self.changes.positions.update({f"pattern {new.path}": True for new in self._new_patterns})
-        self._new_patterns = []
-        # A disk that is not mounted yet must not make every stream be forgotten, and read anew.
-        self._has_listed = self._has_listed or bool(self.listed)
-        if self._has_listed:
-            self._forget_finished()
-        return self.changes
+        return folders == list_folders(self._patterns)
+
+    def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, Stamp]]:
+        """Oldest first, and each file's generations in the order in which they were written."""
+        changed.sort(key=lambda change: oldest_first(self._path(change[0]), change[1]))
+        families: dict[str, list[tuple[Tail, Stamp]]] = defaultdict(list)
+        for tail, status in changed:
+            families[tail.origin].append((tail, stamp(status)))
+        # Times alone will not do, since a copy can be younger than the file that follows it.
+        for origin, family in families.items():
+            family.sort(key=lambda change: (self._path(change[0]) == origin, not change[0].offset))
+        return [change for family in families.values() for change in family]
 
     def forget(self, tail: Tail, changes: Delivery) -> None:
         self.tails.remove(tail)
         ending = tail.forget()
         changes.chunks.extend(ending.chunks)
         changes.positions.update(ending.positions)
+
+    def _path(self, tail: Tail) -> str:
+        return listed.path if (listed := self.listed.get(tail.inode)) else ""
 
     def _note_openings(self, free: dict[Inode, Listed]) -> None:
         known, self._openings = self._openings, {}
@@ -95,8 +120,6 @@ class Streams:
         return self._passed.get(self._openings.get(stamp(listed.status), ""))
 
     def _find_again(self, lost: list[Tail], free: dict[Inode, Listed]) -> None:
-        for tail in reversed(lost):
-            self._try_to_continue(tail, tail.inode, free)
         if not free:
             return
         # A file that was saved anew with more lines, as rsync and editors do, is the same stream.
@@ -105,8 +128,8 @@ class Streams:
         for inode, file in sorted(free.items(), key=lambda item: _plain_then_oldest(item[1])):
             by_name[Path(file.origin).name].append(inode)
         # The longest first: any file of the same kind continues a stream that is only a header.
-        for tail in sorted((tail for tail in lost if not tail.file), key=lambda tail: -tail.offset):
-            for inode in by_name[Path(tail.origin).name]:
+        for tail in sorted(lost, key=lambda tail: -tail.offset):
+            for inode in (tail.inode, *by_name[Path(tail.origin).name]):
                 if self._try_to_continue(tail, inode, free):
                     break
         for tail in replaced:
@@ -118,9 +141,9 @@ class Streams:
         listed = free.get(inode)
         if not listed or self._owner(listed) not in (None, tail.stream):
             return False
-        if not (file := self._open(listed)):
+        if not (listed.origin or tail.offset) or not (file := self._open(listed)):
             return False
-        if not tail.continues_in(file):
+        if not tail.continues_in(file) or self._copies_another(listed, file, tail):
             file.close()
             return False
         del free[inode]
@@ -128,6 +151,15 @@ class Streams:
         tail.origin = listed.origin or tail.origin
         self.changes.positions.update(tail.position())
         return True
+
+    def _copies_another(self, listed: Listed, file: OpenFile, tail: Tail) -> bool:
+        if not listed.rotated or not (opening := _opening(file)):
+            return False
+        return any(
+            (other.file or other.offset > tail.offset) and _is_copy(file, opening, other)
+            for other in self.tails
+            if other is not tail and other.origin == listed.origin
+        )
 
     def _take_in(self, listed: Listed) -> None:
         if not listed.origin or self._owner(listed) is not None:
@@ -145,8 +177,10 @@ class Streams:
         self.changes.positions.update(tail.position())
 
     def _is_unseen_generation(self, listed: Listed, file: OpenFile) -> bool:
+        if file.compressed and Path(listed.path).with_suffix("").exists():
+            return False  # gzip removes the original only when it has finished.
         opening = _opening(file)
-        if not opening:
+        if not opening or _passed_name(opening) in self._passed:
             return False
         if not listed.matched and listed.pattern in self._new_patterns:
             self._pass_over(opening, _BEFORE_FIRST_RUN)
