@@ -7,9 +7,11 @@ from typing import Annotated
 
 import typer
 
+from stream_outlier.cli.backtest import backtest
 from stream_outlier.cli.check import check
 from stream_outlier.cli.run import run
 from stream_outlier.cli.terminal import log_to_standard_error
+from stream_outlier.cli.tune import tune
 from stream_outlier.errors import ConfigError, StreamOutlierError
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(check)
+app.command()(backtest)
+app.command()(tune)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,1 @@
+"""Replays of finite input: backtests, tuning and the report."""

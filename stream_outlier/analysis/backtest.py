@@ -1,0 +1,101 @@
+"""What a replay says about a config: how often it alerts and, with labels, how rightly."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.analysis.curve import Confusion, Curve, ratio
+from stream_outlier.analysis.episodes import Spans, episodes_of, spans_of
+from stream_outlier.analysis.replay import Replay, describe_unknown
+from stream_outlier.runtime.summary import count
+
+DAY = 86_400
+
+Figures = dict[str, Any]
+"""Plain data, as `--json` prints it. What the input cannot tell is None."""
+
+
+@dataclass(frozen=True)
+class Backtest:
+    replay: Replay
+    spans: Spans
+    curve: Curve | None
+    figures: Figures
+
+
+def backtest(replay: Replay) -> Backtest:
+    spans = spans_of(replay)
+    curve = Curve.of(replay.scores, replay.scored_labels)
+    labelled = int(np.count_nonzero(~np.isnan(replay.labels)))
+    confusion = Confusion.of(replay.anomalous, replay.scored_labels).figures()
+    kinds = Counter(incident["kind"] for incident in replay.incidents)
+    figures = {
+        "events": len(replay),
+        "rejected": replay.rejected,
+        "warm_up": int(np.isnan(replay.scores).sum()),
+        "keys": len(replay.keys),
+        "days": replay.seconds / DAY or None,
+        "anomalies": int(replay.anomalous.sum()),
+        "incidents": len(replay.incidents),
+        "incidents_by_kind": {kind: kinds[kind] for kind in ("anomaly", "silence", "stuck")},
+        "incidents_per_day": ratio(len(replay.incidents), replay.seconds / DAY),
+        "labelled": labelled,
+        **(confusion if labelled else dict.fromkeys(confusion)),
+        "roc_auc": curve.roc_auc if curve else None,
+        "average_precision": curve.average_precision if curve else None,
+        "false_incidents": int((spans.truth == 0).sum()) if labelled else None,
+        "episodes": _episode_figures(replay, spans) if labelled else None,
+        "notes": notes_on(replay),
+    }
+    return Backtest(replay, spans, curve, figures)
+
+
+def _episode_figures(replay: Replay, spans: Spans) -> Figures:
+    total, delays, seconds = episodes_of(replay, spans.alerting)
+    caught = len(delays)
+    return {
+        "total": total,
+        "caught": caught,
+        "share_caught": ratio(caught, total),
+        "median_delay_events": float(np.median(delays)) if caught else None,
+        "median_delay_seconds": float(np.median(seconds))
+        if caught and seconds is not None
+        else None,
+    }
+
+
+def notes_on(replay: Replay) -> list[str]:
+    """Whatever a reader must know before trusting the figures."""
+    notes = []
+    if np.isnan(replay.scores).all():
+        notes.append("No event got a score: every key is still warming up.")
+    elif not np.isfinite(replay.cutoffs).any():
+        notes.append("The threshold saw too few scores to set a cut-off, so nothing was flagged.")
+    if replay.unknown_labels:
+        notes.append(describe_unknown(replay.unknown_labels))
+    if label := replay.pipeline.config.label:
+        notes += _label_notes(replay, label.field)
+    return notes
+
+
+def _label_notes(replay: Replay, field: str) -> list[str]:
+    unlabelled = int(np.isnan(replay.labels).sum())
+    if unlabelled == len(replay):
+        return [f"No event has a label in {field!r}."]
+    notes = []
+    if replay.taken_as_normal:
+        others = count(replay.taken_as_normal, "event")
+        notes.append(f"Only anomalies are labelled, so the rest count as normal: {others}.")
+    if (blank := unlabelled - replay.unknown_labels.total()) > 0:
+        notes.append(f"Left out for want of a label: {count(blank, 'event')}.")
+    judged = replay.scored_labels
+    if unscored := int((replay.labels == 1).sum() - (judged == 1).sum()):
+        anomalies = count(unscored, "labelled anomaly", "labelled anomalies")
+        notes.append(f"Left out for want of a score, in warm-up: {anomalies}.")
+    if not (judged == 1).any():
+        notes.append("No scored event is labelled an anomaly, so only false alarms can be counted.")
+    elif not (judged == 0).any():
+        notes.append("No scored event is labelled normal, so only recall can be measured.")
+    return notes

@@ -1,0 +1,237 @@
+"""The report's charts, each an SVG image of bounded size. No text of the user's goes into them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from stream_outlier.analysis.curve import Curve
+from stream_outlier.analysis.episodes import covered
+from stream_outlier.batch import Bools, Floats, Ints
+
+COLOURS = {
+    "value": "#27496d",
+    "expected": "#cfe2f3",
+    "cutoff": "#e08a00",
+    "anomaly": "#d6282f",
+    "silence": "#6b7280",
+    "stuck": "#8b46c9",
+    "labelled": "#111827",
+    "normal": "#a9b6c4",
+    "hit": "#0f8a6b",
+    "false": "#e08a00",
+    "missed": "#5b3fd0",
+}
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "stream_outlier",
+    "timezone": "UTC",
+    "font.family": ["DejaVu Sans", "sans-serif"],
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#c3cad3",
+    "axes.formatter.limits": (-5, 7),
+    "axes.formatter.offset_threshold": 6,
+    "xtick.color": "#5b6573",
+    "ytick.color": "#5b6573",
+    "axes.labelcolor": "#5b6573",
+}
+
+_WIDTH = 11.0
+_COLUMNS = 1_600
+_SHADE = 0.16
+_RASTER_BELOW = 2.4
+_LARGEST = 1e290
+_CURVE_POINTS = 1_000
+
+
+class Axis(NamedTuple):
+    """The stretch that charts show: of days since 1970 if `timed`, and otherwise of events."""
+
+    first: float
+    last: float
+    timed: bool
+
+    def columns(self, x: Floats) -> Ints:
+        shares = (x - self.first) / (self.last - self.first)
+        return np.clip(shares * _COLUMNS, 0, _COLUMNS - 1).astype(np.int64)
+
+
+class Stretches(NamedTuple):
+    kind: str
+    starts: Floats
+    ends: Floats
+
+
+class Lane(NamedTuple):
+    """One key's events, in the order of `x`."""
+
+    axis: Axis
+    x: Floats
+    anomalous: Bools
+    labelled: Bools
+    incidents: Sequence[Stretches]
+
+
+def feature_chart(lane: Lane, values: Floats, low: Floats, high: Floats) -> str:
+    axes = _panel(lane.axis, 1.1, dated=False)
+    limits = _limits(values, low, high)
+    values, low, high = (np.clip(each, *limits) for each in (values, low, high))
+    x, lowest, _ = _envelope(lane, low)
+    axes.fill_between(x, lowest, _envelope(lane, high)[2], color=COLOURS["expected"], linewidth=0)
+    # An anomaly is marked on the features that were out, and always on the score.
+    _draw_events(axes, lane, values, lane.anomalous & ((values <= low) | (values >= high)), limits)
+    return _image(axes)
+
+
+def score_chart(lane: Lane, scores: Floats, cutoffs: Floats) -> str:
+    axes = _panel(lane.axis, 1.3, dated=True)
+    cutoffs = np.where(np.isfinite(cutoffs) & ~np.isnan(scores), cutoffs, np.nan)
+    limits = _limits(scores, cutoffs)
+    x, lowest, _ = _envelope(lane, np.clip(cutoffs, *limits))
+    axes.plot(x, lowest, color=COLOURS["cutoff"], linewidth=1.2, zorder=2.1)
+    _draw_events(axes, lane, np.clip(scores, *limits), lane.anomalous, limits)
+    return _image(axes)
+
+
+def overview_chart(axis: Axis, incidents: Sequence[tuple[Stretches, Ints]], keys: int) -> str:
+    """Every incident, on the row of its key's rank. Rank zero is the whole feed."""
+    axes = _panel(axis, min(0.5 + 0.16 * keys, 2.8), dated=True)
+    for (kind, starts, ends), ranks in incidents:
+        breaks = np.full(len(ranks), np.nan)
+        x, y = np.column_stack((starts, ends, breaks)), np.column_stack((ranks, ranks, breaks))
+        size = 4 if len(ranks) < 2_000 else 2
+        axes.plot(x.ravel(), y.ravel(), "s-", color=COLOURS[kind], linewidth=size, ms=size, mew=0)
+    top = min(int(ranks.min()) for _, ranks in incidents)
+    axes.set_ylim(keys + 0.6 + keys / 50, top - 0.6 - keys / 50)
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_ylabel("key, by rank")
+    return _image(axes)
+
+
+def scatter_chart(points: Floats, outcomes: Mapping[str, Bools]) -> str:
+    axes = _square()
+    points = np.column_stack([np.clip(each, *_limits(each)) for each in points.T])
+    for outcome, chosen in outcomes.items():
+        size = 3 if outcome == "normal" else 4.5
+        axes.plot(*points[chosen].T, "o", color=COLOURS[outcome], ms=size, mew=0, alpha=0.65)
+    return _image(axes)
+
+
+def curve_chart(curve: Curve, recall: float, precision: float) -> str:
+    axes = _square()
+    # The last point before recall rises again, and the first after, carry the whole shape.
+    steps = np.searchsorted(curve.recalls, np.linspace(0, curve.recalls[-1], _CURVE_POINTS))
+    kept = np.unique(np.concatenate((steps, np.maximum(steps - 1, 0))))
+    recalls, precisions = curve.recalls[kept], curve.precisions[kept]
+    line = np.append(0, recalls), np.append(precisions[0], precisions)
+    axes.step(*line, where="pre", color=COLOURS["value"], linewidth=1.4, zorder=3)
+    axes.axhline(
+        curve.precisions[-1], color=COLOURS["normal"], linestyle="--", linewidth=1, zorder=3
+    )
+    axes.plot(recall, precision, "o", color=COLOURS["anomaly"], ms=7, zorder=4)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel="recall", ylabel="precision")
+    return _image(axes)
+
+
+def styled() -> Any:
+    """Charts are drawn inside this, whatever the user's own matplotlib settings are."""
+    return matplotlib.rc_context({**matplotlib.rcParamsDefault, "backend": "svg", **STYLE})
+
+
+def _panel(axis: Axis, height: float, dated: bool) -> Axes:
+    """Panels have the same margins, so that they line up one above the other."""
+    below, above = 0.36 if dated else 0.06, 0.15
+    whole = height + below + above
+    axes = Figure((_WIDTH, whole)).add_axes((0.062, below / whole, 0.93, height / whole))
+    margin = (axis.last - axis.first) / 200
+    axes.set_xlim(axis.first - margin, axis.last + margin)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    if axis.timed:
+        locator = AutoDateLocator(minticks=4, maxticks=12)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda event, _: f"{event:,.0f}"))
+    axes.tick_params(labelbottom=dated)
+    return axes
+
+
+def _square() -> Axes:
+    return Figure((_WIDTH / 2, 3.7)).add_axes((0.125, 0.115, 0.855, 0.84))
+
+
+def _draw_events(
+    axes: Axes, lane: Lane, values: Floats, marked: Bools, limits: tuple[float, float]
+) -> None:
+    x, lowest, highest = _envelope(lane, values)
+    line = np.repeat(x, 2), np.column_stack((lowest, highest)).ravel()
+    axes.plot(*line, ".-", color=COLOURS["value"], linewidth=0.7, ms=1.4, mew=0)
+    beyond = {"v": values <= limits[0], "^": values >= limits[1]}
+    for marker, chosen in {"o": ~(beyond["v"] | beyond["^"]), **beyond}.items():
+        points = lane.x[marked & chosen], values[marked & chosen]
+        size = 3.2 if marker == "o" else 5
+        axes.plot(*points, marker, color=COLOURS["anomaly"], ms=size, mew=0, zorder=2.2)
+    room = (limits[1] - limits[0]) / 20
+    axes.set_ylim(limits[0] - room * (2 if lane.labelled.any() else 1), limits[1] + room)
+    for kind, starts, ends in lane.incidents:
+        _shade(axes, lane.axis, starts, ends, 1.0, to_rgba(COLOURS[kind], _SHADE))
+    # Each labelled event reaches the next one, so that an episode is one bar.
+    onward = np.append(np.where(lane.labelled[1:], lane.x[1:], lane.x[:-1]), lane.x[-1])
+    _shade(axes, lane.axis, lane.x[lane.labelled], onward[lane.labelled], 0.04, COLOURS["labelled"])
+
+
+def _shade(
+    axes: Axes, axis: Axis, starts: Floats, ends: Floats, height: float, colour: Any
+) -> None:
+    """Stretches that touch are merged, and the shortest is still wide enough to see."""
+    first = np.maximum(axis.columns(starts) - 1, 0)
+    end = np.minimum(axis.columns(np.maximum(starts, ends)) + 2, _COLUMNS)
+    edges = np.flatnonzero(np.diff(covered(first, end, _COLUMNS), prepend=False, append=False))
+    x = axis.first + edges * (axis.last - axis.first) / _COLUMNS
+    bars = list(zip(x[::2], x[1::2] - x[::2], strict=True))
+    style: Any = {"facecolor": colour, "transform": axes.get_xaxis_transform(), "zorder": 1.5}
+    axes.broken_barh(bars, (0, height), **style)
+
+
+def _envelope(lane: Lane, values: Floats) -> tuple[Floats, Floats, Floats]:
+    """The lowest and highest value in each column of the image, and NaN where events paused."""
+    starts = np.flatnonzero(np.diff(lane.axis.columns(lane.x), prepend=-1))
+    x, steps = lane.x[starts], np.diff(lane.x[starts])
+    pauses = np.flatnonzero(steps > 10 * np.median(steps if len(steps) else 0)) + 1
+    lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    x, lowest, highest = (np.insert(each, pauses, np.nan) for each in (x, lowest, highest))
+    return x, lowest, highest
+
+
+def _limits(*series: Floats) -> tuple[float, float]:
+    """A range that holds everything, except values so far out that they would flatten the rest."""
+    finite = [np.clip(each[np.isfinite(each)], -_LARGEST, _LARGEST) for each in series]
+    ends = [np.quantile(each, (0, 0.01, 0.99, 1), method="nearest") for each in finite if len(each)]
+    if not ends:
+        return 0.0, 1.0
+    (lowest, low, _, _), (_, _, high, highest) = np.min(ends, axis=0), np.max(ends, axis=0)
+    reach = 3 * (high - low) or np.inf
+    low, high = max(lowest, low - reach), min(highest, high + reach)
+    margin = max((high - low) / 100, abs(high) * 1e-9) if high > low else abs(high) / 100 or 1.0
+    return float(low - margin * (low == lowest)), float(high + margin * (high == highest))
+
+
+def _image(axes: Axes) -> str:
+    """The data are pixels, which bounds the size, and the axes stay sharp."""
+    axes.set_axisbelow(False)
+    axes.set_rasterization_zorder(_RASTER_BELOW)
+    svg = io.BytesIO()
+    figure: Any = axes.figure
+    figure.savefig(svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator")))
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -1,0 +1,67 @@
+"""`stream-outlier tune`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_outlier.cli.arguments import ConfigFile, Inputs, Train, load
+from stream_outlier.cli.backtest import AsJson, check_output, counting_rows, print_figures
+from stream_outlier.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def tune(
+    config_file: ConfigFile,
+    inputs: Inputs = None,
+    train: Train = None,
+    incidents: Annotated[
+        str | None,
+        typer.Option(metavar="RATE", help="Tune for so many incidents, such as 2/week."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the tuned config.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Let -o overwrite a file.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the cut-off, and k, with the best F1, or the cut-off for a rate of incidents.
+
+    The config's sinks and state are left alone.
+    """
+    config, rate = load(config_file, train), _per_second(incidents)
+
+    from stream_outlier.analysis.facts import tuning_facts
+    from stream_outlier.analysis.replay import input_paths
+    from stream_outlier.analysis.tuned_config import as_yaml, changed_sections, write_tuned
+    from stream_outlier.analysis.tuning import tune
+
+    paths = input_paths(config, inputs)
+    if output:
+        check_output(output, [*paths, config.train])
+        if output.exists() and not force:
+            raise ConfigError(f"{output} exists; add --force to overwrite it")
+    with counting_rows() as progress:
+        tuned, figures = tune(config, paths, incidents=rate, progress=progress)
+    print_figures(figures, None if as_json else tuning_facts(figures))
+    if output:
+        write_tuned(config_file, tuned, output)
+        log.info("wrote %s", output)
+    elif not as_json:
+        changes = as_yaml(changed_sections(load(config_file), tuned, config_file.parent))
+        print(
+            f"\nSet this in the config, or add -o FILE to write a tuned copy:\n\n{changes}", end=""
+        )
+
+
+def _per_second(incidents: str | None) -> float | None:
+    if incidents is None:
+        return None
+    from stream_outlier.thresholds.budget import parse_frequency
+
+    try:
+        return parse_frequency(incidents)
+    except ValueError as error:
+        raise ConfigError(f"--incidents: {error}") from None
