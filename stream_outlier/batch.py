@@ -48,7 +48,7 @@ class Rejection(NamedTuple):
     raw: bytes
 
 
-REJECTION_REASONS = ("malformed", "too_long", "too_deep", "time", "key", "blank")
+REJECTION_REASONS = ("malformed", "too_long", "too_deep", "time", "key", "blank", "late")
 
 
 class Text(NamedTuple):

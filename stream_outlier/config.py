@@ -15,7 +15,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from stream_outlier.errors import ConfigError
-from stream_outlier.features.options import FeatureOptions
+from stream_outlier.features.conditions import Condition
+from stream_outlier.features.options import AggregateOptions, FeatureOptions
 from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.labels import LabelOptions
@@ -74,8 +75,12 @@ class Config(Options):
     """Where events come from. It can be left out when the command is given files."""
     time: TimeOptions | None = None
     """The field that holds each event's time."""
+    where: dict[str, Condition] = Field(default_factory=dict)
+    """Conditions on fields. Only events that meet them all are taken in."""
     key: OneOrMore[str] = ()
     """The fields that tell streams apart. Each key has a model of its own."""
+    aggregate: AggregateOptions | None = None
+    """Score each key's windows of time, such as `1m`, instead of its events."""
     features: OneOrMore[FeatureOptions] = Field(min_length=1, max_length=MAX_FEATURES)
     """The numbers to watch. Dots reach nested fields."""
     label: LabelOptions | None = None
@@ -84,9 +89,9 @@ class Config(Options):
     """A file that is learned first, when there is no state yet."""
     learn: bool = True
     """`false` freezes the models once `train` has been learned."""
-    scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)  # type: ignore[assignment]
+    scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)
     """How strange each event is."""
-    threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)  # type: ignore[assignment]
+    threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)
     """Which scores are anomalies."""
     incidents: IncidentOptions = IncidentOptions()
     """When anomalies, silence or a stuck value become an incident."""
@@ -95,23 +100,52 @@ class Config(Options):
     dead_letter: ConfigPath | None = None
     """A file that keeps rejected rows, with their place and reason."""
     metrics: MetricsOptions | None = None
-    """Prometheus metrics. A live run serves them by default, and a finite run only if this is set."""
+    """Prometheus metrics. A live run serves them by default, a finite one only if this is set."""
     state: StateOptions | None = None
     """Checkpoints. A live source keeps them by default, and a finite run only if this is set."""
     memory: ByteSize = Field(ByteSize(1 << 30), gt=0)
-    """What all keys' models may take, such as `512MiB`. Past it the longest unseen are forgotten."""
+    """What all keys' state may take, such as `512MiB`. Past it the longest unseen are forgotten."""
+
+    @property
+    def categories(self) -> list[str]:
+        """The fields that features read as text."""
+        return [each.field for each in self.features if each.reads == "category" and each.field]
+
+    @property
+    def owners(self) -> list[str]:
+        """The fields `by` which transforms keep history."""
+        owners = (each.owner for feature in self.features for each in feature.transforms)
+        return list(dict.fromkeys(filter(None, owners)))
+
+    def first_to_need_times(self) -> tuple[Keys, str] | None:
+        """The place and the name of an option that cannot work without times."""
+        if self.aggregate:
+            return ("aggregate",), "aggregate"
+        for index, feature in enumerate(self.features):
+            for step, transform in enumerate(feature.transforms):
+                if transform.needs_times:
+                    return ("features", index, "transforms", step), transform.type
+        if self.threshold.needs_times:
+            return ("threshold", "type"), self.threshold.type
+        return None
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        problems = [*self._feature_problems(), *self._output_problems()]
+        problems = [*self._feature_problems(), *self._window_problems(), *self._output_problems()]
         if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
             problem = (
                 f"{self.threshold.type} suits only scores that are Gaussian distances, which those "
                 f"of {self.scorer.type} are not; use rate"
             )
             problems.append((("threshold", "type"), problem))
+        if self.scorer.supervised and not self.label:
+            problems.append((("scorer",), f"{self.scorer.type} learns from labels; set `label`"))
         if self.incidents.needs_times and not self.time and self.source and not self.source.live:
             problems.append((("incidents",), "a span is a time, so set `time`, or count in events"))
+        # A live source stamps events as they arrive, but history has no arrival.
+        unstamped = self.train or not (self.source and self.source.live)
+        if not self.time and unstamped and (timed := self.first_to_need_times()):
+            problems.append((timed[0], f"{timed[1]} needs each event's time; set `time`"))
         if problems:
             raise invalid_at(*problems)
         return self
@@ -121,7 +155,9 @@ class Config(Options):
         names = set()
         for index, feature in enumerate(self.features):
             if feature.title in names:
-                problems.append((("features", index), f"{feature.title!r} is listed twice"))
+                problems.append(
+                    (("features", index), f"{feature.title!r} is listed twice; give one a `name`")
+                )
             if self.label and feature.field == self.label.field:
                 problems.append((("features", index), "the label cannot also be a feature"))
             one_sided = feature.direction != "both" or feature.min_deviation
@@ -129,6 +165,19 @@ class Config(Options):
                 problem = f"{self.scorer.type} takes neither direction nor min_deviation"
                 problems.append((("features", index), problem))
             names.add(feature.title)
+        return problems
+
+    def _window_problems(self) -> list[tuple[Keys, str]]:
+        problems: list[tuple[Keys, str]] = []
+        for index, feature in enumerate(self.features):
+            if not self.aggregate and (feature.aggregate or feature.where):
+                option = "aggregate" if feature.aggregate else "where"
+                problem = "applies to windows; set their length, as in `aggregate: 1m`"
+                problems.append((("features", index, option), problem))
+            for step, transform in enumerate(feature.transforms):
+                if self.aggregate and (transform.reads != "number" or transform.owner):
+                    problem = f"{transform.type} needs single events, so it excludes `aggregate`"
+                    problems.append((("features", index, "transforms", step), problem))
         return problems
 
     def _output_problems(self) -> list[tuple[Keys, str]]:

@@ -6,7 +6,10 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Key, Rejection, Table, Text
 from stream_outlier.config import Config
+from stream_outlier.features.conditions import fields_of, select
+from stream_outlier.features.identities import identify
 from stream_outlier.features.options import FeatureOptions
+from stream_outlier.formats.fields import Fields
 from stream_outlier.keys import combine
 from stream_outlier.labels import read_labels
 from stream_outlier.limits import MAX_KEY_CHARACTERS
@@ -17,20 +20,39 @@ class Intake:
     rows: Ints
     """The table's rows that were taken. The other arrays have an entry for each."""
     values: Floats
+    """One column for each feature, before aggregation and transforms."""
     times: Ints | None
     labels: Floats | None
     key_codes: Ints
     keys: list[Key]
     rejected: list[Rejection]
     blanks: dict[str, int]
+    filtered: int
+
+
+def fields_for(config: Config) -> Fields:
+    """What a config needs of its input."""
+    numbers = [each.field for each in config.features if each.reads == "number" and each.field]
+    texts = [*config.key, *config.categories, *config.owners]
+    for where in (config.where, *(feature.where for feature in config.features)):
+        numbers += fields_of(where, "numbers")
+        texts += fields_of(where, "texts")
+    label = [config.label.field] if config.label else []
+    return Fields(
+        tuple(dict.fromkeys(numbers)),
+        tuple(dict.fromkeys(texts + label)),
+        config.time,
+        frozenset(label),
+    )
 
 
 def take_in(table: Table, config: Config) -> Intake:
     key_fields, features = config.key, config.features
     values = np.empty((table.size, len(features)))
     for index, feature in enumerate(features):
-        values[:, index] = _valid_values(table.numbers[feature.field], feature)
-    rejected, taken = list(table.rejected), np.ones(table.size, np.bool_)
+        values[:, index] = _input_of(feature, table)
+    rejected, taken = list(table.rejected), select(config.where, table)
+    filtered = table.size - np.count_nonzero(taken) if config.where else 0
 
     def reject(unfit: Bools, reason: str, cause: str) -> None:
         rows = np.flatnonzero(unfit & taken)
@@ -46,21 +68,38 @@ def take_in(table: Table, config: Config) -> Intake:
             reject(too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters")
     blanks = {}
     if (blank := np.isnan(values)).any():
-        reject(blank.all(axis=1), "blank", "no feature has a usable number")
+        reject(np.asarray(blank.all(axis=1)), "blank", "no feature has a usable number")
         counts = blank[taken].sum(axis=0).tolist()
         blanks = {each.title: count for each, count in zip(features, counts, strict=True) if count}
+    if config.aggregate:
+        _apply_conditions(values, features, table)
     rows, times = np.flatnonzero(taken), table.times
     if len(rows) < table.size:
-        values, times = values[rows], None if times is None else times[rows]
+        values, times = values.take(rows, axis=0), None if times is None else times[rows]
         key_columns = [Text(codes[rows], texts) for codes, texts in key_columns]
     labels = read_labels(table.texts[config.label.field])[rows] if config.label else None
-    return Intake(rows, values, times, labels, *combine(key_columns, len(rows)), rejected, blanks)
+    codes, keys = combine(key_columns, len(rows))
+    return Intake(rows, values, times, labels, codes, keys, rejected, blanks, int(filtered))
 
 
-def _valid_values(values: Floats, feature: FeatureOptions) -> Floats:
+def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:
+    if feature.field is None:
+        return 1.0
+    if feature.transforms and feature.reads == "category":
+        return identify(table.texts[feature.field])
+    values = table.numbers[feature.field]
     low, high = feature.range or (None, None)
     if low is not None:
         values = np.where(values < low, np.nan, values)
     if high is not None:
         values = np.where(values > high, np.nan, values)
     return values
+
+
+def _apply_conditions(values: Floats, features: tuple[FeatureOptions, ...], table: Table) -> None:
+    """A share is the mean of ones and zeros. Other aggregates pass over what is not selected."""
+    for index, feature in enumerate(features):
+        if feature.aggregate == "share":
+            values[:, index] = select(feature.where, table)
+        elif feature.where:
+            values[:, index] = np.where(select(feature.where, table), values[:, index], np.nan)

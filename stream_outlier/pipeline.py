@@ -1,29 +1,33 @@
 """The core: tables and the passing of time go in, results come out. No I/O and no clock."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Ints, Key, Table
+from stream_outlier.batch import Batch, Column, Ints, Key, Table, Text
+from stream_outlier.budget import Budget
 from stream_outlier.config import Config, load_config
+from stream_outlier.definitions import changes, definitions_of, loss_of, resolve_abandoned
+from stream_outlier.errors import ConfigError
+from stream_outlier.features.aggregation import Aggregation, Closed
+from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.features.clock import FeedClock
-from stream_outlier.features.explanation import bands, explain
-from stream_outlier.formats.fields import Fields
+from stream_outlier.features.explanation import Explanation
+from stream_outlier.features.identities import identify
+from stream_outlier.features.transforms.base import Rows, Setting
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.incidents.tracker import Incidents
-from stream_outlier.intake import Intake, take_in
+from stream_outlier.intake import Intake, fields_for, take_in
 from stream_outlier.keys import Keys
-from stream_outlier.records import FeatureRecord, IncidentRecord
+from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.results import Results, join
 from stream_outlier.state import Stage, State, nest, pack, unnest, unpack
 
-# Between two looks at the memory budget, new keys can add at most this share of it.
-_OVERSHOOT = 1 / 16
-_KEPT_AFTER_EVICTION = 0.9
+_NO_TIMES = np.empty(0, np.int64)
 
 
 class Pipeline:
@@ -35,30 +39,38 @@ class Pipeline:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.columns = [
-            Column(feature.title, feature.direction, feature.min_deviation)
-            for feature in config.features
-        ]
-        numbers = tuple(dict.fromkeys(feature.field for feature in config.features))
-        label = (config.label.field,) if config.label else ()
-        self.fields = Fields(numbers, config.key + label, config.time, frozenset(label))
+        self.fields = fields_for(config)
         self.seq = 0
-        self._rows_taken = 0
         self._keys = Keys(config.key)
         self._clock = FeedClock()
-        self.scorer = config.scorer.build(self.columns)
-        self._threshold = config.threshold.build(self.columns)
-        self._incidents = Incidents(
-            config.incidents, pipeline=config.name, columns=self.columns, keys=self._keys
+        self._windows = config.aggregate and Aggregation(
+            config.aggregate, config.features, labelled=bool(config.label)
         )
+        zone = config.time.zone if config.time else "UTC"
+        self._chains = Chains(config.features, Setting(zone, bool(config.key)))
+        self.columns = self._chains.columns
+        self.scorer = config.scorer.build(self.columns)
+        self.threshold = config.threshold.build(self.columns)
+        rules = config.incidents
+        if any(feature.adds_up for feature in config.features):
+            # A key that stops shows as zeros at once, and is retired by the time they end.
+            rules = rules.model_copy(update={"silence": False})
+        inputs = [Column(feature.title) for feature in config.features]
+        self._incidents = Incidents(rules, pipeline=config.name, columns=inputs, keys=self._keys)
+        self._abandoned: list[IncidentRecord] = []
         self._stages: dict[str, Stage] = {
+            **({"windows": self._windows} if self._windows else {}),
+            **self._chains.transforms,
+            "chains": self._chains,
             "scorer": self.scorer,
-            "threshold": self._threshold,
+            "threshold": self.threshold,
             "incidents": self._incidents,
         }
-        self._reserve(1)
-        fresh_key = int(self._sizes(np.zeros(1, np.int64))[0])
-        self._evict_every = max(int(config.memory * _OVERSHOOT / max(fresh_key, 1)), 1)
+        first_window = self._windows.cell_bytes if self._windows else 0
+        self._budget = Budget(config.memory, self._keys, [*self._stages.values()], first_window)
+        self._definitions = definitions_of(config, self._chains)
+        self._owners, self._texts = config.owners, config.owners + config.categories
+        self._needs_times = config.first_to_need_times()
 
     @classmethod
     def from_yaml(cls, path: str | Path) -> Self:
@@ -79,12 +91,20 @@ class Pipeline:
 
     def advance(self, now: int) -> Results:
         """Tell the pipeline the wall clock, in microseconds, when no event is waiting."""
-        self._clock.advance(now)
-        return Results(self.seq, incidents=self._incidents.advance(self._clock.now))
+        first_seq, parts = self.seq, self._begin(training=False)
+        if self._windows:
+            parts.append(self._score_windows(self._windows.advance(now), training=False))
+        else:
+            self._clock.advance(now)
+        parts.append(Results(self.seq, incidents=self._incidents.advance(self._now)))
+        return join(first_seq, parts)
 
     def finish(self) -> Results:
-        """Tell the pipeline that its input has ended."""
-        return Results(self.seq)
+        """Tell the pipeline that its input has ended, which closes every window."""
+        first_seq, parts = self.seq, self._begin(training=False)
+        if self._windows:
+            parts.append(self._score_windows(self._windows.finish(), training=False))
+        return join(first_seq, parts)
 
     @property
     def keys_held(self) -> int:
@@ -101,8 +121,10 @@ class Pipeline:
         """The state of these keys, or of all."""
         slots = self._keys.held() if keys is None else self._slots_of(keys)
         state = {
-            "counts": np.array([self.seq, self._rows_taken]),
+            "counts": np.array([self.seq, self._budget.rows, self._now]),
             "definitions": pack(self._definitions),
+            "stages": pack(list(self._stages)),
+            "abandoned": pack(self._abandoned),
             **nest("keys", self._keys.dump(slots)),
             **nest("clock", self._clock.dump()),
         }
@@ -111,128 +133,161 @@ class Pipeline:
         return state
 
     def load(self, state: State) -> list[str]:
-        """Take back what a dump still has to say under this config, and explain what it has not."""
-        self.seq, self._rows_taken = state["counts"].tolist()
+        """Take back what a dump still has to say under this config, and explain what it has not.
+
+        Open incidents that cannot go on are resolved in the next results.
+        """
+        self.seq, self._budget.rows, now = state["counts"].tolist()
         self._clock.load(unnest("clock", state))
         before = unpack(state["definitions"])
-        changed = {name for name, now in self._definitions.items() if before.get(name) != now}
+        changed = changes(before, self._definitions)
+        self._abandoned = unpack(state["abandoned"])
+        if "key" in changed or loss_of("incidents", changed):
+            self._abandoned += resolve_abandoned(unnest("incidents", state), before, now)
         if "key" in changed:
             return ["all models and open incidents start afresh, because `key` has changed"]
         slots = self._keys.restore(unnest("keys", state))
-        self._reserve(self._keys.capacity)
-        discarded = []
+        self._budget.make_room()
+        losses = {name: loss_of(name, changed) for name in unpack(state["stages"])}
         for name, stage in self._stages.items():
-            what, sections = _DEPENDENCIES[name]
-            if causes := [f"`{section}`" for section in sections if section in changed]:
-                discarded.append(f"{what} start afresh, because {' and '.join(causes)} changed")
-            else:
+            if name in losses and losses[name] is None:
                 stage.load(slots, unnest(name, state))
-        return discarded
+        return list(dict.fromkeys(filter(None, losses.values())))
 
     def drop(self, keys: Sequence[Key]) -> None:
         """Forget these keys."""
-        self._drop(self._slots_of(keys))
+        self._budget.drop(self._slots_of(keys))
 
     @cached_property
     def _reader(self) -> ChunkReader:
         return ChunkReader(self.fields, None)
 
-    @cached_property
-    def _definitions(self) -> dict[str, Any]:
-        """The options that give stored state its meaning."""
-        config = self.config
-        return {
-            "key": list(config.key),
-            "features": [feature.field for feature in config.features],
-            "scorer": config.scorer.definition(),
-            "threshold": config.threshold.definition(),
-        }
+    @property
+    def _now(self) -> int:
+        return (self._windows or self._clock).now
+
+    def _slots_of(self, keys: Sequence[Key]) -> Ints:
+        slots = self._keys.find(keys)
+        return slots[slots >= 0]
+
+    def _begin(self, *, training: bool) -> list[Results]:
+        """Settle what is left over from history, or from an earlier config."""
+        if self._windows and self._windows.training != training:
+            self._score_windows(self._windows.finish(training=training), training=True)
+        if training or not self._abandoned:
+            return []
+        resolved, self._abandoned = self._abandoned, []
+        return [Results(self.seq, incidents=resolved)]
 
     def _run(self, table: Table, *, training: bool) -> Results:
+        if self._needs_times and table.times is None and table.size:
+            raise ConfigError(
+                f"{self._needs_times[1]} needs times, and this input has none; set `time`"
+            )
         intake = take_in(table, self.config)
-        first_seq, parts = self.seq, []
-        for rows in self._stretches(len(intake.rows)):
-            parts.append(self._score(table, intake, rows, training))
-            self._rows_taken += rows.stop - rows.start
-            if self._rows_taken % self._evict_every == 0:
-                parts.append(Results(self.seq, evicted=self._evict()))
-        return replace(join(first_seq, parts), rejected=intake.rejected, blanks=intake.blanks)
+        first_seq, parts = self.seq, self._begin(training=training)
+        take = self._take_into_windows if self._windows else self._take_events
+        for rows, due in self._budget.stretches(table.size if self._windows else len(intake.rows)):
+            parts += take(table, intake, rows, training)
+            if due and (evicted := self._budget.evict(self._incidents.open_slots)):
+                parts.append(Results(self.seq, evicted=evicted))
+        results = join(first_seq, parts)
+        return replace(
+            results,
+            read=results.read if self._windows else len(intake.rows),
+            filtered=intake.filtered,
+            rejected=[*intake.rejected, *results.rejected],
+            blanks=intake.blanks,
+        )
 
-    def _stretches(self, size: int) -> Iterator[slice]:
-        """Cut rows where the memory budget is due, so that batch cuts cannot move an eviction."""
-        start = 0
-        while start < size:
-            stop = min(start + self._evict_every - self._rows_taken % self._evict_every, size)
-            yield slice(start, stop)
-            start = stop
-
-    def _score(self, table: Table, intake: Intake, rows: slice, training: bool) -> Results:
-        slots = self._keys.admit(intake.key_codes[rows], intake.keys, self._rows_taken)
-        self._reserve(self._keys.capacity)
+    def _admit(self, intake: Intake, rows: slice, *, stamp: bool = False) -> Batch:
+        slots = self._keys.admit(intake.key_codes[rows], intake.keys, self._budget.rows)
+        self._budget.make_room()
         times = None if intake.times is None else intake.times[rows]
-        feed_times = None if times is None or training else self._clock.stamp(times)
         labels = None if intake.labels is None else intake.labels[rows]
-        batch = Batch(intake.values[rows], slots, times, feed_times, labels)
-        learn = training or self.config.learn
+        feed_times = self._clock.stamp(times) if stamp and times is not None else None
+        return Batch(intake.values[rows], slots, times, feed_times, labels)
+
+    def _take_events(
+        self, table: Table, intake: Intake, rows: slice, training: bool
+    ) -> list[Results]:
+        batch, origins = self._admit(intake, rows, stamp=not training), intake.rows[rows]
+        texts = {
+            field: Text(table.texts[field].codes[origins], table.texts[field].values)
+            for field in self._texts
+        }
+        return [
+            self._score(batch, texts, lambda row: table.origin.event(int(origins[row])), training)
+        ]
+
+    def _take_into_windows(
+        self, table: Table, intake: Intake, span: slice, training: bool
+    ) -> list[Results]:
+        assert self._windows
+        assert table.times is not None
+        rows = slice(*np.searchsorted(intake.rows, (span.start, span.stop)).tolist())
+        batch, origins = self._admit(intake, rows), intake.rows[rows]
+        closed, late = self._windows.gather(table.times[span], origins - span.start, batch)
+        cause = "its window had closed; raise `aggregate.lateness`, or sort the input by time"
+        rejected = [table.origin.reject(row, "late", cause) for row in origins[late].tolist()]
+        taken = Results(self.seq, read=len(batch) - len(rejected), rejected=rejected)
+        return [taken, self._score_windows(closed, training)]
+
+    def _score_windows(self, closed: Closed, training: bool) -> Results:
+        if not len(closed.batch):
+            return Results(self.seq, rejected=closed.rejected)
+        event = partial(_window_event, self.config, self._keys.objects, closed)
+        return replace(self._score(closed.batch, {}, event, training), rejected=closed.rejected)
+
+    def _score(
+        self,
+        inputs: Batch,
+        texts: Mapping[str, Text],
+        event: Callable[[int], dict[str, Any]],
+        training: bool,
+    ) -> Results:
+        learn, batch = training or self.config.learn, inputs
+        traces: list[Trace] = []
+        if self._chains.transforms:
+            owners = {field: identify(texts[field]) for field in self._owners}
+            rows = Rows(batch.slots, _NO_TIMES if batch.times is None else batch.times, owners)
+            values, traces = self._chains.apply(inputs.values, rows, learn)
+            batch = replace(inputs, values=values)
         scores, resolutions, accounts = self.scorer.process(batch, learn=learn)
-        cutoffs = self._threshold.cutoffs(batch, scores, resolutions, learn)
+        explanation = Explanation(self._chains, batch.values, traces, texts, scores, accounts)
+        explanation.ignore_small_deviations()
+        cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
         anomalous = scores > cutoffs
-
-        def features_of(row: int) -> list[FeatureRecord]:
-            if np.isnan(scores[row]):
-                return []
-            return explain(self.columns, batch.values[row], accounts[row])
-
         first_seq, incidents = self.seq, []
         if not training:
-            incidents = self._incidents.process(batch, scores, anomalous, first_seq, features_of)
+            incidents = self._incidents.process(
+                self._chains.readings(inputs), scores, anomalous, first_seq, explanation.features
+            )
             self.seq += len(batch)
         return Results(
             first_seq,
             scores,
             cutoffs,
             anomalous,
-            times,
-            key_codes=slots,
+            batch.times,
+            key_codes=batch.slots,
             keys=self._keys.objects,
-            explain=features_of,
-            event=lambda row: table.origin.event(int(intake.rows[rows.start + row])),
-            labels=labels,
-            bands=lambda: bands(batch.values, scores, accounts),
+            explain=explanation.features,
+            event=event,
+            labels=batch.labels,
+            bands=explanation.bands,
             incidents=incidents,
         )
 
-    def _evict(self) -> int:
-        """Past the budget, forget the keys unseen for longest, except those with an incident."""
-        slots = self._keys.held()
-        total = self._sizes(slots).sum()
-        if total <= self.config.memory:
-            return 0
-        slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])][:-1]
-        slots = slots[~np.isin(slots, self._incidents.open_slots())]
-        excess = total - _KEPT_AFTER_EVICTION * self.config.memory
-        slots = slots[: np.searchsorted(np.cumsum(self._sizes(slots)), excess) + 1]
-        self._drop(slots)
-        return len(slots)
 
-    def _sizes(self, slots: Ints) -> Ints:
-        return np.sum([stage.sizes(slots) for stage in (self._keys, *self._stages.values())], 0)  # type: ignore[no-any-return]
-
-    def _reserve(self, slots: int) -> None:
-        for stage in (self._keys, *self._stages.values()):
-            stage.reserve(slots)
-
-    def _drop(self, slots: Ints) -> None:
-        for stage in (*self._stages.values(), self._keys):
-            stage.drop(slots)
-
-    def _slots_of(self, keys: Sequence[Key]) -> Ints:
-        slots = self._keys.find(keys)
-        return slots[slots >= 0]
-
-
-_DEPENDENCIES = {
-    "scorer": ("the models", ["features", "scorer"]),
-    "threshold": ("the cut-offs", ["features", "scorer", "threshold"]),
-    "incidents": ("open incidents", ["features"]),
-}
+def _window_event(
+    config: Config, keys: Sequence[dict[str, str]], closed: Closed, row: int
+) -> dict[str, Any]:
+    batch = closed.batch
+    assert batch.times is not None
+    values = zip(config.features, closed.values[row].tolist(), strict=True)
+    return {
+        config.time.field if config.time else "time": rfc3339(batch.times[row]),
+        **keys[batch.slots[row]],
+        **{feature.title: value if value == value else None for feature, value in values},
+    }

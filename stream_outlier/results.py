@@ -24,22 +24,18 @@ def _no_row(row: int) -> Any:
     raise IndexError(row)
 
 
-def _empty(dtype: type) -> Any:
-    return field(default_factory=lambda: np.empty(0, dtype))
-
-
 @dataclass(frozen=True)
 class Results:
     """One entry in each array for every row that reached the scorer."""
 
     first_seq: int = 0
-    scores: Floats = _empty(np.float64)
+    scores: Floats = field(default_factory=lambda: np.empty(0))
     """NaN during warm-up."""
-    cutoffs: Floats = _empty(np.float64)
+    cutoffs: Floats = field(default_factory=lambda: np.empty(0))
     """The score above which each row was an anomaly."""
-    anomalous: Bools = _empty(np.bool_)
+    anomalous: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
     times: Ints | None = None
-    key_codes: Ints = _empty(np.int64)
+    key_codes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """Each row's key, as an index into `keys`."""
     keys: Sequence[dict[str, str]] = ()
     explain: Callable[[int], list[FeatureRecord]] = _no_row
@@ -49,7 +45,8 @@ class Results:
     labels: Floats | None = None
     """One for an anomaly, zero for a normal event, NaN for unknown."""
     bands: Callable[[], Floats] = lambda: np.empty((3, 0, 0))
-    """The value, and the low and high end of its usual range, of each row and feature."""
+    """The value, and the low and high end of its usual range, of each row and column, in the
+    user's units."""
     incidents: Sequence[IncidentRecord] = ()
     """The incidents that fired or resolved, in the order in which they did."""
     rejected: Sequence[Rejection] = ()
@@ -57,6 +54,10 @@ class Results:
     """How many values of each feature were filled in."""
     evicted: int = 0
     """How many keys were forgotten to stay within the memory budget."""
+    read: int = 0
+    """How many input rows were taken in. Only aggregation makes that differ from `len`."""
+    filtered: int = 0
+    """How many input rows `where` left out."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -95,16 +96,18 @@ class Results:
 
 def join(first_seq: int, parts: Sequence[Results]) -> Results:
     """The results of consecutive inputs as one."""
+    if len(parts) == 1:
+        return parts[0]
     scored = [part for part in parts if len(part)]
     whole = _join_rows(scored) if len(scored) > 1 else scored[0] if scored else Results(first_seq)
-    if len(parts) == len(scored) == 1:
-        return whole
     return replace(
         whole,
         incidents=[incident for part in parts for incident in part.incidents],
         rejected=[rejection for part in parts for rejection in part.rejected],
         blanks=sum((Counter(part.blanks) for part in parts), Counter()),
         evicted=sum(part.evicted for part in parts),
+        read=sum(part.read for part in parts),
+        filtered=sum(part.filtered for part in parts),
     )
 
 

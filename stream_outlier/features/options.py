@@ -1,33 +1,120 @@
-"""The options of one entry of `features`."""
+"""The options of `aggregate`, and of one entry of `features`."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
-from stream_outlier.options import Options, invalid_at
+from stream_outlier.features.conditions import Condition, definition_of
+from stream_outlier.features.transforms.base import TransformOptions
+from stream_outlier.options import Duration, Options, invalid_at
+
+MOST_WINDOWS_LATE = 60
+
+Problems = list[tuple[tuple[str | int, ...], str]]
+
+
+class AggregateOptions(Options):
+    """Windows of event time, each of which becomes one row for each key."""
+
+    shorthand = "every"
+
+    every: Duration
+    """The length of a window. Windows are counted from midnight UTC."""
+    lateness: Duration | None = None
+    """How long a window waits for stragglers after its end; by default a minute, or ten windows
+    if that is less. Later events are rejected as `late`."""
+
+    @property
+    def wait(self) -> float:
+        return self.lateness or min(10 * self.every, 60.0)
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if self.every < 0.001:
+            raise invalid_at((("every",), "should be at least 1ms"))
+        if self.wait > MOST_WINDOWS_LATE * self.every:
+            raise invalid_at((("lateness",), f"should be at most {MOST_WINDOWS_LATE} windows"))
+        return self
 
 
 class FeatureOptions(Options):
     shorthand = "field"
 
-    field: str = Field(min_length=1)
-    """The input field."""
+    field: str | None = Field(None, min_length=1)
+    """The input field. `count`, `share` and `since_last` need none."""
     name: str | None = None
     """What alerts call the feature; by default its field."""
+    aggregate: Literal["count", "share", "sum", "mean", "min", "max", "quantile"] | None = None
+    """What to take of each window's events; by default their mean."""
+    q: float | None = Field(None, ge=0, le=1)
+    """Which quantile, such as 0.95."""
+    where: dict[str, Condition] = Field(default_factory=dict)
+    """Which of a window's events to aggregate or, for `share`, whose share to take."""
+    transforms: tuple[SerializeAsAny[TransformOptions], ...] = Field((), max_length=16)
+    """What to do to the value before it is scored, in order."""
     direction: Literal["both", "high", "low"] = "both"
     """Which side of the feature's usual level is worth an alert."""
     min_deviation: float = Field(0, ge=0)
-    """The smallest distance from the usual level that is worth an alert, in the feature's units."""
+    """The smallest distance from the usual level that is worth an alert, in the units in which
+    alerts show the feature."""
     range: tuple[float | None, float | None] | None = None
-    """The lowest and highest valid value; either may be null. Anything outside counts as blank."""
+    """The field's lowest and highest valid value; either may be null. Anything outside counts as
+    blank."""
 
     @property
     def title(self) -> str:
-        return self.name or self.field
+        return self.name or self.field or self.aggregate or self.transforms[0].type
+
+    @property
+    def reads(self) -> Literal["number", "category", "nothing"]:
+        if self.aggregate in ("count", "share"):
+            return "nothing"
+        return self.transforms[0].reads if self.transforms else "number"
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether it is zero in an empty window, and too low in a partial one."""
+        return self.aggregate in ("count", "sum")
+
+    @property
+    def source(self) -> list[Any]:
+        """What defines the value that goes into the transforms."""
+        return [self.field, self.aggregate or "mean", self.q, definition_of(self.where)]
+
+    @field_validator("transforms", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return given if isinstance(given, list | tuple) else [given]
 
     @model_validator(mode="after")
-    def _range_is_in_order(self) -> Self:
+    def _options_agree(self) -> Self:
+        if problems := [*self._source_problems(), *self._transform_problems()]:
+            raise invalid_at(*problems)
+        return self
+
+    def _source_problems(self) -> Problems:
+        problems: Problems = []
+        if self.reads != "nothing" and not self.field:
+            problems.append((("field",), "this key is required"))
+        if self.reads == "nothing" and self.field:
+            kind = self.aggregate or self.transforms[0].type
+            problems.append((("field",), f"{kind} reads no field; to name the feature, use `name`"))
+        if self.aggregate == "share" and not self.where:
+            problems.append((("aggregate",), "a share needs `where`, to say of which events"))
+        if (self.aggregate == "quantile") != (self.q is not None):
+            problems.append((("q",), "`aggregate: quantile` and `q`, such as 0.95, go together"))
         low, high = self.range or (None, None)
         if low is not None and high is not None and low > high:
-            raise invalid_at((("range",), "should be [lowest, highest]"))
-        return self
+            problems.append((("range",), "should be [lowest, highest]"))
+        if self.range and self.reads != "number":
+            problems.append((("range",), "applies to a field's numbers, and this reads none"))
+        return problems
+
+    def _transform_problems(self) -> Problems:
+        problems: Problems = []
+        for index, transform in enumerate(self.transforms):
+            if index > 0 and transform.reads != "number":
+                problems.append((("transforms", index), f"{transform.type} must come first"))
+            if index < len(self.transforms) - 1 and len(transform.parts) > 1:
+                problems.append((("transforms", index), f"{transform.type} must come last"))
+        return problems

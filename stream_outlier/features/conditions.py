@@ -1,0 +1,114 @@
+"""`where`: conditions on fields, which select rows."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from stream_outlier.batch import Bools, Table, Text
+from stream_outlier.options import Options, invalid_at
+
+_LARGEST_EXACT = 2**53
+
+
+class Condition(Options):
+    """What one field must satisfy. A bare value or list is short for `is`."""
+
+    shorthand = "is"
+
+    one_of: tuple[bool | int | float | str | None, ...] = Field((), alias="is")
+    """A value, or a list of values of which it must be one. `null` stands for a missing field."""
+    min: float | None = None
+    """The lowest number that passes."""
+    max: float | None = None
+    """The highest number that passes."""
+    matches: str | None = None
+    """A regular expression that must be found in the text."""
+    unless: "Condition | None" = Field(None, alias="not")
+    """A value, list or condition that must not hold."""
+
+    @field_validator("one_of", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        values = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(value, int | float | str | None) for value in values):
+            raise ValueError("should be a value, or a list of values")
+        return values
+
+    @field_validator("matches")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if not any(self.kinds()):
+            raise ValueError("needs a value, a list of values, min, max, matches or not")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise invalid_at((("min",), "is above max, so nothing would pass"))
+        return self
+
+    def kinds(self) -> Iterator[str]:
+        """How the field has to be read: among a table's `numbers`, its `texts`, or both."""
+        yield from ("numbers" if _is_number(value) else "texts" for value in self.one_of)
+        if self.min is not None or self.max is not None:
+            yield "numbers"
+        if self.matches is not None:
+            yield "texts"
+        if self.unless:
+            yield from self.unless.kinds()
+
+    def test(self, table: Table, field: str) -> Bools:
+        passed = self._is_listed(table, field) if self.one_of else np.ones(table.size, np.bool_)
+        if self.min is not None:
+            passed &= table.numbers[field] >= self.min
+        if self.max is not None:
+            passed &= table.numbers[field] <= self.max
+        if self.matches is not None:
+            passed &= _test_texts(table.texts[field], re.compile(self.matches).search, False)
+        if self.unless:
+            passed &= ~self.unless.test(table, field)
+        return passed
+
+    def _is_listed(self, table: Table, field: str) -> Bools:
+        listed = np.zeros(table.size, np.bool_)
+        if numbers := [value for value in self.one_of if _is_number(value)]:
+            listed |= np.isin(table.numbers[field], np.array(numbers, np.float64))
+        if texts := {str(value or "") for value in self.one_of if not _is_number(value)}:
+            listed |= _test_texts(table.texts[field], texts.__contains__, "" in texts)
+        return listed
+
+
+Where = Mapping[str, Condition]
+
+
+def select(where: Where, table: Table) -> Bools:
+    """The rows that meet every condition."""
+    selected = np.ones(table.size, np.bool_)
+    for field, condition in where.items():
+        selected &= condition.test(table, field)
+    return selected
+
+
+def fields_of(where: Where, kind: str) -> list[str]:
+    return [field for field, condition in where.items() if kind in condition.kinds()]
+
+
+def definition_of(where: Where) -> list[Any]:
+    return [[field, where[field].model_dump(mode="json")] for field in sorted(where)]
+
+
+def _is_number(value: object) -> bool:
+    """Long ids are compared as text, since neighbours share a float."""
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < _LARGEST_EXACT)
+
+
+def _test_texts(column: Text, test: Callable[[str], object], if_missing: bool) -> Bools:
+    verdicts = np.fromiter(map(bool, map(test, column.values)), np.bool_, len(column.values))
+    return np.append(verdicts, if_missing)[column.codes]

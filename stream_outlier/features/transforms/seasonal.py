@@ -1,0 +1,105 @@
+"""The distance from what is usual at this time of day and week, in that time's own sigmas."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import field_validator
+
+from stream_outlier.batch import Floats, Ints, Record, Records
+from stream_outlier.features.transforms.base import (
+    Rows,
+    Setting,
+    Transform,
+    Transformed,
+    TransformOptions,
+)
+from stream_outlier.features.transforms.local_time import QUARTERS, local_quarters
+from stream_outlier.features.transforms.profile import CELL, DAYS, OUTLOOK_FIELDS, look_ahead
+from stream_outlier.formats.fields import TimeOptions
+from stream_outlier.jit import inlined, kernel
+
+_KEY = np.dtype(
+    [*OUTLOOK_FIELDS, ("last", "f8"), ("step", "f8"), ("changes", "i8"), ("met", "?")], align=True
+)
+_SHARE_OF_MAGNITUDE = 0.01
+_CHANGES_TO_TRUST = 16
+"""Before so many, the smallest change is the pattern itself rather than the data's grain."""
+_UNTRIED_SIGMAS = 3.0
+
+
+class SeasonalOptions(TransformOptions):
+    """Judges a value against the same time of day and week in the last three weeks."""
+
+    reversible = True
+    needs_times = True
+
+    type: Literal["seasonal"] = "seasonal"
+    zone: str | None = None
+    """The zone whose clock the pattern follows; by default that of `time`."""
+
+    @field_validator("zone")
+    @classmethod
+    def _check_zone(cls, given: str | None) -> str | None:
+        return given and TimeOptions._check_zone(given)
+
+    def meaning(self, setting: Setting) -> object:
+        return [self.type, self.zone or setting.zone]
+
+    def build(self, setting: Setting) -> Transform:
+        return Seasonal(self.zone or setting.zone)
+
+
+class Seasonal(Transform):
+    def __init__(self, zone: str) -> None:
+        super().__init__()
+        self._zone = zone
+        self.per_key("keys", _KEY)
+        self.per_key("cells", CELL, DAYS, QUARTERS)
+
+    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+        quarters = local_quarters(rows.times, self._zone)
+        sigmas, centres, spreads = _run(values, rows.slots, quarters, learn, *self.arrays.values())
+        return Transformed(sigmas, lambda levels, at: centres[at] + spreads[at] * levels)
+
+
+@kernel
+def _run(
+    values: Floats, slots: Ints, quarters: Ints, learn: bool, keys: Records, cells: Records
+) -> Floats:
+    out, scratch = np.full((3, len(values)), np.nan), np.empty((5, DAYS + 1))
+    for row, value in enumerate(values):
+        if math.isnan(value):
+            continue
+        key, quarter = keys[slots[row]], quarters[row]
+        day = quarter // QUARTERS
+        if not key.met or quarter != key.quarter:
+            look_ahead(key, cells[slots[row]], quarter, not key.met, scratch)
+        centre = key.centre if abs(value - key.centre) <= abs(value - key.rival) else key.rival
+        spread = max(key.spread, key.step / 2 if key.changes >= _CHANGES_TO_TRUST else 0.0)
+        if spread == 0:
+            spread = _SHARE_OF_MAGNITUDE * max(abs(centre), abs(value))
+        sigmas = (value - centre) / spread if value != centre else 0.0
+        # A day unlike any before it gives no usable residual, but what is gross still shows.
+        if key.tried or abs(sigmas) > _UNTRIED_SIGMAS:
+            out[0, row], out[1, row], out[2, row] = sigmas, centre, spread
+        if learn:
+            _learn(key, cells[slots[row], day % DAYS, quarter - day * QUARTERS], day, value)
+        key.met, key.last = True, value
+    return out
+
+
+@inlined
+def _learn(key: Record, cell: Record, day: int, value: float) -> None:
+    change = abs(value - key.last) if key.met else 0.0
+    if change > 0:
+        key.step = min(key.step, change) if key.changes else change
+        key.changes += 1
+    if cell.day != day or cell.count == 0:
+        cell.day, cell.count, cell.miss, cell.worst = day, 0, 0.0, 0.0
+        cell.level = key.last if key.met else value
+    miss = abs(value - (key.centre if key.tried else cell.level))
+    cell.count += 1
+    cell.miss += (miss - cell.miss) / cell.count
+    cell.worst = max(cell.worst, miss)
+    cell.level = value if cell.count == 1 else cell.level + (value - cell.level) / cell.count
