@@ -73,6 +73,8 @@ def notes_on(replay: Replay) -> list[str]:
         notes.append("No event got a score: every key is still warming up.")
     elif not np.isfinite(replay.cutoffs).any():
         notes.append("The threshold saw too few scores to set a cut-off, so nothing was flagged.")
+    if replay.times is None and replay.pipeline.config.incidents.needs_times:
+        notes.append("Without `time`, the spans of time under `incidents` cannot be followed.")
     if replay.unknown_labels:
         notes.append(describe_unknown(replay.unknown_labels))
     if label := replay.pipeline.config.label:

@@ -1,17 +1,20 @@
-"""The report's charts, each an SVG image of bounded size. No text of the user's goes into them."""
+"""The report's charts, each an image of bounded size. No text of the user's goes into them."""
 
 import base64
 import io
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgba
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
 
 from stream_outlier.analysis.curve import Curve
 from stream_outlier.analysis.episodes import covered
@@ -31,10 +34,8 @@ COLOURS = {
     "missed": "#5b3fd0",
 }
 STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "stream_outlier",
+    "figure.dpi": 190,
     "timezone": "UTC",
-    "font.family": ["DejaVu Sans", "sans-serif"],
     "font.size": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -48,8 +49,7 @@ STYLE: Any = {
 
 _WIDTH = 11.0
 _COLUMNS = 1_600
-_SHADE = 0.16
-_RASTER_BELOW = 2.4
+_SHADE = 0.2
 _LARGEST = 1e290
 _CURVE_POINTS = 1_000
 
@@ -82,12 +82,15 @@ class Lane(NamedTuple):
     incidents: Sequence[Stretches]
 
 
-def feature_chart(lane: Lane, values: Floats, low: Floats, high: Floats) -> str:
-    axes = _panel(lane.axis, 1.1, dated=False)
-    limits = _limits(values, low, high)
-    values, low, high = (np.clip(each, *limits) for each in (values, low, high))
+def feature_chart(lane: Lane, bands: Floats, height: float) -> str:
+    axes = _panel(lane.axis, height, dated=False)
+    limits = _limits(*bands)
+    values, low, high = np.clip(bands, *limits)
     x, lowest, _ = _envelope(lane, low)
-    axes.fill_between(x, lowest, _envelope(lane, high)[2], color=COLOURS["expected"], linewidth=0)
+    highest = _envelope(lane, high)[2]
+    axes.fill_between(x, lowest, highest, color=COLOURS["expected"], linewidth=0)
+    if len(values) > 5 * _COLUMNS:  # So many values cover the band.
+        axes.plot(x, lowest, x, highest, color=COLOURS["expected"], linewidth=0.7, zorder=2.1)
     # An anomaly is marked on the features that were out, and always on the score.
     _draw_events(axes, lane, values, lane.anomalous & ((values <= low) | (values >= high)), limits)
     return _image(axes)
@@ -97,6 +100,15 @@ def score_chart(lane: Lane, scores: Floats, cutoffs: Floats) -> str:
     axes = _panel(lane.axis, 1.3, dated=True)
     cutoffs = np.where(np.isfinite(cutoffs) & ~np.isnan(scores), cutoffs, np.nan)
     limits = _limits(scores, cutoffs)
+    usual = float(np.nanmedian(scores)) if np.isfinite(scores).any() else 0.0
+    if limits[1] > 20 * usual > 0 and np.nanmin(scores) >= 0:
+        # On a linear scale, gross scores would press the usual ones and the cut-off together.
+        limits = 0.0, _limits(scores, cutoffs, reach=1_000)[1]
+        axes.set_yscale("asinh", linear_width=usual)
+        decades = np.arange(math.ceil(math.log10(usual / 2)), math.log10(limits[1]))
+        ticks = [0.0, *10.0 ** decades[:: len(decades) // 5 + 1]]
+        axes.set_yticks(ticks, [f"{tick:,g}" for tick in ticks])
+        axes.minorticks_off()
     x, lowest, _ = _envelope(lane, np.clip(cutoffs, *limits))
     axes.plot(x, lowest, color=COLOURS["cutoff"], linewidth=1.2, zorder=2.1)
     _draw_events(axes, lane, np.clip(scores, *limits), lane.anomalous, limits)
@@ -109,8 +121,8 @@ def overview_chart(axis: Axis, incidents: Sequence[tuple[Stretches, Ints]], keys
     for (kind, starts, ends), ranks in incidents:
         breaks = np.full(len(ranks), np.nan)
         x, y = np.column_stack((starts, ends, breaks)), np.column_stack((ranks, ranks, breaks))
-        size = 4 if len(ranks) < 2_000 else 2
-        axes.plot(x.ravel(), y.ravel(), "s-", color=COLOURS[kind], linewidth=size, ms=size, mew=0)
+        size, width = (4.5, 4.5) if keys <= 30 else (2.5, 0.5)
+        axes.plot(x.ravel(), y.ravel(), "s-", color=COLOURS[kind], linewidth=width, ms=size, mew=0)
     top = min(int(ranks.min()) for _, ranks in incidents)
     axes.set_ylim(keys + 0.6 + keys / 50, top - 0.6 - keys / 50)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -120,7 +132,7 @@ def overview_chart(axis: Axis, incidents: Sequence[tuple[Stretches, Ints]], keys
 
 def scatter_chart(points: Floats, outcomes: Mapping[str, Bools]) -> str:
     axes = _square()
-    points = np.column_stack([np.clip(each, *_limits(each)) for each in points.T])
+    points = np.column_stack([np.clip(each, *_limits(each, reach=20)) for each in points.T])
     for outcome, chosen in outcomes.items():
         size = 3 if outcome == "normal" else 4.5
         axes.plot(*points[chosen].T, "o", color=COLOURS[outcome], ms=size, mew=0, alpha=0.65)
@@ -145,25 +157,24 @@ def curve_chart(curve: Curve, recall: float, precision: float) -> str:
 
 def styled() -> Any:
     """Charts are drawn inside this, whatever the user's own matplotlib settings are."""
-    return matplotlib.rc_context({**matplotlib.rcParamsDefault, "backend": "svg", **STYLE})
+    return matplotlib.rc_context({**matplotlib.rcParamsDefault, "backend": "agg", **STYLE})
 
 
 def _panel(axis: Axis, height: float, dated: bool) -> Axes:
     """Panels have the same margins, so that they line up one above the other."""
-    below, above = 0.36 if dated else 0.06, 0.15
+    below, above = 0.38 if dated else 0.22, 0.15
     whole = height + below + above
-    axes = Figure((_WIDTH, whole)).add_axes((0.062, below / whole, 0.93, height / whole))
+    axes = Figure((_WIDTH, whole)).add_axes((0.062, below / whole, 0.915, height / whole))
     margin = (axis.last - axis.first) / 200
     axes.set_xlim(axis.first - margin, axis.last + margin)
     axes.yaxis.set_major_locator(MaxNLocator(4))
     if axis.timed:
         locator = AutoDateLocator(minticks=4, maxticks=12)  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=dated))  # type: ignore[no-untyped-call]
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda event, _: f"{event:,.0f}"))
-    axes.tick_params(labelbottom=dated)
     return axes
 
 
@@ -182,8 +193,10 @@ def _draw_events(
         points = lane.x[marked & chosen], values[marked & chosen]
         size = 3.2 if marker == "o" else 5
         axes.plot(*points, marker, color=COLOURS["anomaly"], ms=size, mew=0, zorder=2.2)
-    room = (limits[1] - limits[0]) / 20
-    axes.set_ylim(limits[0] - room * (2 if lane.labelled.any() else 1), limits[1] + room)
+    scale = axes.yaxis.get_transform()
+    bottom, top = scale.transform(limits)
+    room = (top - bottom) / 16
+    axes.set_ylim(*scale.inverted().transform((bottom - 2 * room, top + room)))
     for kind, starts, ends in lane.incidents:
         _shade(axes, lane.axis, starts, ends, 1.0, to_rgba(COLOURS[kind], _SHADE))
     # Each labelled event reaches the next one, so that an episode is one bar.
@@ -196,11 +209,11 @@ def _shade(
 ) -> None:
     """Stretches that touch are merged, and the shortest is still wide enough to see."""
     first = np.maximum(axis.columns(starts) - 1, 0)
-    end = np.minimum(axis.columns(np.maximum(starts, ends)) + 2, _COLUMNS)
+    end = np.minimum(axis.columns(ends) + 2, _COLUMNS)
     edges = np.flatnonzero(np.diff(covered(first, end, _COLUMNS), prepend=False, append=False))
     x = axis.first + edges * (axis.last - axis.first) / _COLUMNS
     bars = list(zip(x[::2], x[1::2] - x[::2], strict=True))
-    style: Any = {"facecolor": colour, "transform": axes.get_xaxis_transform(), "zorder": 1.5}
+    style: Any = {"facecolor": colour, "transform": axes.get_xaxis_transform(), "zorder": 0}
     axes.broken_barh(bars, (0, height), **style)
 
 
@@ -214,24 +227,26 @@ def _envelope(lane: Lane, values: Floats) -> tuple[Floats, Floats, Floats]:
     return x, lowest, highest
 
 
-def _limits(*series: Floats) -> tuple[float, float]:
+def _limits(*series: Floats, reach: float = 3) -> tuple[float, float]:
     """A range that holds everything, except values so far out that they would flatten the rest."""
     finite = [np.clip(each[np.isfinite(each)], -_LARGEST, _LARGEST) for each in series]
     ends = [np.quantile(each, (0, 0.01, 0.99, 1), method="nearest") for each in finite if len(each)]
     if not ends:
         return 0.0, 1.0
     (lowest, low, _, _), (_, _, high, highest) = np.min(ends, axis=0), np.max(ends, axis=0)
-    reach = 3 * (high - low) or np.inf
+    reach = reach * (high - low) or np.inf
     low, high = max(lowest, low - reach), min(highest, high + reach)
     margin = max((high - low) / 100, abs(high) * 1e-9) if high > low else abs(high) / 100 or 1.0
     return float(low - margin * (low == lowest)), float(high + margin * (high == highest))
 
 
 def _image(axes: Axes) -> str:
-    """The data are pixels, which bounds the size, and the axes stay sharp."""
-    axes.set_axisbelow(False)
-    axes.set_rasterization_zorder(_RASTER_BELOW)
-    svg = io.BytesIO()
-    figure: Any = axes.figure
-    figure.savefig(svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator")))
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    """Pixels from a palette, whose size does not grow with the events as that of shapes would."""
+    canvas: Any = FigureCanvasAgg(cast(Figure, axes.figure))
+    canvas.draw()
+    png = io.BytesIO()
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels = pixels.quantize(method=Image.Quantize.FASTOCTREE)
+    # The corner is background, which averaging leaves a shade off the page's white.
+    pixels.save(png, "png", transparency=pixels.getpixel((0, 0)))
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"

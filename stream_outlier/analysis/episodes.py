@@ -20,7 +20,8 @@ class Spans(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """Runs of one key's labelled anomalies. An unlabelled event does not end a run."""
+    """Runs of one key's labelled anomalies. An unlabelled event does not end a run, and a run that
+    lies wholly in warm-up is left out."""
 
     total: int
     delays: Ints
@@ -74,6 +75,9 @@ def episodes_of(replay: Replay, alerting: Bools) -> Episodes:
     goes_on = faulty[:-1] & faulty[1:] & (keys[:-1] == keys[1:])
     starts = places[faulty & ~np.append(False, goes_on)]
     ends = places[faulty & ~np.append(goes_on, False)]
+    scored = np.append(0, np.cumsum(~np.isnan(replay.scores[by_key])))
+    past_warm_up = scored[ends + 1] > scored[starts]
+    starts, ends = starts[past_warm_up], ends[past_warm_up]
     alerts = np.append(np.flatnonzero(alerting[by_key]), len(replay))
     next_alerts = alerts[np.searchsorted(alerts, starts)]
     began, alerted = starts[next_alerts <= ends], next_alerts[next_alerts <= ends]

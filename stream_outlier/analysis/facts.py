@@ -17,9 +17,10 @@ class Fact(NamedTuple):
 def backtest_facts(figures: Figures) -> list[Fact]:
     events = [f"{figures['keys']:,} keys"] * (figures["keys"] > 1)
     events += _counted({"in warm-up": figures["warm_up"], "rejected": figures["rejected"]})
-    kinds = _counted(figures["incidents_by_kind"])
-    if figures["false_incidents"] is not None and kinds:
-        kinds.append(f"{figures['false_incidents']:,} false")
+    by_kind = figures["incidents_by_kind"]
+    kinds = _counted(by_kind) if by_kind["anomaly"] < figures["incidents"] else []
+    if figures["false_incidents"] is not None and figures["incidents"]:
+        kinds.append(f"{figures['false_incidents']:,} false by the labels")
     facts = [
         Fact("Events", f"{figures['events']:,}", ", ".join(events)),
         _anomalies(figures),
@@ -73,7 +74,7 @@ def _incident_rate(figures: Figures) -> Fact:
     per_day = figures["incidents_per_day"]
     if per_day is None:
         rate = _short(10_000 * figures["incidents"] / figures["events"])
-        return Fact("Incidents per 10,000 events", rate, "a rate per day needs times")
+        return Fact("Incident rate", rate, "per 10,000 events, for want of times")
     details = [f"{_short(7 * per_day)} a week"] * (0 < per_day < 1)
     details += [f"over {_duration(max(round(figures['days'] * 86_400), 1))}"]
     return Fact("Incidents per day", _short(per_day), ", ".join(details))
@@ -83,8 +84,8 @@ def _verdict_facts(figures: Figures) -> list[Fact]:
     hits, false_alarms = figures["hits"], figures["false_alarms"]
     before = figures.get("f1_before")
     details = {
-        "precision": f"{hits:,} of {hits + false_alarms:,} flagged were right",
-        "recall": f"{hits:,} of {hits + figures['misses']:,} labelled were flagged",
+        "precision": f"{hits:,} of {hits + false_alarms:,} flagged",
+        "recall": f"{hits:,} of {hits + figures['misses']:,} labelled",
         "f1": "" if before is None else f"{before:.3f} before tuning",
     }
     facts = [

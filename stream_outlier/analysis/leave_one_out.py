@@ -54,6 +54,9 @@ def tune_by_leaving_out(
     if not fit:
         problem = "tuning by labels needs a key that is past warm-up, with events of both classes."
         raise StreamOutlierError(" ".join([problem, *notes]))
+    notes.append(
+        "Judge the tuned config on other data: in this input each event would find itself."
+    )
     if fit.held < fit.learned:
         notes.append(
             f"The scorer holds {fit.held:,} of the {fit.learned:,} events, and F1 is "

@@ -135,9 +135,6 @@ def replay_each(
 ) -> list[Replay]:
     """Replay configs that differ only in how they score. The input is read only once."""
     config = configs[0]
-    for section in ("incidents", "threshold"):
-        if getattr(config, section).needs_times and not config.time:
-            raise ConfigError(f"`{section}` goes by time, so a replay needs `time` to be set")
     pipelines = [Pipeline(each) for each in configs]
     fields = pipelines[0].fields
     if config.train:

@@ -1,6 +1,5 @@
 """One self-contained page about a backtest: no script, and nothing to fetch."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from importlib.resources import files
@@ -29,7 +28,9 @@ except ModuleNotFoundError:
 
 _MOST_KEYS = 6
 _MOST_FEATURES = 10
-_MOST_FEATURE_CHARTS = 20
+_MOST_FEATURE_CHARTS = 24
+_CLOSE_UPS = 3
+_EVENTS_AROUND = 100
 _KEYS_LISTED = 100
 _PAGE_BYTES = 4_800_000
 _MARKUP_BYTES_PER_ROW = 100
@@ -72,7 +73,8 @@ class _Page:
         owners = [codes.get(tuple(each["key"].values()), -1) for each in replay.incidents]
         self._owners = np.array(owners, np.int64)
         self._kinds = np.array([each["kind"] for each in replay.incidents], str)
-        self._peaks = np.array([each["peak"] or 0.0 for each in replay.incidents])
+        self._by_gravity = np.argsort([-(each["peak"] or np.inf) for each in replay.incidents])
+        self._names = [column.name for column in replay.pipeline.columns]
         self._starts, self._ends = self._places_of_incidents()
 
     def render(self, paths: Sequence[Path]) -> str:
@@ -97,7 +99,8 @@ class _Page:
                 "colours": charts.COLOURS,
                 "keyed": bool(self._config.key),
                 "timed": self._axis.timed,
-                "features": len(self._replay.pipeline.columns),
+                "features": len(self._names),
+                "close_ups": self._close_ups(),
                 **self._key_sections(),
                 **self._outcome_charts(),
             }
@@ -118,7 +121,7 @@ class _Page:
             for places, time in ((starts, incident["started"]), (ends, incident["ended"])):
                 day = datetime.fromisoformat(time).timestamp() / DAY if time else axis.last
                 places[number] = min(max(day, axis.first), axis.last)
-        return starts, ends
+        return np.minimum(starts, ends), np.maximum(starts, ends)
 
     def _stretches(self, chosen: Bools) -> list[tuple[charts.Stretches, Ints]]:
         """These incidents by kind, each kind with its incidents' keys."""
@@ -158,32 +161,58 @@ class _Page:
         return {"overview": overview, "alerted": alerted, "keys": listed, "lanes": lanes_shown}
 
     def _lane(self, key: int, width: int) -> dict[str, Any]:
+        rows = np.flatnonzero(self._replay.key_codes == key)
+        incidents = np.flatnonzero(self._owners == key)
+        features = self._telling_features(incidents, width)
+        height = 1.9 if len(features) == len(self._replay.keys) == 1 else 1.0
+        name = self._name(self._replay.keys[key])
+        return {"name": name, **self._charts(rows, self._axis, features, height)}
+
+    def _close_ups(self) -> list[dict[str, Any]]:
+        """The gravest incidents that are mere hairlines among all their key's events."""
+        spans, close_ups = self._backtest.spans, []
+        gravest = self._by_gravity[self._kinds[self._by_gravity] == "anomaly"]
+        for number in gravest[:_CLOSE_UPS].tolist():
+            all_rows = np.flatnonzero(self._replay.key_codes == self._owners[number])
+            first, last = np.searchsorted(all_rows, (spans.first[number], spans.last[number]))
+            around = max(last - first, _EVENTS_AROUND)
+            rows = all_rows[max(first - around, 0) : last + around + 1]
+            axis = charts.Axis(self._x[rows].min(), self._x[rows].max(), self._axis.timed)
+            if 10 * len(rows) < len(all_rows) and axis.first < axis.last:
+                features = self._telling_features(np.array([number]), 1)
+                row = self._row(number, self._replay.incidents[number])
+                close_ups.append({"row": row, **self._charts(rows, axis, features, 1.0)})
+        return close_ups
+
+    def _charts(
+        self, rows: Ints, axis: charts.Axis, features: list[int], height: float
+    ) -> dict[str, Any]:
+        """These features and the score, over rows of one key."""
         replay = self._replay
         assert replay.bands
-        rows = np.flatnonzero(replay.key_codes == key)
-        features = self._telling_features(key, width)
         order = np.argsort(self._x[rows], kind="stable")
         bands, rows = replay.bands.take(rows, features)[:, order], rows[order]
-        incidents = [each for each, _ in self._stretches(np.isin(self._owners, (key, -1)))]
+        own = np.isin(self._owners, (replay.key_codes[rows[0]], -1))
+        in_view = own & (self._starts <= axis.last) & (self._ends >= axis.first)
+        incidents = [each for each, _ in self._stretches(in_view)]
         labelled = replay.labels[rows] == 1
-        lane = charts.Lane(self._axis, self._x[rows], replay.anomalous[rows], labelled, incidents)
+        lane = charts.Lane(axis, self._x[rows], replay.anomalous[rows], labelled, incidents)
         return {
-            "name": self._name(replay.keys[key]),
             "features": [
-                (replay.pipeline.columns[feature].name, charts.feature_chart(lane, *bands[..., at]))
+                (self._names[feature], charts.feature_chart(lane, bands[..., at], height))
                 for at, feature in enumerate(features)
             ],
             "score": charts.score_chart(lane, replay.scores[rows], replay.cutoffs[rows]),
         }
 
-    def _telling_features(self, key: int, width: int) -> list[int]:
-        """Those with the largest share in a key's incidents, in the config's order."""
-        shares: Counter[str] = Counter()
-        for number in np.flatnonzero(self._owners == key).tolist():
+    def _telling_features(self, incidents: Ints, width: int) -> list[int]:
+        """Those with the largest share in these incidents, in the config's order."""
+        shares = dict.fromkeys(self._names, 0.0)
+        for number in incidents.tolist():
             for feature in self._replay.incidents[number]["features"]:
-                shares[feature["name"]] += round(1_000 * feature["share"])
-        columns = self._replay.pipeline.columns
-        return sorted(sorted(range(len(columns)), key=lambda at: -shares[columns[at].name])[:width])
+                shares[feature["name"]] = shares.get(feature["name"], 0.0) + feature["share"]
+        largest = np.argsort([-shares[name] for name in self._names], kind="stable")
+        return sorted(largest[:width].tolist())
 
     def _outcome_charts(self) -> dict[str, Any]:
         scatter, curve, figures = (
@@ -200,7 +229,7 @@ class _Page:
     def _rows(self, room: int) -> list[Row]:
         """As many incidents as the page has room for, the gravest first, and then put in order."""
         rows = []
-        for number in np.lexsort((-self._peaks, self._kinds == "anomaly")).tolist():
+        for number in self._by_gravity.tolist():
             row = self._row(number, self._replay.incidents[number])
             room -= _MARKUP_BYTES_PER_ROW + len(markupsafe.escape("".join(row[1:])).encode())
             if room < 0:

@@ -22,6 +22,7 @@ from stream_outlier.scorers.neighbours import NeighbourOptions
 # Each costs a replay, so they are spaced as widely as their effects are.
 _KS = (1, 3, 5, 10, 20, 50)
 _LARGEST_LOG = 709.0
+_NEAR_ENOUGH = 0.8
 
 
 class Tuning(NamedTuple):
@@ -113,8 +114,8 @@ def _for_rate(
             "The input is too short for even one incident at this rate, so the cut-off is its "
             "highest score, and may well give more incidents than were asked for."
         )
-    elif 2 * figures["incidents"] < allowed:
-        figures["notes"].append("No cut-off came near this rate: incidents run into each other.")
+    elif figures["incidents"] < _NEAR_ENOUGH * allowed:
+        figures["notes"].append("No cut-off comes nearer: scores tie, or incidents run together.")
     if others := sum(incident["kind"] != "anomaly" for incident in whole.incidents):
         figures["notes"].append(
             f"No cut-off changes the other incidents, silence or stuck: {others:,}."
