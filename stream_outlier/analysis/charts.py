@@ -89,7 +89,7 @@ def feature_chart(lane: Lane, bands: Floats, height: float) -> str:
     x, lowest, _ = _envelope(lane, low)
     highest = _envelope(lane, high)[2]
     axes.fill_between(x, lowest, highest, color=COLOURS["expected"], linewidth=0)
-    if len(values) > 5 * _COLUMNS:  # So many values cover the band.
+    if len(values) > 30 * _COLUMNS:  # So many values cover the band.
         axes.plot(x, lowest, x, highest, color=COLOURS["expected"], linewidth=0.7, zorder=2.1)
     # An anomaly is marked on the features that were out, and always on the score.
     _draw_events(axes, lane, values, lane.anomalous & ((values <= low) | (values >= high)), limits)

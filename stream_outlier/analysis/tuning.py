@@ -160,8 +160,8 @@ def _figures(best: Replay, cutoffs: Interval, recount: Recount) -> Figures:
         log_epsilon = scorer.peak_log_density(0) - cutoffs.middle**2 / 2
         epsilon = math.exp(log_epsilon) if log_epsilon < _LARGEST_LOG else None
         figures |= {"epsilon": epsilon, "log_epsilon": log_epsilon}
-    if cutoffs.low == -math.inf:
+    if (figures.get("false_alarm_rate") or 0) > 0.5:
         figures["notes"].append(
-            "Flagging everything did best: these scores do not find the labels."
+            "Most normal events are flagged: these scores do not find the labels."
         )
     return figures

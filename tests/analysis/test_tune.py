@@ -93,6 +93,12 @@ def test_a_rate_that_the_input_cannot_show_is_said_to_be_so(rate, note):
     assert note in call("tune", config(**UNLABELLED), table(**sensors()), "--incidents", rate)
 
 
+def test_scores_that_do_not_find_the_labels_are_said_not_to():
+    events = table(**sensors(faults=0.3))
+    assert "do not find the labels" in call("tune", config(features="y", label="label"), events)
+    assert "do not find" not in call("tune", config(features="x", label="label"), events)
+
+
 def test_what_cannot_be_tuned_says_why():
     events = table(**sensors(faults=0))
     with pytest.raises(StreamOutlierError, match="No scored event is labelled an anomaly"):
