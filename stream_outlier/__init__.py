@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stream_outlier.errors import ConfigError
-    from stream_outlier.estimators import KNN, LOF, Gaussian, Mahalanobis
+    from stream_outlier.estimators import KNN, LOF, Gaussian, LabeledKNN, Mahalanobis
     from stream_outlier.pipeline import Pipeline
 
-__all__ = ["KNN", "LOF", "ConfigError", "Gaussian", "Mahalanobis", "Pipeline"]
+__all__ = ["KNN", "LOF", "ConfigError", "Gaussian", "LabeledKNN", "Mahalanobis", "Pipeline"]
 
 _MODULES = {"ConfigError": "errors", "Pipeline": "pipeline"}
 

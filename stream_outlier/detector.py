@@ -27,6 +27,7 @@ class Detector(AnomalyDetector):
     def __init__(self, options: ScorerOptions) -> None:
         self._options = options
         self._names: list[Hashable] = []
+        self._label = np.zeros(1)
         # river clones and prints an estimator by reading its parameters back as attributes.
         vars(self).update(options.model_dump(exclude={"type"}))
 
@@ -91,11 +92,17 @@ class Detector(AnomalyDetector):
             self._row[0] = np.array([x.get(name) for name in self._names], np.float64)
         return bool(self._names)
 
-    def _run_many(self, X: Any, *, score: bool, learn: bool) -> Floats:
+    def _run_many(
+        self, X: Any, *, score: bool, learn: bool, labels: Floats | None = None
+    ) -> Floats:
         values = self._matrix(X)
         if not values.size:
             return np.full(len(values), np.nan)
-        batch = Batch(values, np.zeros(len(values), np.int64))
+        if labels is not None and labels.shape != (len(values),):
+            raise ValueError(
+                f"expected one label for each of {len(values)} rows: got {labels.shape}"
+            )
+        batch = Batch(values, np.zeros(len(values), np.int64), labels=labels)
         return self._scorer.process(batch, score=score, learn=learn, explain=False).scores
 
     def _matrix(self, X: Any) -> Floats:
@@ -108,7 +115,7 @@ class Detector(AnomalyDetector):
         if isinstance(X, Sequence) and len(X) and isinstance(X[0], Mapping):
             self._meet(list(dict.fromkeys(name for event in X for name in event)))
             X = [[event.get(name) for name in self._names] for event in X]
-        values = np.require(X, np.float64, "CWE")
+        values = np.require(X, np.float64, ["C", "W", "E"])
         if values.ndim == 1:
             values = values.reshape(-1, 1)
         if values.ndim == 2 and values.size and not self._names:
@@ -142,8 +149,8 @@ class Detector(AnomalyDetector):
         if state:
             self._scorer.load(ONLY_SLOT, state)
         self._row = np.empty((1, len(names)))
-        self._write_row = struct.Struct(f"{len(names)}d").pack_into
+        self._write_row: Any = struct.Struct(f"{len(names)}d").pack_into
         self._values_of: Any = itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)
         scored = Scored.blank(1, len(names), explain=False)
         self._score: Any = memoryview(scored.scores)  # type: ignore[arg-type]
-        self._run_one = self._scorer.bind(Batch(self._row, ONLY_SLOT), scored)
+        self._run_one = self._scorer.bind(Batch(self._row, ONLY_SLOT, labels=self._label), scored)

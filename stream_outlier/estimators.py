@@ -1,5 +1,6 @@
 """The scorers for use in Python. Their parameters are the options of the same name in a config."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ from stream_outlier.batch import Floats
 from stream_outlier.detector import Detector
 from stream_outlier.scorers.gaussian import GaussianOptions, GaussianScorer
 from stream_outlier.scorers.knn import KNNOptions
+from stream_outlier.scorers.labeled_knn import LabeledKNNOptions
 from stream_outlier.scorers.lof import LOFOptions
 from stream_outlier.scorers.mahalanobis import MahalanobisOptions
 from stream_outlier.scorers.neighbours import NeighbourOptions, NeighbourScorer
@@ -91,7 +93,7 @@ class _Neighbours(Detector):
 
     def score_window(self) -> Floats:
         """Each point in the window against the others, oldest first."""
-        return cast(NeighbourScorer, self._scorer).score_window(0) if self._names else np.empty(0)
+        return cast(NeighbourScorer, self._fitted).score_window(0)
 
 
 class KNN(_Neighbours):
@@ -116,3 +118,43 @@ class LOF(_Neighbours):
     """
 
     _options_type = LOFOptions
+
+
+class LabeledKNN(_Neighbours):
+    """The log odds of an anomaly among the nearest events. `y` is true or 1 for an anomaly.
+
+    >>> detector = LabeledKNN(k=1)
+    >>> detector.learn_many([0, 1, 2, 10, 11], y=[0, 0, 0, 1, 1])
+    >>> (detector.score_window() > 0).tolist()
+    [False, False, False, True, True]
+    """
+
+    _options_type = LabeledKNNOptions
+
+    def __init__(
+        self,
+        k: int = 5,
+        window: int = 1_000,
+        metric: Literal["euclidean", "manhattan"] = "euclidean",
+        scale: Literal["robust", "none"] | None = "robust",
+    ) -> None:
+        super().__init__(k, window, metric, scale)
+
+    @property
+    def _supervised(self) -> bool:
+        return True
+
+    def learn_one(self, x: Mapping[Any, Any], y: float | None = None) -> None:
+        self._label[0] = y or 0
+        super().learn_one(x)
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        self._run_many(X, score=False, learn=True, labels=_labels(y))
+
+    def score_learn_many(self, X: Any, y: Any = None) -> Floats:
+        """Score each row, and only then learn it with its label."""
+        return self._run_many(X, score=True, learn=True, labels=_labels(y))
+
+
+def _labels(y: Any) -> Floats | None:
+    return None if y is None else np.array(y, np.float64)

@@ -162,7 +162,7 @@ def _parse_span(given: object) -> Length:
     )
 
 
-def _parse_duration(given: object) -> float:
+def parse_duration(given: object) -> float:
     if seconds := _parse_span(given).seconds:
         return seconds
     raise ValueError(f"{given!r} is not a time; write it as in 10s, 5m, 2h or 1d")
@@ -171,6 +171,6 @@ def _parse_duration(given: object) -> float:
 Span = Annotated[Length, PlainValidator(_parse_span, str), PlainSerializer(str)]
 """`5m` or `75 events`."""
 Duration = Annotated[
-    float, PlainValidator(_parse_duration, str), PlainSerializer(lambda seconds: f"{seconds:f}s")
+    float, PlainValidator(parse_duration, str), PlainSerializer(lambda seconds: f"{seconds:f}s")
 ]
 """`5m`, held as seconds."""

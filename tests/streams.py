@@ -29,13 +29,15 @@ def as_matrix(values):
     return np.asarray(values, float).reshape(len(values), -1)
 
 
-def table_of(values, keys=None, times=None):
-    """Columns f0, f1, ... with the key field `k`, and times in seconds from START."""
+def table_of(values, keys=None, times=None, labels=None):
+    """Columns f0, f1, ... with the key `k`, the label `y`, and times in seconds from START."""
     numbers = {f"f{index}": column.copy() for index, column in enumerate(as_matrix(values).T)}
     texts = {}
     if keys is not None:
         names, codes = np.unique(keys, return_inverse=True)
         texts["k"] = Text(codes, [str(name) for name in names])
+    if labels is not None:
+        texts["y"] = Text(np.asarray(labels, np.int64), ["no", "yes"])
     if times is not None:
         times = START + (np.asarray(times) * SECOND).astype(np.int64)
     return Table(len(values), numbers, texts, times, _Origin())

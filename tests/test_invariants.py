@@ -19,6 +19,7 @@ SMALL = {
     "params": {"n_trees": 2, "height": 3, "window_size": 30},
     "value": 3.0,
     "rate": 0.01,
+    "incidents": "40/day",
 }
 """Options that make windows turn over, and thresholds fire, within a short stream."""
 
@@ -31,12 +32,13 @@ def small(family):
 
 
 def name_of(setup):
-    return "-".join(section["type"] for section in setup.values() if "type" in section)
+    return "-".join(section["type"] for section in setup.values() if isinstance(section, dict))
 
 
 SCORERS = [*small(ScorerOptions), {"type": "gaussian", "covariance": "full"}]
 SETUPS = [{"scorer": scorer, "threshold": {"type": "rate", "rate": 0.01}} for scorer in SCORERS]
 SETUPS += [{"threshold": threshold} for threshold in small(ThresholdOptions)]
+SETUPS = [{**setup, "time": "t", "label": "y"} for setup in SETUPS]
 UNIT_FREE = [setup for setup in SETUPS if pipeline_for(1, **setup).config.scorer.unit_free]
 
 every_setup = pytest.mark.parametrize("setup", SETUPS, ids=name_of)
@@ -63,11 +65,17 @@ class Stream:
             self.values[200:240] = self.values[200]
 
     def table(self, rows):
-        return table_of(self.values[rows], self.keys[rows], self.times[rows])
+        return table_of(
+            self.values[rows], self.keys[rows], self.times[rows], self.values[rows, 0] > 2
+        )
+
+
+def plain_table(values):
+    return table_of(values, times=np.arange(len(values)), labels=np.zeros(len(values)))
 
 
 def fresh(setup, **sections):
-    return pipeline_for(WIDTH, key="k", time="t", **setup, **sections)
+    return pipeline_for(WIDTH, key="k", **setup, **sections)
 
 
 def outcome(*results):
@@ -169,7 +177,7 @@ def test_units_never_matter(setup, seed, factor, offset):
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=9), seeds)
 def test_scores_are_finite_after_warm_up(setup, numbers, seed):
     values = np.random.default_rng(seed).choice(numbers, (300, WIDTH))
-    results = pipeline_for(WIDTH, **setup).process_table(table_of(values))
+    results = pipeline_for(WIDTH, **setup).process_table(plain_table(values))
     assert np.isnan(results.scores[:40]).all()
     assert np.isfinite(results.scores[60:]).all()
     for feature in results.explain(299):
@@ -179,16 +187,16 @@ def test_scores_are_finite_after_warm_up(setup, numbers, seed):
 @unit_free_setups
 def test_higher_is_stranger(setup):
     pipeline = pipeline_for(WIDTH, learn=False, **setup)
-    pipeline.train(table_of(np.random.default_rng(0).normal(size=(300, WIDTH))))
+    pipeline.train(plain_table(np.random.default_rng(0).normal(size=(300, WIDTH))))
     probes = np.outer([0, 5, 50, 1e6, 1e30], np.ones(WIDTH))
-    assert (np.diff(pipeline.process_table(table_of(probes)).scores) > 0).all()
+    assert (np.diff(pipeline.process_table(plain_table(probes)).scores) > 0).all()
 
 
 @every_setup
 def test_memory_is_bounded(setup):
     pipeline, sizes = pipeline_for(WIDTH, **setup), []
     for size in (3, 2_100, 2_000):
-        pipeline.process_table(table_of(np.random.default_rng(size).normal(size=(size, WIDTH))))
+        pipeline.process_table(plain_table(np.random.default_rng(size).normal(size=(size, WIDTH))))
         sizes.append(sum(entry.nbytes for entry in pipeline.dump().values()))
     assert sizes[0] < 8_000
-    assert sizes[2] <= 1.02 * sizes[1]
+    assert sizes[2] <= sizes[1] + 1_500, "beyond what an open incident takes"

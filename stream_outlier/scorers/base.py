@@ -61,6 +61,9 @@ class Scorer(Stage, ABC):
         """`run` for a batch that is refilled and run again and again, until keys are added."""
         return partial(self.run, batch, scored)
 
+    def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
+        """Take a label that came after its event was learned. Only supervised scorers care."""
+
     def widen(self, state: State, more: int) -> State:
         """A dump as it would be with more features, which no event has had yet."""
         features = state["features"]
@@ -84,6 +87,8 @@ class ScorerOptions(Component):
     """On Gaussian data the squared score follows chi-square."""
     unit_free: ClassVar[bool] = True
     """Verdicts do not depend on units, and scores are finite and do not saturate."""
+    supervised: ClassVar[bool] = False
+    """It learns from labels."""
     takes_directions: ClassVar[bool] = True
     """It honours each column's `direction` and `min_deviation`."""
 

@@ -21,7 +21,7 @@ def new_blocks() -> Blocks:
 
 @kernel
 def _empty_list() -> Blocks:
-    blocks = List()  # type: ignore[name-defined]  # noqa: F821
+    blocks = List()  # type: ignore[name-defined]
     blocks.append(np.empty(0))
     return blocks
 

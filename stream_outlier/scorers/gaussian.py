@@ -50,7 +50,7 @@ from stream_outlier.scorers.scales import (
     sigmas_of,
 )
 
-_INVERT_EVERY = 16
+_REFRESH_EVERY = 16
 
 
 class GaussianOptions(ScorerOptions):
@@ -134,6 +134,7 @@ def _run_diagonal(
         head = heads[slot]
         if head.count >= settings.warm_up:
             strange = _judge_diagonal(event, features[slot], rules, scored, row)
+            scored.resolutions[row] = head.resolution
             if learn and learns(head, strange, settings):
                 _learn_diagonal(event, head, features[slot], settings)
         elif learn and head.count >= first.shape[1]:
@@ -159,7 +160,6 @@ def _judge_diagonal(
         if len(scored.accounts):
             account_for(scored.accounts[row, column], feature, share)
     scored.scores[row] = math.sqrt(total)
-    scored.resolutions[row] = finest_grain(features)
     return largest > GROSS_SIGMAS**2
 
 
@@ -167,11 +167,14 @@ def _judge_diagonal(
 def _learn_diagonal(event: Floats, head: Record, features: Records, settings: Settings) -> None:
     warm = head.count >= settings.warm_up
     head.count += 1
+    stale = not warm or head.count % _REFRESH_EVERY == 0
     for column, value in enumerate(event):
         if not math.isnan(value):
             feature = features[column]
             sigmas = clipped_sigmas(feature, value, warm, settings.clip)
-            absorb(feature, value, sigmas, warm, settings)
+            stale |= absorb(feature, value, sigmas, warm, settings)
+    if stale:
+        head.resolution = finest_grain(features)
 
 
 @kernel
@@ -197,7 +200,7 @@ def _run_full(
         head, scales, model = heads[slot], features[slot], models[slot]
         if head.count >= settings.warm_up:
             distance = judge(event, scales, model[PRECISION], rules, measure, scored, row)
-            scored.resolutions[row] = finest_grain(scales)
+            scored.resolutions[row] = head.resolution
             if learn and learns(head, is_gross(distance, width), settings):
                 # Shrinking the whole deviation, unlike clipping each feature, keeps correlations.
                 shrink = min(1.0, radius / distance)
@@ -221,14 +224,14 @@ def _learn_full(
 ) -> None:
     warm = head.count >= settings.warm_up
     head.count += 1
-    stale = not warm or head.count % max(_INVERT_EVERY, len(event)) == 0
+    stale = not warm or head.count % max(_REFRESH_EVERY, len(event)) == 0
     for column, value in enumerate(event):
         feature = features[column]
         if warm and feature.ready:
             measure.sigmas[column] *= shrink
             measure.pull[column] *= shrink
         elif math.isnan(value):
-            measure.sigmas[column], measure.doubt[column] = 0.0, 1.0
+            measure.sigmas[column], measure.doubt[column] = 0.0, model[CORRELATION, column, column]
         else:
             measure.sigmas[column] = clipped_sigmas(feature, value, warm, settings.clip)
             measure.doubt[column] = 0.0
@@ -240,11 +243,12 @@ def _learn_full(
             feature.seen += 1
             doubt = measure.doubt[column] * (feature.deviation / feature.spread) ** 2
             move(feature, feature.spread, measure.sigmas[column], doubt, settings)
-            stale |= len(event) <= _INVERT_EVERY
+            stale |= len(event) <= _REFRESH_EVERY
     weight = max(1 / head.count, settings.least_weight)
     _update_model(model, features, measure, weight)
     if stale and head.count >= settings.warm_up:
         invert(model, features, LEAST_RESIDUAL, measure.matrix)
+        head.resolution = finest_grain(features)
 
 
 @inlined

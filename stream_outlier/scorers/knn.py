@@ -48,7 +48,8 @@ class KNNScorer(NeighbourScorer):
         state = (*self.arrays.values(), self.blocks)
         return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
 
-    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
+    def score_window(self, slot: int) -> Floats:
+        _, distances, _ = self.neighbourhoods(self.dump(np.array([slot])), self.settings.k)
         return distances[:, -1].copy()
 
 
@@ -91,6 +92,6 @@ def _run(
                 scored.scores[row] = distance_of(gap, settings.squared)
                 scored.resolutions[row] = head.resolution
                 if len(scored.accounts):
-                    explain(features, points, settings, search, scored.accounts[row])
+                    explain(features, points, k, settings, search, scored.accounts[row])
             if learn and learns(event, head, features, settings):
                 remember(event, donor, head, features, points, settings)

@@ -45,7 +45,7 @@ from stream_outlier.scorers.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import end_of_key, points_of
+from stream_outlier.scorers.window import end_of_key, points_of, rooms_for
 
 # Points closer than this share of the data's smallest step are copies, but for rounding.
 _COPY = 1e-6
@@ -70,7 +70,10 @@ class LOFScorer(NeighbourScorer):
         state = (*self.arrays.values(), self.blocks, self._lists)
         return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
 
-    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
+    def score_window(self, slot: int) -> Floats:
+        positions, distances, step = self.neighbourhoods(
+            self.dump(np.array([slot])), self.settings.k
+        )
         k_distances = np.where(distances[:, -1] > _COPY * step, distances[:, -1], step)
         reach: Floats = np.maximum(k_distances[positions], distances).mean(axis=1)
         return reach * (1 / reach[positions]).mean(axis=1)  # type: ignore[no-any-return]
@@ -84,7 +87,8 @@ class LOFScorer(NeighbourScorer):
         release(self._lists, slots)
 
     def sizes(self, slots: Ints) -> Ints:
-        lists = 8 * words_per_point(self.settings.k) * self.room(slots)
+        rooms = rooms_for(self.arrays["heads"]["count"][slots], self.window)
+        lists = 8 * words_per_point(self.settings.k) * rooms
         return super().sizes(slots) + lists * ~self.warming(slots)
 
 
@@ -132,7 +136,7 @@ def _run(
                 scored.scores[row] = min(reach * density, _LARGEST_FACTOR)
                 scored.resolutions[row] = head.resolution * density
                 if len(scored.accounts):
-                    explain(features, points, settings, search, scored.accounts[row])
+                    explain(features, points, settings.k, settings, search, scored.accounts[row])
             if not (learn and learns(event, head, features, settings)):
                 continue
             if remember(event, search.found[0], head, features, points, settings):
@@ -168,10 +172,14 @@ def _densities(
         reach = 0.0
         for next_rank in range(k):
             far = following - age_of(lists.numbers[near, next_rank], count)
-            far = np.uint64(far + (window if far < 0 else 0))
-            if count >= lists.good_until[far] and not refresh(lists, far, count, settings):
-                search_afresh(lists, int(np.int64(far)), count, settings, features, points, aside)
-            reach += _reach(lists.k_distances[far], lists.distances[near, next_rank], step)
+            far += window if far < 0 else 0
+            if count >= lists.good_until[np.uint64(far)] and not refresh(
+                lists, far, count, settings
+            ):
+                search_afresh(lists, far, count, settings, features, points, aside)
+            reach += _reach(
+                lists.k_distances[np.uint64(far)], lists.distances[near, next_rank], step
+            )
         density += 1 / reach
     return own_reach / k, density
 

@@ -103,7 +103,7 @@ def refit(points: Floats, held: int, features: Records, model: Floats, trimming:
         feature.centre = rough.centre + fitted.centre * rough.spread
         feature.spread = fitted.spread * rough.spread * widening
         if fitted.spread <= fitted.grain or not feature.ready:
-            # A feature that is constant in the majority alone would make all its other values gross.
+            # Constant in the majority alone, it would make all its other values gross.
             spread = winsorised(points[column], held)[1] if feature.ready else 0.0
             feature.spread = max(spread, feature.grain)
         for other in range(width):

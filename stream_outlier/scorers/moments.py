@@ -1,4 +1,4 @@
-"""A running mean and deviation for each feature, with forgetting and a start that resists glitches."""
+"""A running mean and deviation for each feature, which forget and resist glitches."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from stream_outlier.scorers.scales import (
 )
 from stream_outlier.scorers.selection import kth_smallest
 
-HEAD = np.dtype([("count", "i8"), *RESTRAINT_FIELDS], align=True)
+HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 
 FIRST_ROWS = 9
@@ -67,8 +67,9 @@ def absorb(feature: Record, value: float, sigmas: float, warm: bool, settings: S
 @inlined
 def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: Settings) -> None:
     """Welford's update, in spreads. `doubt` is the variance of a value that was only predicted."""
-    weight = max(1 / feature.seen, settings.least_weight)
-    before = feature.deviation / spread
+    # The conditions only spare two divisions.
+    weight = settings.least_weight if feature.seen * settings.least_weight > 1 else 1 / feature.seen
+    before = 1.0 if feature.deviation == spread else feature.deviation / spread
     variance = (1 - weight) * (before * before + weight * sigmas * sigmas) + weight * doubt
     feature.centre += weight * sigmas * spread
     feature.deviation = spread * math.sqrt(variance)

@@ -131,9 +131,9 @@ def announce(
         reach = radius * abs(radius) * (1 + 1e-12) if settings.squared else radius
         search.flags[position] = search.gaps[position] <= reach
     for index in range(list_flagged(held, search)):
-        owner = np.uint64(search.found[index])
+        owner = search.found[index]
         distance = distance_of(search.gaps[owner], settings.squared)
-        if search.found[index] == newcomer or distance > lists.radii[owner]:
+        if owner == newcomer or distance > lists.radii[owner]:
             continue
         size = lists.sizes[owner]
         if size == length:

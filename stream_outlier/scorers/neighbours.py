@@ -24,6 +24,7 @@ from stream_outlier.scorers.scales import (
 )
 from stream_outlier.scorers.search import Search, gap_of, neighbours_within
 from stream_outlier.scorers.window import WindowScorer, admit, make_ready, winsorised
+from stream_outlier.state import State
 
 # A new scale makes LOF search every neighbourhood again, so small moves are let pass.
 _MOVE_WHILE_FILLING = 1.1
@@ -62,22 +63,21 @@ class NeighbourScorer(WindowScorer):
         squared, scaled = options.metric == "euclidean", options.scale == "robust"
         self.settings = Settings(options.k, self.window, self.warm_up, squared, scaled)
 
+    @abstractmethod
     def score_window(self, slot: int) -> Floats:
         """Each point that a key holds against the others, oldest first."""
-        state = self.dump(np.array([slot]))
-        points = np.ascontiguousarray(state["points"].T)
-        held, head, features = points.shape[1], state["heads"][0], state["features"][0]
-        if held <= self.settings.k:
-            return np.full(held, np.nan)
+
+    def neighbourhoods(self, state: State, k: int, *older: Floats) -> tuple[Ints, Floats, float]:
+        """For each point of one key's dump, its neighbours and their distances; and the data's step."""
+        head, features = state["heads"][0], state["features"][0]
+        points = np.ascontiguousarray(np.concatenate((*older, state["points"])).T)
+        if points.shape[1] <= k:
+            raise ValueError(f"{points.shape[1]} points are too few to have {k} neighbours each")
         if head["count"] < self.warm_up:
             rescale(head, features, points, self.settings)
         weights = np.ascontiguousarray(features["weight"])
-        nearest = neighbours_within(points, weights, self.settings.k, self.settings.squared)
-        return self.score_neighbourhoods(*nearest, head["resolution"])
-
-    @abstractmethod
-    def score_neighbourhoods(self, positions: Ints, distances: Floats, step: float) -> Floats:
-        """The scores of points, from a row of neighbours for each."""
+        points = np.where(np.isnan(points), features["centre"][:, None], points)
+        return *neighbours_within(points, weights, k, self.settings.squared), head["resolution"]
 
 
 @inlined
@@ -153,17 +153,22 @@ def rescale(head: Record, features: Records, points: Floats, settings: Settings)
 
 @lean
 def explain(
-    features: Records, points: Floats, settings: Settings, search: Search, accounts: Records
+    features: Records,
+    points: Floats,
+    found: int,
+    settings: Settings,
+    search: Search,
+    accounts: Records,
 ) -> None:
     """Share the distance to the neighbours among the features, and say what the neighbours had."""
     for column, feature in enumerate(features):
         value, weight = search.probe[column], search.weights[column]
         share, low, high = 0.0, np.inf, -np.inf
-        for rank in range(settings.k if weight > 0 else 0):
+        for rank in range(found if weight > 0 else 0):
             near = points[column, np.uint64(search.found[rank])]
             share += gap_of((near - value) * weight, settings.squared)
             low, high = min(low, near), max(high, near)
         account = accounts[column]
         account_for(account, feature, min(share, 1e300))
-        if weight > 0:
+        if low <= high:
             account.joint_low, account.joint_high = low, high

@@ -10,10 +10,10 @@ import math
 import pickle
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from stream_outlier.batch import Batch, Bools, Column, Ints
 from stream_outlier.errors import suggestion
@@ -27,15 +27,15 @@ from stream_outlier.state import State, nest, pack, unnest, unpack
 class RiverOptions(ScorerOptions):
     """A detector from `river.anomaly`."""
 
-    unit_free: ClassVar[bool] = False
-    takes_directions: ClassVar[bool] = False
+    unit_free = False
+    takes_directions = False
 
     type: Literal["river"] = "river"
     detector: Literal["HalfSpaceTrees", "LODA", "LocalOutlierFactor", "OneClassSVM"] = (
         "HalfSpaceTrees"
     )
     """The name of the class."""
-    params: dict[str, JsonValue] = {}
+    params: dict[str, JsonValue] = Field(default_factory=dict)
     """Its parameters. `seed` defaults to 0, and features are scaled unless `limits` is given."""
 
     @model_validator(mode="after")

@@ -101,7 +101,7 @@ def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> No
 
 @inlined
 def list_flagged(held: int, search: Search) -> int:
-    """Put the positions whose flag is set in `found`, skipping eight at a time and never branching."""
+    """Put the flagged positions in `found`, skipping eight at a time and never branching."""
     for position in range(held, _padded(held)):
         search.flags[position] = False
     words = count = np.uint64(0)
@@ -120,7 +120,7 @@ def list_flagged(held: int, search: Search) -> int:
 def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     """Find a bound on the gap of the last wanted neighbour, and list the points strictly within.
 
-    The window is dealt into lanes. If so many lanes have a point within some gap, so has the window.
+    The window is dealt into lanes. A gap that so many lanes' nearest points are within is a bound.
     """
     gaps, minima = search.gaps, search.found_gaps
     lanes = min(_padded(2 * wanted), held)

@@ -7,7 +7,7 @@ is a ring: the event numbered n lies at position n modulo its length.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,15 +28,27 @@ _BLOCK_OVERHEAD = 200
 _WINSORISED_SHARE = 0.02
 
 
+class _Ring(NamedTuple):
+    blocks: Blocks
+    width: int
+    counts: Callable[[], Ints]
+
+
 class WindowScorer(Scorer):
     def __init__(self, columns: Sequence[Column], window: int, warm_up: int) -> None:
         super().__init__(columns)
         self.window = window
         self.warm_up = min(warm_up, window)
         self.rules = rules_of(columns)
-        self.blocks = new_blocks()
         self.per_key("heads", HEAD)
         self.per_key("features", FEATURE, len(columns))
+        self._rings: dict[str, _Ring] = {}
+        self.blocks = self.ring("points", len(columns), lambda: self.arrays["heads"]["count"])
+
+    def ring(self, name: str, width: int, counts: Callable[[], Ints]) -> Blocks:
+        """Declare a window for each key. `counts` tells how many points each was ever given."""
+        self._rings[name] = _Ring(new_blocks(), width, counts)
+        return self._rings[name].blocks
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         run, *arguments = self.call(batch, scored)
@@ -52,40 +64,40 @@ class WindowScorer(Scorer):
     def warming(self, slots: Ints) -> Bools:
         return self.arrays["heads"]["count"][slots] < self.warm_up
 
-    def held(self, slots: Ints) -> Ints:
-        """How many points each key's window holds."""
-        counts: Ints = self.arrays["heads"]["count"][slots]
-        return np.minimum(counts, self.window)
-
     def reserve(self, slots: int) -> None:
         if slots > self.capacity:
             super().reserve(slots)
-            extend(self.blocks, self.capacity)
+            for ring in self._rings.values():
+                extend(ring.blocks, self.capacity)
 
     def dump(self, slots: Ints) -> State:
-        """Adds `points`: each key's window in turn, oldest first."""
-        points = np.empty((self.held(slots).sum(), len(self.columns)))
-        _copy_windows(self.blocks, self.arrays["heads"], slots, self.window, points, False)
-        return {**super().dump(slots), "points": points}
+        """Adds each ring as rows: every key's points in turn, oldest first."""
+        state = super().dump(slots)
+        for name, ring in self._rings.items():
+            counts = ring.counts()[slots]
+            state[name] = np.empty((np.minimum(counts, self.window).sum(), ring.width))
+            _copy_windows(ring.blocks, slots, counts, self.window, state[name], False)
+        return state
 
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         super().load(slots, state)
-        points = np.require(state["points"], np.float64, "CW")
-        if points.shape != (self.held(slots).sum(), len(self.columns)):
-            raise ValueError("the stored windows do not match their counts")
-        _copy_windows(self.blocks, self.arrays["heads"], slots, self.window, points, True)
+        for name, ring in self._rings.items():
+            counts, rows = ring.counts()[slots], np.require(state[name], np.float64, ["C", "W"])
+            if rows.shape != (np.minimum(counts, self.window).sum(), ring.width):
+                raise ValueError("the stored windows do not match their counts")
+            _copy_windows(ring.blocks, slots, counts, self.window, rows, True)
 
     def drop(self, slots: Ints) -> None:
         super().drop(slots)
-        release(self.blocks, slots)
+        for ring in self._rings.values():
+            release(ring.blocks, slots)
 
     def sizes(self, slots: Ints) -> Ints:
-        return super().sizes(slots) + _BLOCK_OVERHEAD + 8 * len(self.columns) * self.room(slots)
-
-    def room(self, slots: Ints) -> Ints:
-        """How many points each key has room for."""
-        return _rooms(self.held(slots), self.window)
+        sizes = super().sizes(slots)
+        for ring in self._rings.values():
+            sizes += _BLOCK_OVERHEAD + 8 * ring.width * rooms_for(ring.counts()[slots], self.window)
+        return sizes
 
 
 @inlined
@@ -97,10 +109,11 @@ def _room_for(points: int, window: int) -> int:
 
 
 @kernel
-def _rooms(held: Ints, window: int) -> Ints:
-    rooms = np.empty_like(held)
-    for index, points in enumerate(held):
-        rooms[index] = _room_for(points, window)
+def rooms_for(counts: Ints, window: int) -> Ints:
+    """How many points there is room for, in windows that were given so many."""
+    rooms = np.empty_like(counts)
+    for index, count in enumerate(counts):
+        rooms[index] = _room_for(min(count, window), window)
     return rooms
 
 
@@ -122,11 +135,11 @@ def points_of(blocks: Blocks, slot: int, width: int, wanted: int, window: int) -
 
 @kernel
 def _copy_windows(
-    blocks: Blocks, heads: Records, slots: Ints, window: int, rows: Floats, restore: bool
+    blocks: Blocks, slots: Ints, counts: Ints, window: int, rows: Floats, restore: bool
 ) -> None:
     row, width = 0, rows.shape[1]
-    for slot in slots:
-        count = heads[slot].count
+    for index, slot in enumerate(slots):
+        count = counts[index]
         points = points_of(blocks, slot, width, count, window)
         for number in range(max(count - window, 0), count):
             position = number % window
@@ -173,12 +186,12 @@ def admit(
     if head.count < settings.window and head.count % settings.warm_up == 0:
         doublings = head.count // settings.warm_up
         due |= doublings & (doublings - 1) == 0
-    return bool(head.count >= settings.warm_up and due or head.count == settings.window)
+    return bool((due and head.count >= settings.warm_up) or head.count == settings.window)
 
 
 @kernel
 def make_ready(features: Records, points: Floats, held: int) -> None:
-    """Start judging the features seen often enough, and fill their early blanks with real values."""
+    """Start judging the features seen often enough, and give their early blanks real values."""
     for column, feature in enumerate(features):
         if feature.ready or feature.seen < min(VALUES_TO_BE_READY, max(held // 2, 1)):
             continue

@@ -14,9 +14,15 @@ class Threshold(Stage, ABC):
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
         """The score above which each row is an anomaly, judged by the rows before it."""
 
+    def gauges(self) -> dict[str, float]:
+        """Figures of its own to export."""
+        return {}
+
 
 class ThresholdOptions(Component):
     needs_gaussian_distance: ClassVar[bool] = False
+    needs_times: ClassVar[bool] = False
+    pools_keys: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, columns: Sequence[Column]) -> Threshold: ...

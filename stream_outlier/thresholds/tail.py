@@ -20,6 +20,9 @@ _LEAST_BELOW_GAP = 12
 
 _USUAL_SHAPE = 0.12
 _WORTH_OF_USUAL_SHAPE = 40.0
+_HEAVIEST_EARLY_SHAPE = 0.25
+# Among fewer scores, a very heavy tail is more often an early fault than the nature of the data.
+_ENOUGH_TO_BE_HEAVY = 500
 _HEAVY_SHAPE = 0.5
 
 
@@ -37,29 +40,30 @@ def insert(top: Top, size: int, score: Any) -> int:
 
 
 @lean
-def count_outliers(top: Top, size: int, resolution: float) -> int:
+def count_outliers(top: Top, size: int, in_tail: int, resolution: float) -> int:
     """How many of the largest scores stand apart from the tail that the others form.
 
     In a power-law tail, the heaviest that normal data has, the gap below the score of rank r is
     exponential once it is taken in logs and multiplied by r. A cluster of anomalies leaves a gap
     that is the more telling the more of them there are.
     """
-    for rank in range(size - _LEAST_BELOW_GAP, 0, -1):
+    for rank in range(min(size - _LEAST_BELOW_GAP, in_tail), 0, -1):
         above, below = float(top[rank - 1]), top[rank] + 2 * resolution
         if below <= 0 or above < _LEAST_RATIO * below:
             continue
-        lowest, spacings = max(top[size - 1] + 2 * resolution, 1e-9 * below), 0.0
-        for index in range(rank, size - 1):
+        last = min(rank + in_tail, size) - 1
+        lowest, spacings = max(top[last] + 2 * resolution, 1e-9 * below), 0.0
+        for index in range(rank, last):
             spacings += math.log(max(top[index] + 2 * resolution, lowest) / lowest)
-        scale = max(spacings / (size - 1 - rank), _LEAST_LOG_SCALE)
+        scale = max(spacings / (last - rank), _LEAST_LOG_SCALE)
         if rank * math.log(above / below) > (_TELLING_GAP + rank) * scale:
             return rank
     return 0
 
 
 @lean
-def extrapolate(top: Top, expected: float) -> tuple[float, float]:
-    """The level that `expected` of a stream's scores exceed, when that is fewer than one.
+def extrapolate(top: Top, expected: float, count: int) -> tuple[float, float]:
+    """The level that `expected` of `count` scores exceed, when that is fewer than one.
 
     It fits a generalised Pareto tail above the last of `top`, by probability-weighted moments.
     Also returns how far out that level is, in units of an exponential tail.
@@ -76,14 +80,16 @@ def extrapolate(top: Top, expected: float) -> tuple[float, float]:
     if mean <= 2 * weighted:
         return top[size] + mean * reach, reach
     shape = 2 - mean / (mean - 2 * weighted)
-    if shape > _HEAVY_SHAPE and top[size] > 0:
+    if shape > _HEAVY_SHAPE and count >= _ENOUGH_TO_BE_HEAVY and top[size] > 0:
         # Moments understate such a tail, and Hill's estimate of its power does not.
         power = 0.0
         for rank in range(size):
             power += math.log(top[max(rank, 1)] / top[size]) / size
         return top[size] * math.exp(min(power, 1.0) * reach), reach
     shape = (size * shape + _WORTH_OF_USUAL_SHAPE * _USUAL_SHAPE) / (size + _WORTH_OF_USUAL_SHAPE)
-    shape = max(shape, 1e-3)
+    shape = min(
+        max(shape, 1e-3), _HEAVY_SHAPE if count >= _ENOUGH_TO_BE_HEAVY else _HEAVIEST_EARLY_SHAPE
+    )
     return top[size] + mean * (1 - shape) * math.expm1(shape * reach) / shape, reach
 
 

@@ -1,0 +1,236 @@
+"""How much more of an event's neighbourhood is known to be anomalous than of the whole.
+
+With n1 anomalous and n0 normal points among the k nearest, and N1 and N0 among all that are held,
+the score is ln((N0 n1 + 1e-4) / (N1 n0 + 1e-4)). It finds more of what has been labelled, and
+nothing new. An event without a label counts as normal. Anomalous points that leave the window move
+to a second one, where normal traffic cannot push them out.
+
+Ide and Sugiyama, "Anomaly Detection and Change Detection", section 4.1.2.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.limits import MAX_NEIGHBOURS
+from stream_outlier.scorers.base import Scored
+from stream_outlier.scorers.blocks import Blocks
+from stream_outlier.scorers.neighbours import (
+    NeighbourOptions,
+    NeighbourScorer,
+    Settings,
+    aim,
+    explain,
+    remember,
+)
+from stream_outlier.scorers.scales import read_row
+from stream_outlier.scorers.search import Search, find_nearest, measure_gaps, new_search
+from stream_outlier.scorers.window import end_of_key, points_of
+from stream_outlier.state import State
+
+_SMOOTHING = 1e-4
+
+
+class LabeledKNNOptions(NeighbourOptions):
+    """The log odds of an anomaly among the nearest labelled events."""
+
+    supervised = True
+    unit_free = False
+
+    type: Literal["labeled_knn"] = "labeled_knn"
+    k: int = Field(5, ge=1, le=MAX_NEIGHBOURS)
+    """How many neighbours vote."""
+
+    def build(self, columns: Sequence[Column]) -> "LabeledKNNScorer":
+        return LabeledKNNScorer(self, columns)
+
+
+class LabeledKNNScorer(NeighbourScorer):
+    def __init__(self, options: LabeledKNNOptions, columns: Sequence[Column]) -> None:
+        super().__init__(options, columns)
+        self.per_key("archived", np.int64)
+        self._labels = self.ring("labels", 1, lambda: self.arrays["heads"]["count"])
+        self._archive = self.ring("archive", len(columns), lambda: self.arrays["archived"])
+
+    def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        labels = np.zeros(len(batch)) if batch.labels is None else batch.labels
+        return _run, batch.values, batch.slots, labels, scored, self.rules, *self._state
+
+    def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
+        _relabel(slot, event, anomalous, *self._state)
+
+    def score_window(self, slot: int) -> Floats:
+        return self.leave_one_out(slot, [self.settings.k])[1][0]  # type: ignore[no-any-return]
+
+    def leave_one_out(self, slot: int, ks: Sequence[int]) -> tuple[Floats, Floats]:
+        """The labels that a key holds, oldest first, and for each k its points' scores."""
+        state = self.dump(np.array([slot]))
+        labels = np.concatenate((np.ones(len(state["archive"])), state["labels"][:, 0]))
+        if len(labels) <= max(ks):
+            return labels, np.full((len(ks), len(labels)), np.nan)
+        positions, _, _ = self.neighbourhoods(state, max(ks), state["archive"])
+        votes = labels[positions].cumsum(axis=1)[:, np.array(ks) - 1].T
+        anomalous = labels.sum()
+        odds = _odds(
+            votes, np.array(ks, float)[:, None] - votes, anomalous, len(labels) - anomalous
+        )
+        return labels, np.log(odds)
+
+    def widen(self, state: State, more: int) -> State:
+        archive = np.pad(state["archive"], [(0, 0), (0, more)], constant_values=np.nan)
+        return super().widen(state, more) | {"archive": archive}
+
+    @property
+    def _state(self) -> tuple[Any, ...]:
+        return self.settings, *self.arrays.values(), self.blocks, self._labels, self._archive
+
+
+class _Known(NamedTuple):
+    """What one key holds."""
+
+    head: Record
+    features: Records
+    points: Floats
+    labels: Floats
+    archive: Floats
+
+
+@kernel
+def _odds(near_anomalous: Any, near_normal: Any, anomalous: float, normal: float) -> Any:
+    return (normal * near_anomalous + _SMOOTHING) / (anomalous * near_normal + _SMOOTHING)
+
+
+@kernel
+def _run(
+    values: Floats,
+    slots: Ints,
+    given_labels: Floats,
+    scored: Scored,
+    rules: Records,
+    settings: Settings,
+    heads: Records,
+    all_features: Records,
+    archived: Ints,
+    blocks: Blocks,
+    label_blocks: Blocks,
+    archive_blocks: Blocks,
+    rows: Ints,
+    score: bool,
+    learn: bool,
+) -> None:
+    width, window = values.shape[1], settings.window
+    event, normal, anomalous = (
+        np.empty(width),
+        new_search(width, window),
+        new_search(width, 2 * window),
+    )
+    end = 0
+    while end < len(rows):
+        start, end = end, end_of_key(slots, rows, end)
+        slot = slots[rows[start]]
+        head, features = heads[slot], all_features[slot]
+        reached = head.count + learn * (end - start)
+        points = points_of(blocks, slot, width, reached, window)
+        labels = points_of(label_blocks, slot, 1, reached, window)[0]
+        for row in rows[start:end]:
+            present = read_row(values, row, event)
+            if not present:
+                continue
+            donor = 0
+            if head.count >= settings.warm_up and (score or present < width):
+                archive = points_of(archive_blocks, slot, width, archived[slot], window)
+                known = _Known(head, features, points, labels, archive)
+                aim(event, features, rules, settings.scaled, normal)
+                aim(event, features, rules, settings.scaled, anomalous)
+                scored.scores[row], normals = _vote(
+                    known, archived[slot], settings, normal, anomalous
+                )
+                donor = normal.found[0] if normals else 0
+                if len(scored.accounts):
+                    explain(features, points, normals, settings, normal, scored.accounts[row])
+            if learn:
+                position = head.count % window
+                if head.count >= window and labels[position]:
+                    _archive(points[:, position].copy(), slot, archived, archive_blocks, window)
+                labels[position] = given_labels[row] == 1
+                remember(event, donor, head, features, points, settings)
+
+
+@lean
+def _vote(
+    known: _Known, archived: int, settings: Settings, normal: Search, anomalous: Search
+) -> tuple[float, int]:
+    """The score, and how many normal neighbours `normal` now lists."""
+    held, anomalies = min(known.head.count, settings.window), min(archived, settings.window)
+    measure_gaps(known.points, held, settings.squared, normal)
+    measure_gaps(known.archive, anomalies, settings.squared, anomalous)
+    normals = held
+    for position in range(anomalies):
+        # An example from before a feature turned up cannot be compared.
+        if math.isnan(anomalous.gaps[position]):
+            anomalous.gaps[position] = 1e300
+    for position in range(held):
+        if known.labels[position]:
+            anomalous.gaps[anomalies], normal.gaps[position] = normal.gaps[position], np.inf
+            anomalies, normals = anomalies + 1, normals - 1
+    near_normal, near_anomalous = min(settings.k, normals), min(settings.k, anomalies)
+    if near_normal:
+        find_nearest(held, (known.head.count - 1) % settings.window, near_normal, normal)
+    if near_anomalous:
+        find_nearest(anomalies, anomalies - 1, near_anomalous, anomalous)
+    votes = 0
+    while votes < near_anomalous and _outvotes(anomalous, votes, normal, near_normal, settings.k):
+        votes += 1
+    odds = _odds(float(votes), float(settings.k - votes), float(anomalies), float(normals))
+    return math.log(odds), near_normal
+
+
+@inlined
+def _outvotes(anomalous: Search, rank: int, normal: Search, normals: int, k: int) -> bool:
+    """Whether this anomalous neighbour is among the k nearest of all. It wins a tie."""
+    rival = k - 1 - rank
+    return rival >= normals or bool(anomalous.found_gaps[rank] <= normal.found_gaps[rival])
+
+
+@kernel
+def _archive(event: Floats, slot: int, archived: Ints, blocks: Blocks, window: int) -> None:
+    archive = points_of(blocks, slot, len(event), archived[slot] + 1, window)
+    for column, value in enumerate(event):
+        archive[column, archived[slot] % window] = value
+    archived[slot] += 1
+
+
+@kernel
+def _relabel(
+    slot: int,
+    event: Floats,
+    anomalous: bool,
+    settings: Settings,
+    heads: Records,
+    all_features: Records,
+    archived: Ints,
+    blocks: Blocks,
+    label_blocks: Blocks,
+    archive_blocks: Blocks,
+) -> None:
+    count, window = heads[slot].count, settings.window
+    points = points_of(blocks, slot, len(event), count, window)
+    labels = points_of(label_blocks, slot, 1, count, window)[0]
+    for position in range(min(count, window)):
+        same = labels[position] != anomalous
+        for column, value in enumerate(event):
+            same &= math.isnan(value) or value == points[column, position]
+        if same:
+            labels[position] = anomalous
+            return
+    if anomalous:
+        filled = event.copy()
+        for column, feature in enumerate(all_features[slot]):
+            if math.isnan(filled[column]):
+                filled[column] = feature.centre
+        _archive(filled, slot, archived, archive_blocks, window)

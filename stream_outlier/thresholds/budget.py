@@ -1,0 +1,188 @@
+"""Set the bar so that all keys together raise about so many false incidents a day or a week.
+
+Each key's scores are first put on one scale, so that a noisy key cannot take the whole budget. That
+scale is surprise: minus the log of a score's chance, under a tail fitted above the key's 98th
+percentile. One pooled calibrator then learns the peak surprise of each stretch of events, with an
+allowance for the time that has passed.
+
+It is a bar and no quota: whatever clears it alerts, and real faults do not raise it.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+
+from stream_outlier.batch import SECOND, Batch, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, lean
+from stream_outlier.options import parse_duration
+from stream_outlier.state import State
+from stream_outlier.thresholds.base import Threshold, ThresholdOptions
+from stream_outlier.thresholds.calibrator import (
+    CALIBRATOR_FIELDS,
+    LARGEST_ALLOWANCE,
+    TOPS_SHAPE,
+    cutoff_of,
+    learn_unless_faulty,
+)
+from stream_outlier.thresholds.calibrator import learn as learn_peak
+from stream_outlier.thresholds.tail import Top
+
+_KEY = np.dtype(
+    [
+        *CALIBRATOR_FIELDS,
+        ("excess", "f8"),  # the fading sum of the log excesses over the anchor
+        ("exceeded", "f8"),
+        ("peak", "f8"),  # the largest surprise of this stretch
+        ("quiet", "i8"),
+        ("alarmed", "i8"),
+    ]
+)
+_POOL = np.dtype([*CALIBRATOR_FIELDS, ("time", "i8"), ("seconds", "f8"), ("spells", "f8")])
+
+_DAY = 86_400
+_ANCHOR_RATE = 0.02
+_PRIOR_HEAVINESS, _PRIOR_WORTH = 0.25, 3.0
+_EXCESS_KEPT = 0.998
+_STRETCH = 30
+"""The quiet events that end an incident by default."""
+_GROSS_SURPRISE = 25.0
+_INCIDENTS_REMEMBERED = 20
+
+
+def parse_frequency(given: object) -> float:
+    """Incidents per second, from text such as `2/week` or `1/12h`."""
+    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:/|per )\s*(\d*\.?\d*)(.+)", str(given))
+    try:
+        if match and 0 < float(match[1]) < math.inf:
+            return float(match[1]) / parse_duration((match[2] or "1") + match[3])
+    except ValueError:
+        pass
+    raise ValueError(f"{given!r} is not a frequency; write it as in 2/week or 5/day")
+
+
+Frequency = Annotated[
+    float,
+    PlainValidator(parse_frequency, str),
+    PlainSerializer(lambda per_second: f"{per_second * _DAY:.12g}/day"),
+]
+
+
+class BudgetOptions(ThresholdOptions):
+    """Sets the bar for a number of false incidents over all keys together."""
+
+    needs_times = True
+    pools_keys = True
+
+    type: Literal["budget"] = "budget"
+    incidents: Frequency
+    """How many you can bear, such as `2/week` or `5/day`."""
+
+    def build(self, columns: Sequence[Column]) -> Threshold:
+        return BudgetThreshold(self.incidents)
+
+
+class BudgetThreshold(Threshold):
+    def __init__(self, per_second: float) -> None:
+        super().__init__()
+        self._per_second = per_second
+        self._pool = np.zeros(1, _POOL)
+        self._pool_tops = np.zeros(TOPS_SHAPE, np.float32)
+        self.per_key("heads", _KEY)
+        self.per_key("tops", np.float32, *TOPS_SHAPE)
+
+    def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
+        times = batch.times if batch.feed_times is None else batch.feed_times
+        if times is None:
+            raise ValueError("a budget needs events with times; set `time`")
+        cutoffs = np.full(len(scores), np.inf)
+        rows = (scores, resolutions, batch.slots, times, cutoffs)
+        _run(rows, learn, self._per_second, self._pool, self._pool_tops, *self.arrays.values())
+        return cutoffs
+
+    def gauges(self) -> dict[str, float]:
+        achieved = self._pool["spells"][0] / max(self._pool["seconds"][0], 1.0)
+        return {"budget_asked": self._per_second, "budget_achieved": float(achieved)}
+
+    def dump(self, slots: Ints) -> State:
+        return super().dump(slots) | {
+            "pool": self._pool.copy(),
+            "pool_tops": self._pool_tops.copy(),
+        }
+
+    def load(self, slots: Ints, state: State) -> None:
+        super().load(slots, state)
+        self._pool[:], self._pool_tops[:] = state["pool"], state["pool_tops"]
+
+
+@lean
+def _run(
+    rows: tuple[Floats, Floats, Ints, Ints, Floats],
+    learn: bool,
+    per_second: float,
+    pools: Records,
+    pool_tops: Top,
+    heads: Records,
+    tops: Top,
+) -> None:
+    scores, resolutions, slots, times, cutoffs = rows
+    pool = pools[0]
+    for row, slot in enumerate(slots):
+        head, score, step = heads[slot], scores[row], resolutions[row]
+        if math.isnan(score):
+            continue
+        anchor = cutoff_of(head, step)
+        if math.isfinite(anchor):
+            unit = max(abs(anchor), step, 1e-12)
+            heaviness = (head.excess + _PRIOR_WORTH * _PRIOR_HEAVINESS) / (
+                head.exceeded + _PRIOR_WORTH
+            )
+            # A generalised Pareto tail: a power law if it is heavy, and near exponential if light.
+            scale, shape = unit * heaviness, heaviness * min(1.0, 0.25 + 2.5 * heaviness)
+            bar = min(cutoff_of(pool, 0.0), _GROSS_SURPRISE)
+            cutoffs[row] = anchor + scale * math.expm1(shape * bar) / shape
+            if learn and score > anchor:
+                head.peak = max(head.peak, math.log1p(shape * (score - anchor) / scale) / shape)
+                _note_excess(head, min(math.log1p((score - anchor) / unit), 5 * heaviness))
+            if learn and _ends_stretch(head, pool, score > cutoffs[row]) and head.peak > 0:
+                allowance = _allowance(pool, times[row], per_second)
+                learn_peak(pool, pool_tops, head.peak, 0.0, allowance)
+                head.peak = 0.0
+        if learn:
+            learn_unless_faulty(head, tops[slot], score, anchor, step, _ANCHOR_RATE)
+
+
+@inlined
+def _note_excess(head: Record, excess: float) -> None:
+    if not head.alarmed:
+        head.excess = head.excess * _EXCESS_KEPT + excess
+        head.exceeded = head.exceeded * _EXCESS_KEPT + 1
+
+
+@inlined
+def _ends_stretch(head: Record, pool: Record, anomalous: bool) -> bool:
+    """Anomalies that would share an incident share a stretch, and so count once."""
+    pool.spells += anomalous and not head.alarmed
+    head.alarmed |= anomalous
+    head.quiet = 0 if anomalous else head.quiet + 1
+    # A young key's stretches are short, so that the pool soon has something to go on.
+    if head.quiet < (_STRETCH if head.alarmed else min(head.seen // 16, _STRETCH)):
+        return False
+    head.quiet = head.alarmed = 0
+    return True
+
+
+@inlined
+def _allowance(pool: Record, time: int, per_second: float) -> float:
+    """The incidents that the time since the last stretch pays for."""
+    seconds = (time - pool.time) / SECOND if pool.seen else 0.0
+    if seconds >= 0 or seconds < -_DAY:
+        pool.time = time
+    allowance = min(max(seconds, 0.0) * per_second, LARGEST_ALLOWANCE)
+    fading = math.exp(-allowance / _INCIDENTS_REMEMBERED)
+    pool.seconds = pool.seconds * fading + max(seconds, 0.0)
+    pool.spells *= fading
+    return allowance
