@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+WATER_FLOW = $$($(BIN)/python -c 'import importlib.resources as r; print(r.files("river") / "datasets/water-flow.csv")')
+
+.PHONY: demo test lint bench quality soak pins
+
+demo: .venv/base
+	@$(BIN)/stream-outlier run configs/water-flow.yaml "$(WATER_FLOW)"
+
+test: .venv/dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/dev .venv-dsalmon/ready
+	$(BIN)/python -m benchmarks.scorers
+	$(BIN)/python -m benchmarks.pipeline
+
+quality: .venv/dev
+	$(BIN)/python -m benchmarks.quality
+
+soak: .venv/dev
+	$(BIN)/python -m benchmarks.soak
+
+# Rewrite constraints.txt from the newest versions that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/pip install -q -e '.[dev]'
+	.venv-pins/bin/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	@touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/base
+
+# dSalmon, the fastest exact LOF peer, needs numpy 1 and a C++ compiler.
+.venv-dsalmon/ready:
+	$(PYTHON) -m venv .venv-dsalmon
+	.venv-dsalmon/bin/pip install -q 'numpy<2' setuptools wheel
+	.venv-dsalmon/bin/pip install -q --no-build-isolation 'numpy<2' dSalmon==0.1
+	@touch $@

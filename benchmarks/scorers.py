@@ -1,0 +1,135 @@
+"""Each scorer beside its fastest peers, in one run, on one core, with the window full.
+
+Every event is scored and then learned. `python -m benchmarks.scorers shapes` times ours alone over
+other shapes and kinds of data instead.
+"""
+
+from benchmarks.timing import compare, rate_of, use_one_core
+
+use_one_core()
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from river import anomaly
+from sklearn.covariance import MinCovDet
+
+from stream_outlier import KNN, LOF, Gaussian, Mahalanobis
+
+HERE = Path(__file__).parent
+DSALMON_PYTHON = HERE.parent / ".venv-dsalmon/bin/python"
+RNG = np.random.default_rng(0)
+
+
+def normal(rows, width=8):
+    return RNG.normal(size=(rows, width))
+
+
+def dicts(values):
+    return [{f"f{index}": value for index, value in enumerate(row)} for row in values.tolist()]
+
+
+def array_rate(detector, width=8, events=50_000, draw=normal):
+    filling = 2 * getattr(detector, "window", 1_000)
+    values = draw(filling + 3 * events, width)
+    detector.score_learn_many(values[:filling])
+    parts = iter(np.split(values[filling:], 3))
+    return rate_of(lambda: detector.score_learn_many(next(parts)), events)
+
+
+def one_event_rate(detector, events=20_000):
+    for event in dicts(normal(1_200)):
+        detector.learn_one(event)
+    stream = dicts(normal(events))
+
+    def work():
+        for event in stream:
+            detector.score_one(event)
+            detector.learn_one(event)
+
+    return rate_of(work, events)
+
+
+def river_gaussian_rate(events=20_000):
+    stream = dicts(normal(events))
+    scorers = {name: anomaly.GaussianScorer() for name in stream[0]}
+
+    def work():
+        for event in stream:
+            for name, value in event.items():
+                scorers[name].score_one(None, value)
+                scorers[name].learn_one(None, value)
+
+    return rate_of(work, events)
+
+
+def ring_buffer_rate(width, window=1_000, k=20, events=20_000):
+    """The fastest kNN that plain numpy gives: cached norms, one product and a partition."""
+    ring, stream = normal(window, width), normal(events, width)
+    norms = (ring**2).sum(axis=1)
+
+    def work():
+        for count, event in enumerate(stream):
+            norm = event @ event
+            squared = norms - 2 * (ring @ event)
+            squared.partition(k - 1)
+            max(squared[k - 1] + norm, 0) ** 0.5
+            ring[count % window], norms[count % window] = event, norm
+
+    return rate_of(work, events)
+
+
+def dsalmon_rate(window=1_000, k=20, width=8):
+    command = [DSALMON_PYTHON, HERE / "dsalmon_peer.py", str(window), str(k), str(width)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def min_cov_det_rate(refit_every=250):
+    values = normal(1_000 + refit_every)
+    model = MinCovDet(support_fraction=0.7, random_state=0)
+    return rate_of(lambda: model.fit(values[:1_000]).mahalanobis(values[1_000:]), refit_every)
+
+
+def against_peers():
+    river_lof = one_event_rate(anomaly.LocalOutlierFactor(n_neighbors=20), events=40)
+    lof = array_rate(LOF())
+    compare("LOF", lof, "dSalmon", dsalmon_rate(), 600)
+    compare("LOF", lof, "river", river_lof)
+    compare("LOF, one event at a time", one_event_rate(LOF()), "river", river_lof, 1_000)
+    compare("kNN", array_rate(KNN()), "numpy ring buffer", ring_buffer_rate(8), 5)
+    compare("kNN, 32 features", array_rate(KNN(), 32), "numpy ring buffer", ring_buffer_rate(32), 2)
+    compare("Mahalanobis", array_rate(Mahalanobis()), "MinCovDet", min_cov_det_rate(), 1_500)
+    river_gaussian = river_gaussian_rate()
+    compare("Gaussian", array_rate(Gaussian()), "river", river_gaussian)
+    compare("Gaussian, one event at a time", one_event_rate(Gaussian()), "river", river_gaussian, 1)
+
+
+def blanks(rows, width):
+    return np.where(RNG.random((rows, width)) < 0.05, np.nan, normal(rows, width))
+
+
+def over_shapes():
+    draws = {
+        "drifting": lambda rows, width: normal(rows, width).cumsum(axis=0),
+        "sorted": lambda rows, width: np.sort(normal(rows, width), axis=0),
+        "5 distinct rows": lambda rows, width: normal(5, width)[RNG.integers(5, size=rows)],
+        "small counts": lambda rows, width: RNG.poisson(0.3, (rows, width)),
+        "5% blanks": blanks,
+    }
+    cases = {f"{width} features": ({}, width, normal) for width in (1, 8, 32, 200)}
+    cases |= {f"window {size:,}": ({"window": size}, 8, normal) for size in (50, 5_000, 50_000)}
+    cases |= {name: ({}, 8, draw) for name, draw in draws.items()}
+    print(
+        f"{'events/s':<18}",
+        *(f"{name:>12}" for name in ("Gaussian", "full", "Mahalanobis", "kNN", "LOF")),
+    )
+    for name, (options, width, draw) in cases.items():
+        detectors = [Gaussian(), Gaussian("full"), *(d(**options) for d in (Mahalanobis, KNN, LOF))]
+        rates = [array_rate(detector, width, 3_000, draw) for detector in detectors]
+        print(f"{name:<18}", *(f"{rate:>12,.0f}" for rate in rates), flush=True)
+
+
+if __name__ == "__main__":
+    over_shapes() if "shapes" in sys.argv else against_peers()
