@@ -13,6 +13,7 @@ from stream_outlier.cli.run import run
 from stream_outlier.cli.terminal import log_to_standard_error
 from stream_outlier.cli.tune import tune
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.runtime import tuning
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ def _options(
 
 
 def main() -> None:
+    tuning.tune_process()
     log_to_standard_error()
     # The linear algebra here is small, and idle BLAS threads only spin and slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -46,14 +46,13 @@ def run(
         raise ConfigError(f"{option} needs INPUT; without it, the config's source and sinks apply")
 
     from stream_outlier.runtime.runner import Job, Runner
-    from stream_outlier.runtime.tuning import tune_process
 
     job = (
         _trial(config, inputs, emit, dead_letters) if inputs else Job.of(config, config_file.parent)
     )
-    tune_process()
+    bar = ProgressBar("scoring")
     try:
-        Runner(job, should_stop, ProgressBar("scoring").show).run()
+        Runner(job, should_stop, bar.show, bar.make_room).run()
     except BrokenPipeError:  # As under `| head`. Keep the interpreter's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

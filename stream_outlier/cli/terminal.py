@@ -53,6 +53,11 @@ class ProgressBar:
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=share)
 
+    def make_room(self) -> None:
+        """Step aside for a while, because records are about to be printed."""
+        if self._wanted and sys.stdout.isatty():
+            self.show(None)
+
     def _start(self) -> "Progress":
         from rich.console import Console
         from rich.markup import escape

@@ -1,9 +1,12 @@
 """Takes journal entries through the reader and the pipeline to the sinks."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from stream_outlier.batch import Chunk
+from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.config import Config
+from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.pipeline import Pipeline
@@ -31,6 +34,7 @@ class Engine:
         self.pipeline = Pipeline(config)
         self.reader = ChunkReader(self.pipeline.fields, format)
         self.outlets = outlets
+        self._format = format
         self.positions: Positions = {}
         self.settings: dict[str, Any] = {
             "config": config.model_dump(mode="json", by_alias=True, exclude=_SURROUNDINGS),
@@ -42,7 +46,10 @@ class Engine:
         format = settings["format"] and FormatOptions.model_validate(settings["format"])
         return cls(Config.model_validate(settings["config"]), format, outlets)
 
-    def apply(self, entry: Entry) -> list[Outcome]:
+    def apply(
+        self, entry: Entry, undecodable: Callable[[StreamOutlierError], None] = lambda error: None
+    ) -> list[Outcome]:
+        """The lines of a chunk that cannot be decoded are rejected, unless the callback raises."""
         if isinstance(entry, int):
             return [self.emit(Outcome(self.pipeline.advance(entry)), backlog=False)]
         for name, position in entry.positions.items():
@@ -54,7 +61,19 @@ class Engine:
             skipped = Results(self.pipeline.seq, rejected=entry.rejected)
             outcomes.append(self.emit(Outcome(skipped), backlog=entry.backlog))
         for chunk in entry.chunks:
-            table = self.reader.decode(chunk)
+            try:
+                table = self.reader.decode(chunk)
+                if entry.at_rest and chunk.first_line == 1 and not table.size:
+                    # A decoder may be waiting for a header, and objects only at a stream's end.
+                    ChunkReader(self.pipeline.fields, self._format).decode(
+                        replace(chunk, last=True)
+                    )
+            except StreamOutlierError as error:
+                undecodable(error)
+                refused = Results(self.pipeline.seq, rejected=_all_rejected(chunk, str(error)))
+                self.outlets.write(refused, backlog=entry.backlog)
+                outcomes.append(Outcome(refused, chunk))
+                continue
             rows = table.size + len(table.rejected)
             results = self.pipeline.process_table(table)
             outcome = Outcome(results, chunk, rows - len(results.rejected))
@@ -76,3 +95,9 @@ class Engine:
         self.positions = dict(checkpoint.about.positions)
         self.reader.load(checkpoint.about.reader)
         return self.pipeline.load(checkpoint.pipeline)
+
+
+def _all_rejected(chunk: Chunk, cause: str) -> list[Rejection]:
+    lines = enumerate(chunk.data.splitlines(), chunk.first_line)
+    cause = cause.removeprefix(f"{chunk.name}: ")
+    return [Rejection("malformed", f"{chunk.name}:{n}", cause, line) for n, line in lines if line]

@@ -19,7 +19,7 @@ _FRAME = struct.Struct("<II")
 
 class Journal:
     def __init__(self, path: Path) -> None:
-        self.size = 0
+        self.size = self._last_start = 0
         self._path = path
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._encoder = msgspec.msgpack.Encoder()
@@ -40,7 +40,12 @@ class Journal:
                     self._sync()
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(self._path)) from None
-        self.size += written
+        self._last_start, self.size = self.size, self.size + written
+
+    def retract(self) -> None:
+        """Take back the last entry."""
+        os.ftruncate(self._file, self._last_start)
+        self.size = self._last_start
 
     def close(self) -> None:
         os.close(self._file)

@@ -20,10 +20,16 @@ _DEAD_LETTER = "dead_letter"
 
 
 class Outlets:
-    def __init__(self, config: Config, wait_for_room: Callable[[OSError], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        wait_for_room: Callable[[OSError], None],
+        before_alert: Callable[[], None] = lambda: None,
+    ) -> None:
         """`wait_for_room` is called for a full disk. It returns when it is time to try again."""
         self.sinks: dict[str, Sink] = {}
         self._wait_for_room = wait_for_room
+        self._before_alert = before_alert
         self._identities: dict[str, tuple[str, str]] = {}
         self._newcomers: set[str] = set()
         """Sinks that the checkpoint does not know, and that get nothing until it is replaced."""
@@ -40,6 +46,8 @@ class Outlets:
             self._identities[_DEAD_LETTER] = _DEAD_LETTER, ""
 
     def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
+        if results.incidents or results.anomalous.any():
+            self._before_alert()
         if self._dead_letters:
             self._dead_letters.header = header
         for name, sink in self.sinks.items():

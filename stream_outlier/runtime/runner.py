@@ -65,11 +65,13 @@ class Runner:
         job: Job,
         should_stop: Callable[[], bool] = lambda: False,
         show_progress: Callable[[float | None], None] = lambda share: None,
+        before_alert: Callable[[], None] = lambda: None,
     ) -> None:
         self.summary = Summary()
         self._job = job
         self._should_stop = should_stop
         self._show_progress = show_progress
+        self._before_alert = before_alert
         self._store: Store | None = None
         self._source: Source | None = None
         self._metrics: Metrics | None = None
@@ -90,7 +92,7 @@ class Runner:
                 closing.callback(self._store.close)
             else:  # A wrong path should be reported before anything is learned or written.
                 self._open_source(None, closing)
-            outlets = Outlets(job.config, self._wait_for_room)
+            outlets = Outlets(job.config, self._wait_for_room, self._before_alert)
             with ExitStack() as delivering:
                 delivering.callback(outlets.close)
                 self._engine = Engine(job.config, job.format, outlets)
@@ -136,7 +138,10 @@ class Runner:
         """Recover or train. Returns False if told to stop while there is nothing worth saving."""
         engine, store = self._engine, self._store
         recovery = recover(engine, store) if store else Recovery(untrained=True, changed=True)
-        if recovery.untrained and self._job.config.train and not self._train():
+        train = self._job.config.train
+        if train and not recovery.untrained:
+            log.info("the models come from the saved state, so %s is not learned", train)
+        elif train and not self._train():
             return False
         engine.outlets.resume(engine.pipeline.open_incidents(), newcomers=True)
         self._save()
@@ -197,7 +202,7 @@ class Runner:
         self._journal(delivery, sync=source.acknowledges)
         if source.acknowledges:
             source.acknowledge()
-        outcomes = self._engine.apply(delivery)
+        outcomes = self._engine.apply(delivery, self._undecodable)
         seconds = (time.perf_counter() - started) / len(outcomes)
         for results, chunk, usable in outcomes:
             if chunk:
@@ -208,6 +213,15 @@ class Runner:
             self._missing = missing
             log.warning("so far, %s", missing)
         return held
+
+    def _undecodable(self, error: StreamOutlierError) -> None:
+        """A wrong config stops a run at its start. One odd file must not stop a live one later."""
+        acknowledged = self._source and self._source.acknowledges
+        if acknowledged or (self._job.live and self._engine.pipeline.seq):
+            return
+        if self._store:
+            self._store.retract()
+        raise error
 
     def _tick(self) -> None:
         self._ticked_at = time.monotonic()

@@ -94,6 +94,12 @@ class Store:
         self._journal.append(entry, sync=sync)
         self._entries += 1
 
+    def retract(self) -> None:
+        """Take back the entry just appended, so that the next run reads its input again."""
+        assert self._journal
+        self._journal.retract()
+        self._entries -= 1
+
     def save(self, checkpoint: Checkpoint) -> None:
         self._end_journal(checkpoint)
         self._write(self._entries, checkpoint)

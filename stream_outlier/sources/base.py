@@ -28,6 +28,8 @@ class Delivery:
     """Input that the source itself had to skip."""
     backlog: bool = False
     """A live source is catching up on what arrived while nobody was reading."""
+    at_rest: bool = False
+    """The chunks' streams do not grow during this run, although a later run may continue them."""
 
 
 class Source(ABC):

@@ -6,16 +6,16 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from stream_outlier.options import STANDARD_STREAM, ConfigPath
-from stream_outlier.sources.base import Positions, Source, SourceOptions
+from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.patterns import Pattern, before_rotation
-from stream_outlier.sources.text import Encoding
+from stream_outlier.sources.text import TextSourceOptions
 
 
 def _as_list(given: object) -> object:
     return given if isinstance(given, list | tuple) else [given]
 
 
-class FileOptions(SourceOptions):
+class FileOptions(TextSourceOptions):
     """Reads files, plain or gzipped, to their end or as they grow."""
 
     type: Literal["file"] = "file"
@@ -27,12 +27,6 @@ class FileOptions(SourceOptions):
     """A path or a glob, or a list of them. The files of a glob are read oldest first."""
     follow: bool = False
     """Keep running, and read appended lines and new files, through any rotation."""
-    encoding: Encoding = "utf-8"
-    """The text encoding, such as `utf-16` or `cp1252`."""
-
-    @property
-    def text_encoding(self) -> str:
-        return self.encoding
 
     @property
     def usual_name(self) -> str:

@@ -75,7 +75,7 @@ class Follower(Source):
                 return Delivery()
             pause = max((now - self._last_input) / 10, _SHORTEST_PAUSE)
             time.sleep(max(min(pause, self._sweep.due_at - now, deadline - now), 0))
-        return dataclasses.replace(delivery, backlog=True) if self._backlog else delivery
+        return dataclasses.replace(delivery, backlog=self._backlog, at_rest=not self._follow)
 
     def close(self) -> None:
         for tail in self._streams.tails:

@@ -3,22 +3,16 @@
 from typing import Literal
 
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.sources.base import Positions, Source, SourceOptions
-from stream_outlier.sources.text import Encoding
+from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.text import TextSourceOptions
 
 
-class StdinOptions(SourceOptions):
+class StdinOptions(TextSourceOptions):
     """Reads standard input, and scores each line as soon as it arrives."""
 
     type: Literal["stdin"] = "stdin"
     follow: bool = False
     """Treat the pipe as a live feed: stamp events on arrival, notice silence and serve metrics."""
-    encoding: Encoding = "utf-8"
-    """The text encoding, such as `utf-16` or `cp1252`."""
-
-    @property
-    def text_encoding(self) -> str:
-        return self.encoding
 
     @property
     def live(self) -> bool:

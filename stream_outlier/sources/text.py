@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from stream_outlier.sources.base import SourceOptions
+
 
 def _known_encoding(name: str) -> str:
     try:
@@ -14,4 +16,10 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
+class TextSourceOptions(SourceOptions):
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """The text encoding, such as `utf-16` or `cp1252`."""
+
+    @property
+    def text_encoding(self) -> str:
+        return self.encoding

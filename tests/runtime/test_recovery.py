@@ -154,4 +154,5 @@ def test_train_is_learned_only_when_there_are_no_models(tmp_path, caplog):
     for end, features in ((10, ["v"]), (20, ["v"]), (30, ["v", "w"])):
         run(tmp_path, LINES[:end], train="history.jsonl", features=features)
     assert caplog.text.count("learned 200 events") == 2
+    assert caplog.text.count("is not learned") == 1
     assert all(record["score"] is not None for record in records(tmp_path / "scores.jsonl"))

@@ -6,6 +6,7 @@ import pytest
 
 from stream_outlier.config import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.formats.base import FormatOptions
 from stream_outlier.pipeline import Pipeline
 from stream_outlier.runtime import runner
 from stream_outlier.runtime.inputs import read_tables
@@ -164,3 +165,27 @@ def test_read_tables_reads_as_the_source_would(tmp_path):
     settings = config(tmp_path, source={"type": "file", "path": "*.csv", "encoding": "utf-16"})
     tables = read_tables([tmp_path / "export"], settings, Pipeline(settings).fields)
     assert [value for table in tables for value in table.numbers["v"]] == [1.5]
+
+
+def test_a_file_that_stops_a_finite_run_is_read_again_by_the_next(tmp_path):
+    def run_once(features):
+        sections = {"source": {"type": "file", "path": "*.csv"}, "state": {}, "time": None}
+        Runner(Job.of(config(tmp_path, features=features, **sections), tmp_path)).run()
+
+    (tmp_path / "a.csv").write_text("v,w\n1,2\n")
+    (tmp_path / "b.csv").write_text("v,x\n3,4\n")
+    with pytest.raises(StreamOutlierError, match="no field 'w'"):
+        run_once(["v", "w"])
+    run_once(["v"])
+    assert [record["seq"] for record in records(tmp_path / "scores.jsonl")] == [0, 1]
+
+
+def test_acknowledged_input_that_cannot_be_decoded_goes_to_the_dead_letters(tmp_path):
+    class Broker(Feed):
+        acknowledges = True
+
+    format = FormatOptions.model_validate({"type": "regex", "pattern": "(?P<other>.*)"})
+    settings = config(tmp_path, dead_letter="dead")
+    with pytest.raises(StreamOutlierError):
+        Runner(Job(settings, lambda positions: Broker(["1", "2"], positions), format)).run()
+    assert [letter["raw"] for letter in records(tmp_path / "dead")] == ["1", "2"]
