@@ -8,9 +8,10 @@ from stream_outlier.batch import Ints
 from stream_outlier.keys import Keys
 from stream_outlier.state import Stage
 
-# Between two looks at the budget, new keys can add at most this share of it.
+# Between two looks at the budget, new keys can take half of what is left, or this share of it.
 _OVERSHOOT = 1 / 16
 _KEPT_AFTER_EVICTION = 0.9
+_NEVER = 1 << 62
 
 
 class Budget:
@@ -23,8 +24,13 @@ class Budget:
         self._reserved = 0
         keys.reserve(1)
         self.make_room()
-        fresh_key = int(self._sizes(np.zeros(1, np.int64))[0]) + extra
-        self._every = max(int(memory * _OVERSHOOT / max(fresh_key, 1)), 1)
+        self._fresh_key = max(int(self._sizes(np.zeros(1, np.int64))[0]) + extra, 1)
+        self.due = self._next_look(0)
+
+    def resume(self, rows: int, due: int) -> None:
+        """Go on from a dump, which may have been made under a larger budget."""
+        self.rows = rows
+        self.due = min(due, self._next_look(0))
 
     def make_room(self) -> None:
         """Let every stage hold every key."""
@@ -33,19 +39,22 @@ class Budget:
             for stage in self._stages:
                 stage.reserve(self._reserved)
 
-    def stretches(self, size: int) -> Iterator[tuple[slice, bool]]:
-        """Cut an input's rows, and say after which pieces the budget is due."""
+    def stretches(self, size: int) -> Iterator[slice]:
+        """Cut an input's rows where the budget is due. Each piece must then be `spent`."""
         start = 0
         while start < size:
-            stop = min(start + self._every - self.rows % self._every, size)
-            yield slice(start, stop), (self.rows + stop - start) % self._every == 0
-            self.rows += stop - start
+            stop = min(start + self.due - self.rows, size)
+            yield slice(start, stop)
             start = stop
 
-    def evict(self, spared: Callable[[], Ints]) -> int:
+    def spent(self, rows: slice, spared: Callable[[], Ints]) -> int:
         """Past the budget, forget the keys unseen for longest. Returns how many."""
+        self.rows += rows.stop - rows.start
+        if self.rows < self.due:
+            return 0
         slots = self._keys.held()
         total = self._sizes(slots).sum()
+        self.due = self._next_look(total)
         if total <= self._memory:
             return 0
         slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])][:-1]
@@ -58,6 +67,12 @@ class Budget:
     def drop(self, slots: Ints) -> None:
         for stage in self._stages:
             stage.drop(slots)
+
+    def _next_look(self, total: int) -> int:
+        if not self._keys.objects.fields:  # The only key is never evicted.
+            return _NEVER
+        room = max((self._memory - total) / 2, self._memory * _OVERSHOOT)
+        return self.rows + max(int(room / self._fresh_key), 1)
 
     def _sizes(self, slots: Ints) -> Ints:
         sizes: Ints = np.sum([stage.sizes(slots) for stage in self._stages], 0)

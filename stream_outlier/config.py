@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     SerializeAsAny,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -130,7 +131,7 @@ class Config(Options):
         return None
 
     @model_validator(mode="after")
-    def _sections_agree(self) -> Self:
+    def _sections_agree(self, info: ValidationInfo) -> Self:
         problems = [*self._feature_problems(), *self._window_problems(), *self._output_problems()]
         if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
             problem = (
@@ -143,7 +144,8 @@ class Config(Options):
         if self.incidents.needs_times and not self.time and self.source and not self.source.live:
             problems.append((("incidents",), "a span is a time, so set `time`, or count in events"))
         # A live source stamps events as they arrive, but history has no arrival.
-        unstamped = self.train or not (self.source and self.source.live)
+        # Only a config file is known to be whole: a checkpoint's copy has lost its source.
+        unstamped = self.train or (not self.source.live if self.source else info.context)
         if not self.time and unstamped and (timed := self.first_to_need_times()):
             problems.append((timed[0], f"{timed[1]} needs each event's time; set `time`"))
         if problems:

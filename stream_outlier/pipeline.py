@@ -121,7 +121,7 @@ class Pipeline:
         """The state of these keys, or of all."""
         slots = self._keys.held() if keys is None else self._slots_of(keys)
         state = {
-            "counts": np.array([self.seq, self._budget.rows, self._now]),
+            "counts": np.array([self.seq, self._budget.rows, self._budget.due, self._now]),
             "definitions": pack(self._definitions),
             "stages": pack(list(self._stages)),
             "abandoned": pack(self._abandoned),
@@ -137,7 +137,8 @@ class Pipeline:
 
         Open incidents that cannot go on are resolved in the next results.
         """
-        self.seq, self._budget.rows, now = state["counts"].tolist()
+        self.seq, rows, due, now = state["counts"].tolist()
+        self._budget.resume(rows, due)
         self._clock.load(unnest("clock", state))
         before = unpack(state["definitions"])
         changed = changes(before, self._definitions)
@@ -187,9 +188,9 @@ class Pipeline:
         intake = take_in(table, self.config)
         first_seq, parts = self.seq, self._begin(training=training)
         take = self._take_into_windows if self._windows else self._take_events
-        for rows, due in self._budget.stretches(table.size if self._windows else len(intake.rows)):
+        for rows in self._budget.stretches(table.size if self._windows else len(intake.rows)):
             parts += take(table, intake, rows, training)
-            if due and (evicted := self._budget.evict(self._incidents.open_slots)):
+            if evicted := self._budget.spent(rows, self._incidents.open_slots):
                 parts.append(Results(self.seq, evicted=evicted))
         results = join(first_seq, parts)
         return replace(

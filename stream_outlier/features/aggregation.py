@@ -26,7 +26,6 @@ _EMPTY_WINDOWS = 60, 10_000
 """A key that has gone makes empty windows for a day at most, within these bounds."""
 _LAST_GAP = 30
 """The last stamps of an input are believed, as long as each is within so many windows."""
-_CLOCK_FAULT = 366 * _DAY
 _LEAST_COVERED = 0.5
 _NO_LABELS = np.empty(0)
 
@@ -91,6 +90,9 @@ class Aggregation(Stage):
         row = 0
         while row < len(times):
             row = windows.gather(self._state(), events, row, int(np.searchsorted(rows, row)))
+            if self._feed["broken"][0]:
+                self._feed["seam"] = self._start_afresh(self.training)
+                feed_times[row:] = self._clock.stamp(times[row:])
         return self._take_closed(), late
 
     def advance(self, now: int) -> Closed:
@@ -102,22 +104,7 @@ class Aggregation(Stage):
 
     def finish(self, *, training: bool = False) -> Closed:
         """Close everything, and start afresh for history or for live events."""
-        latest = self._cells["latest"][self._cells_of(self._listed())]
-        if len(latest):
-            end = int(self._feed["now"][0])
-            for stamp in np.unique(latest).tolist():
-                if stamp - end <= _LAST_GAP * self._every:
-                    end = max(end, stamp)
-            self._feed["ended"] = end
-            self._close_before(end // self._every + 1)
-            now, most_credit, self._most_credit = self.now, self._most_credit, 0
-            self.arrays["keys"]["credit"] = 0
-            self._close_before(windows.FOREVER)
-            self._most_credit = most_credit
-            np.minimum(self._closed["feed_time"], now, out=self._closed["feed_time"])
-        self.drop(self._listed())
-        self._clock, self._feed = FeedClock(), np.zeros(1, windows.FEED)
-        self._feed["training"] = training
+        self._start_afresh(training)
         return self._take_closed()
 
     def reserve(self, slots: int) -> None:
@@ -178,6 +165,25 @@ class Aggregation(Stage):
             self._spare,
         )
 
+    def _start_afresh(self, training: bool) -> int:
+        """Close every window and forget feed time. Returns the last stamp that is believed."""
+        end = int(self._feed["now"][0])
+        for stamp in np.unique(self._cells["latest"][self._cells_of(self._listed())]).tolist():
+            if stamp - end <= _LAST_GAP * self._every:
+                end = max(end, stamp)
+        if self._feed["started"][0]:
+            self._feed["ended"] = end
+            self._close_before(end // self._every + 1)
+            # What is left lies beyond the end, and no empty window leads up to it.
+            now, first, most_credit = self.now, self._used["closed"][0], self._most_credit
+            self.arrays["keys"]["credit"] = self._most_credit = 0
+            self._close_before(windows.FOREVER)
+            self._closed["feed_time"][first:], self._most_credit = now, most_credit
+        self.drop(self._listed())
+        self._clock, self._feed = FeedClock(), np.zeros(1, windows.FEED)
+        self._feed["training"] = training
+        return end
+
     def _close_before(self, window: int) -> None:
         while not windows.close_before(self._state(), window):
             pass
@@ -185,7 +191,7 @@ class Aggregation(Stage):
     def _take_closed(self) -> Closed:
         count, self._used["closed"] = self._used["closed"][0], 0
         about, values = self._closed[:count], self._values[:count]
-        stray = about["start"] - about["feed_time"] > _CLOCK_FAULT + 2 * self._every
+        stray = about["start"] - about["feed_time"] > windows.CLOCK_FAULT + 2 * self._every
         rejected = []
         for start, events in about[stray][["start", "events"]].tolist():
             place, cause = f"the window at {rfc3339(start)}", "over a year ahead of the feed"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints, Record, Records
+from stream_outlier.batch import SECOND, Bools, Floats, Ints, Record, Records
 from stream_outlier.features.identities import mix
 from stream_outlier.features.options import MOST_WINDOWS_LATE
 from stream_outlier.jit import inlined, lean
@@ -20,6 +20,7 @@ SAMPLE_SIZE = 1_024
 MOST_OPEN = MOST_WINDOWS_LATE + 12
 """Windows that a key can have open: those that wait, and those that feed time has yet to reach."""
 FOREVER = 1 << 61
+CLOCK_FAULT = 366 * 86_400 * SECOND
 
 RECIPE = np.dtype([("kind", "i8"), ("q", "f8"), ("place", "i8")])
 """A feature's place in a cell's numbers: its count, and then its result so far or its sample."""
@@ -31,6 +32,10 @@ FEED = np.dtype(
         ("next", "i8"),  # the first window that has not closed
         ("hollow", "i8"),  # empty rows made since the last event or tick
         ("events", "i8"),
+        ("late_rows", "i8"),  # in a row, up to now
+        ("late_since", "i8"),  # the stamp of the first of them
+        ("seam", "i8"),  # where feed time last broke off, which cut windows in two
+        ("broken", "?"),  # feed time has proved wrong, and must start afresh
         ("started", "?"),
         ("training", "?"),
     ],
@@ -65,6 +70,8 @@ USED = np.dtype([("free", "i8"), ("active", "i8"), ("closed", "i8")])
 
 _CREDIT_OF_A_WINDOW = 30
 _MOST_HOLLOW_ROWS = 250_000
+_LATE_ROWS, _LATE_WINDOWS = 100, 5
+"""When so many rows in a row are late, over so many windows, it is feed time that is wrong."""
 
 
 class Windows(NamedTuple):
@@ -104,6 +111,11 @@ def gather(state: Windows, events: Events, first: int, taken: int) -> int:
     window = start = FOREVER
     for row in range(first, len(events.times)):
         now, time = events.feed_times[row], events.times[row]
+        lost = feed.late_rows >= _LATE_ROWS and time < feed.next * every
+        lost = lost and time - feed.late_since >= _LATE_WINDOWS * every
+        if lost or (feed.started and now - feed.now > CLOCK_FAULT + _LATE_ROWS * every):
+            feed.broken = True
+            return row
         if not feed.started or now < feed.now:
             feed.started, feed.began, feed.ended = True, now, FOREVER
             feed.next = (now - state.lateness) // every
@@ -111,6 +123,9 @@ def gather(state: Windows, events: Events, first: int, taken: int) -> int:
         due = now - state.lateness >= (feed.next + 1) * every
         if due and not close_before(state, (now - state.lateness) // every):
             return row
+        feed.late_rows = feed.late_rows + 1 if time < feed.next * every else 0
+        if feed.late_rows == 1:
+            feed.late_since = time
         if taken == len(events.rows) or events.rows[taken] != row:
             continue
         if not start <= time < start + every:
@@ -280,6 +295,8 @@ def _start_row(state: Windows, slot: int, window: int, feed_window: int) -> None
     row.slot, row.start, row.feed_time = slot, start, feed_window * state.every
     row.events, row.label = 0, np.nan
     row.covered = (min(start + state.every, feed.ended) - max(start, feed.began)) / state.every
+    if feed.seam and start <= feed.seam < start + state.every + state.lateness:
+        row.covered = 0.0
     for column in range(len(state.recipes)):
         state.values[used.closed, column] = 0.0 if state.recipes[column].kind == SUM else np.nan
     used.closed += 1

@@ -31,7 +31,7 @@ _FARTHEST_NEIGHBOUR = 4
 _ENOUGH_MISSES = 32
 _LARGEST_DAY = 2.5
 """A day's misses count as at most so many times a typical day's."""
-_DAILY_DOUBT = 0.1
+_DAILY_DOUBT = 0.07
 """By how much of its height above the night a level may differ between the first two days."""
 _UNTRIED_DOUBT, _NIGHTLY_DOUBT = 0.5, 0.125
 """The same for a new kind of day, of the whole day's height. Its small hours differ least."""
@@ -74,7 +74,7 @@ def look_ahead(key: Record, cells: Records, quarter: int, fresh: bool, scratch: 
     if key.tried:
         spread = max(spread, scratch[_OWN_MISSES, (alike - 1) * 2 // 3])
         _choose_levels(key, scratch, alike, weeks, spread)
-        doubt = _DAILY_DOUBT * (key.centre - key.low) / alike
+        doubt = max(_DAILY_DOUBT * (key.centre - key.low), spread) / alike
     else:
         key.centre = key.rival = _median(scratch[_ANY], days)
         doubt = height * (_NIGHTLY_DOUBT if _NIGHT[0] <= time < _NIGHT[1] else _UNTRIED_DOUBT)

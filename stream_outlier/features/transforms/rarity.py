@@ -27,6 +27,7 @@ _MEMORY = 10_000
 _CATEGORIES_OF_A_KEY = 256
 _CATEGORIES_WITHOUT_KEYS = 16_384
 _UNKNOWN = 0.5
+_STEP = math.log(2) / 2
 
 
 class RarityOptions(PoolingOptions):
@@ -77,7 +78,7 @@ def _by_key(categories: Floats, slots: Ints, learn: bool, seen: Ints, tables: Re
             events = seen[slot]
             seen[slot] += learn
             share = _share(tables[slot], int(categories[row]), events, _UNKNOWN, learn * seen[slot])
-            surprises[row] = max(-math.log(share), 0.0)
+            surprises[row] = _surprise(share)
     return surprises
 
 
@@ -98,8 +99,14 @@ def _by_owner(
             table[place].last += 1
             clock[0] = now
         share = _share(table, mix(owner, category), events, overall, now)
-        surprises[row] = max(-math.log(share), 0.0)
+        surprises[row] = _surprise(share)
     return surprises
+
+
+@inlined
+def _surprise(share: float) -> float:
+    """In steps, or the drift in the shares of common categories would pass for news."""
+    return _STEP * math.floor(0.5 - math.log(min(share, 1.0)) / _STEP)
 
 
 @inlined

@@ -20,12 +20,22 @@ from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.jit import inlined, kernel
 
 _KEY = np.dtype(
-    [*OUTLOOK_FIELDS, ("last", "f8"), ("step", "f8"), ("changes", "i8"), ("met", "?")], align=True
+    [
+        *OUTLOOK_FIELDS,
+        ("last", "f8"),
+        ("step", "f8"),
+        ("changes", "i8"),
+        ("given", "i8"),
+        ("met", "?"),
+    ],
+    align=True,
 )
 _SHARE_OF_MAGNITUDE = 0.01
 _CHANGES_TO_TRUST = 16
 """Before so many, the smallest change is the pattern itself rather than the data's grain."""
 _UNTRIED_SIGMAS = 3.0
+_RESIDUALS_BEFORE_GROSS = 64
+"""A scorer that warmed up on gross values alone would take them for normal."""
 
 
 class SeasonalOptions(TransformOptions):
@@ -81,8 +91,10 @@ def _run(
             spread = _SHARE_OF_MAGNITUDE * max(abs(centre), abs(value))
         sigmas = (value - centre) / spread if value != centre else 0.0
         # A day unlike any before it gives no usable residual, but what is gross still shows.
-        if key.tried or abs(sigmas) > _UNTRIED_SIGMAS:
+        gross = abs(sigmas) > _UNTRIED_SIGMAS and key.given >= _RESIDUALS_BEFORE_GROSS
+        if (key.tried or gross) and math.isfinite(centre + spread):
             out[0, row], out[1, row], out[2, row] = sigmas, centre, spread
+            key.given += 1
         if learn:
             _learn(key, cells[slots[row], day % DAYS, quarter - day * QUARTERS], day, value)
         key.met, key.last = True, value
