@@ -130,6 +130,9 @@ class Follower(Source):
         file = tail.file
         assert file
         try:
+            if tail.note_head():  # It was empty, so a whole generation may have passed unnoticed.
+                self._listing.due_at = 0.0
+                return None
             delivery = tail.read(self._format)
         except (*UNREADABLE, StreamOutlierError) as error:
             self._unreadable(file.path, error)

@@ -71,6 +71,7 @@ class Streams:
         for tail in self.tails:
             if tail.file and _truncated(tail, tail.file):
                 tail.detach()
+            tail.note_head()
         lost = [tail for tail in self.tails if not tail.file]
         origins = {tail.origin for tail in self.tails}
         sought = set() if self._has_listed else {tail.inode for tail in lost}
@@ -141,7 +142,7 @@ class Streams:
         listed = free.get(inode)
         if not listed or self._owner(listed) not in (None, tail.stream):
             return False
-        if not (listed.origin or tail.offset) or not (file := self._open(listed)):
+        if not (listed.origin or tail.head) or not (file := self._open(listed)):
             return False
         if not tail.continues_in(file) or self._copies_another(listed, file, tail):
             file.close()
@@ -173,6 +174,7 @@ class Streams:
         name = listed.origin if listed.path.startswith(listed.origin) else listed.path
         tail = Tail(uuid.uuid4().hex[:12], listed.origin, name, self._encoding)
         tail.attach(file)
+        tail.note_head()
         self.tails.append(tail)
         self.changes.positions.update(tail.position())
 
@@ -254,7 +256,7 @@ def _is_copy(file: OpenFile, opening: bytes, tail: Tail) -> bool:
             tail.file.read(start, len(ending)) == ending
         )
     # The stream was truncated, and we had read lines that were written after it was copied.
-    if not tail.head or not tail.head.startswith(opening[:SAMPLE_BYTES]):
+    if not tail.offset or not tail.head.startswith(opening[:SAMPLE_BYTES]):
         return False
     try:
         return not file.read(tail.offset - 1, 1)

@@ -96,6 +96,13 @@ class Tail:
         except DAMAGED_GZIP:
             return False
 
+    def note_head(self) -> bool:
+        """Know an unread file by its start too. Returns whether it was unknown until now."""
+        if self.head or not self.file or self.file.compressed:
+            return False
+        self.head = self.file.read(0, SAMPLE_BYTES)
+        return bool(self.head)
+
     def attach(self, file: OpenFile) -> None:
         self.detach()
         self.file, self.inode = file, file.inode
@@ -122,7 +129,8 @@ class Tail:
             return None
         if not block:
             return self.flush() if file.compressed and self.lines.unfinished else None
-        self.head += block[: SAMPLE_BYTES - len(self.head)]
+        if len(self.head) < SAMPLE_BYTES:
+            self.head += block[len(self.head) - self.offset : SAMPLE_BYTES - self.offset]
         self._move_to(self.offset + len(block), self._recent + block[-SAMPLE_BYTES:])
         return self._with_position(self.lines.feed(block))
 

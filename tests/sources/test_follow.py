@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from stream_outlier.limits import MAX_LINE_BYTES
-from stream_outlier.sources import rotation
+from stream_outlier.sources import follower, rotation
 from tests.sources.following import Following, append, compress
 
 
@@ -103,6 +103,14 @@ def test_lines_read_between_the_copy_and_the_truncation_come_once(log):
     append(beside(log, ".1"), "a\n")
     log.write_text("c\n")
     assert following.catch_up() == ["a", "b", "c"]
+
+
+def test_a_generation_between_two_listings_is_read_in_its_turn(log, monkeypatch):
+    monkeypatch.setattr(follower, "_LISTING_SECONDS", 1_000)
+    following = started(log, "")
+    append(beside(log, ".1"), "a\n")
+    append(log, "b\n")
+    assert following.catch_up() == ["a", "b"]
 
 
 def test_a_gzip_file_that_is_still_being_written(tmp_path):
