@@ -115,7 +115,7 @@ class ManyColumns:
 def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
     """The time's column if it looks like numbers, which are quicker to read as such."""
     time = fields.time
-    if not time or time.field in (*fields.texts, *fields.numbers):
+    if not time or time.clock or time.field in (*fields.texts, *fields.numbers):
         return None
     place = header.columns[time.field]
     first = to_number(split(lines.text(0).decode(), header.delimiter)[place])

@@ -15,6 +15,7 @@ from stream_outlier.options import Options
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
 SPREADSHEET = "excel"
+DAY_FIRST, MONTH_FIRST = DATE_ORDERS = "day-first", "month-first"
 
 
 class TimeOptions(Options):
@@ -24,19 +25,29 @@ class TimeOptions(Options):
 
     field: str
     """The field that holds each event's time."""
+    clock: str | None = None
+    """The field with the time of day, where `field` has only the date."""
     format: str | None = None
-    """A strftime pattern such as `%d/%m/%Y`, an epoch's unit (`s`, `ms`, `us`, `ns`), or
-    `excel` for a spreadsheet's day numbers. Epochs, ISO 8601 and the like need none."""
+    """A strftime pattern, `day-first` or `month-first` for dates such as 03/04/2026, an epoch's
+    unit (`s`, `ms`, `us`, `ns`), or `excel` for a spreadsheet's day numbers. Epochs, ISO 8601 and
+    the like need none."""
     zone: str = "UTC"
     """The zone of times that state no offset, such as `Europe/Berlin`."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.field, self.clock) if self.clock else (self.field,)
 
     @field_validator("format")
     @classmethod
     def _check_format(cls, given: str | None) -> str | None:
-        if given is None or given in (*EPOCH_UNITS, SPREADSHEET):
+        if given is None or given in (*EPOCH_UNITS, SPREADSHEET, *DATE_ORDERS):
             return given
         if not (codes := set(re.findall(r"%[-_.:#\d]*(.?)", given))):
-            raise ValueError("write a strftime pattern such as %d/%m/%Y, or s, ms, us, ns or excel")
+            raise ValueError(
+                "write a strftime pattern such as %d/%m/%Y, or one of day-first, month-first, "
+                "s, ms, us, ns and excel"
+            )
         if unknown := codes - set("aAbBcCdDefFgGhHIjklmMnpPrRsStTuUvVwWxXyYzZ%+"):
             raise ValueError(f"%{min(unknown)} is not a strftime code")
         if codes.isdisjoint("YyGgFDcxvs+"):
@@ -73,7 +84,7 @@ class Fields:
     @property
     def not_numbers(self) -> tuple[str, ...]:
         """The texts and the time."""
-        return (*self.texts, self.time.field) if self.time else self.texts
+        return (*self.texts, *self.time.names) if self.time else self.texts
 
 
 def lacking(wanted: Sequence[str], present: Iterable[str]) -> str:

@@ -70,7 +70,7 @@ class LogfmtDecoder(Decoder):
             key, key_end, start, end, at = _next_pair(text, at)
             if key < key_end < start:
                 name, cell = line[key:key_end].decode(), _unescape(line[start:end].decode())
-                number = as_shown(_number(cell)) if name in self._fields.numbers else None
+                number = as_shown(read_number(cell)) if name in self._fields.numbers else None
                 event[name] = cell if number is None else number
         return event
 
@@ -82,7 +82,7 @@ def _unescape(cell: str) -> str:
     return cell
 
 
-def _number(cell: str) -> float:
+def read_number(cell: str) -> float:
     if cell.endswith("ms") and (digits := cell[:-2]).replace(".", "", 1).isdecimal():
         return float(digits) / 1_000
     if _DURATION.fullmatch(cell):
@@ -94,7 +94,7 @@ def _numbers(cells: list[str]) -> Floats:
     with suppress(ValueError):
         return np.fromiter((cell or "nan" for cell in cells), np.float64, len(cells))
     codes, distinct = factorize(cells)
-    return np.array([_number(cell) for cell in distinct])[codes]
+    return np.array([read_number(cell) for cell in distinct])[codes]
 
 
 @kernel

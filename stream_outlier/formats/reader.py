@@ -122,7 +122,7 @@ class ChunkReader:
         times = None if arrived is None else np.full(rows.size, arrived)
         faults = {row: ("malformed", cause) for row, cause in rows.faults.items()}
         if self._times:
-            times, unread = self._times.read(rows, memory["times"])
+            times, unread = self._times.read(rows.values, memory["times"])
             faults = {row: ("time", cause) for row, cause in unread.items()} | faults
         origin, rejected = rows.origin, rows.rejected
         if faults:

@@ -1,20 +1,23 @@
 """A look at the start of a file about which nothing is known."""
 
+import functools
 import gzip
 import math
 import zlib
+from collections.abc import Callable, Collection
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
 
 from stream_outlier.batch import Chunk, Table
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.formats import decimals
+from stream_outlier.formats import decimals, logfmt
 from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.csv import CsvOptions
 from stream_outlier.formats.csv_header import DELIMITERS, MAX_LINES_ABOVE_HEADER, split
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader, type_by_extension
-from stream_outlier.formats.values import as_shown, flatten
+from stream_outlier.formats.values import as_shown, flatten, to_number
 
 _HEAD_BYTES = 4 << 20
 
@@ -23,21 +26,27 @@ class Sample(NamedTuple):
     format: FormatOptions
     records: list[dict[str, Any]]
     """Flat, with dotted names. Where the format has only text, what reads as a number is one."""
+    lines: list[str]
+    """The text that they came from."""
+    share: float
+    """About how much of the file they are."""
 
 
 def sample(
     path: Path, count: int, format: FormatOptions | None = None, encoding: str = "utf-8"
 ) -> Sample:
     """Up to `count` first records, in the format given or told by the name or else the content."""
-    head = _head(path)
+    head, share = _head(path)
     told = "parquet" if head.startswith(b"PAR1") else type_by_extension(path.name)
     if format or told:
         candidates = [format or FormatOptions.model_validate(told)]
     else:
         names = ("jsonl", "access_log", "logfmt", "csv")
         candidates = [FormatOptions.model_validate(name) for name in names]
-    lines = head.decode(encoding, errors="replace").lstrip("\ufeff").split("\n")
-    lines = lines[: len(lines) - (len(head) == _HEAD_BYTES)][: count + MAX_LINES_ABOVE_HEADER]
+    whole = head.decode(encoding, errors="replace").lstrip("\ufeff").split("\n")
+    lines = whole[: len(whole) - (len(head) == _HEAD_BYTES)][: count + MAX_LINES_ABOVE_HEADER]
+    if told != "parquet" and ("\0" in head[:100].decode(encoding, "ignore")):
+        raise StreamOutlierError(f"{path}: not {encoding} text; name its encoding, as in utf-16")
     for candidate in candidates:
         names_in_header = _csv_names(lines) if candidate.type == "csv" else ()
         if candidate.type == "csv" and not names_in_header and (format or told):
@@ -49,23 +58,38 @@ def sample(
         records = [dict(flatten(table.origin.event(row))) for row in range(min(count, table.size))]
         typed = candidate.type in ("jsonl", "parquet")
         if records and (format or told or _is_convincing(records, table, 1 if typed else 2)):
-            return Sample(candidate, records if typed else _with_numbers(records))
+            if pieces is None:
+                share *= len(lines) / len(whole) * len(records) / table.size
+            else:
+                share = len(records) / _parquet_rows(path)
+            if not typed:
+                candidate, records = _with_numbers(candidate, records)
+            return Sample(candidate, records, lines, share)
     if format or told:
         cause = table.rejected[0].cause if table.rejected else "it has no rows"
         raise StreamOutlierError(f"{path}: no row could be read as {candidate.type}: {cause}")
     raise StreamOutlierError(
         f"{path}: the first lines are not JSONL, CSV, logfmt or an access log; "
-        "a config with the `regex` format reads any other log"
+        "the `regex` format reads any other log, by a pattern with named groups"
     )
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path) -> tuple[bytes, float]:
+    """The first bytes, and their share of the file."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2).startswith(b"\x1f\x8b")
-            return (gzip.GzipFile(fileobj=file) if zipped else file).read(_HEAD_BYTES)
+            head = (gzip.GzipFile(fileobj=file) if zipped else file).read(_HEAD_BYTES)
+            return head, file.tell() / max(path.stat().st_size, 1)
     except (OSError, EOFError, zlib.error) as error:
         raise StreamOutlierError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _parquet_rows(path: Path) -> int:
+    import polars as pl
+
+    with path.open("rb") as file:
+        return int(pl.scan_parquet(file).select(pl.len()).collect().item())
 
 
 def _csv_names(lines: list[str]) -> tuple[str, ...]:
@@ -93,11 +117,24 @@ def _is_convincing(records: list[dict[str, Any]], table: Table, fewest_fields: i
     return table.size > len(table.rejected) and mode(map(len, records)) >= fewest_fields
 
 
-def _with_numbers(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    mark = decimals.mark_shown(cell for each in records for cell in each.values() if cell) or "."
+def _with_numbers(
+    format: FormatOptions, records: list[dict[str, Any]]
+) -> tuple[FormatOptions, list[dict[str, Any]]]:
+    """Where a CSV shows its decimal mark only after a doubtful number, the format is told it."""
+    cells = dict.fromkeys(cell for record in records for cell in record.values() if cell)
+    if not isinstance(format, CsvOptions):
+        read: Callable[[str], float] = logfmt.read_number if format.type == "logfmt" else to_number
+    else:
+        mark = format.decimal or decimals.mark_shown(cells)
+        doubtful = (each for each in records[:100] if _is_doubtful(each.values(), mark))
+        if mark and not format.decimal and next(doubtful, None):
+            format = CsvOptions.model_validate({"decimal": mark})
+        read = functools.partial(decimals.read, mark=mark or ".")
+    typed = {cell: cell if (number := as_shown(read(cell))) is None else number for cell in cells}
+    return format, [{name: typed.get(cell) for name, cell in each.items()} for each in records]
 
-    def typed(cell: str | None) -> Any:
-        number = as_shown(decimals.read(cell or "", mark))
-        return cell or None if number is None else number
 
-    return [{name: typed(cell) for name, cell in record.items()} for record in records]
+def _is_doubtful(cells: Collection[str], mark: str | None) -> bool:
+    """A lone 1.234 is read as decimals anyway."""
+    doubtful = (cell for cell in cells if mark == "," or "," in cell)
+    return any(map(decimals.is_ambiguous, doubtful)) and not decimals.mark_shown(cells)

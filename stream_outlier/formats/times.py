@@ -9,8 +9,16 @@ import numpy as np
 
 from stream_outlier.batch import SECOND, Bools, Floats, Ints
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Memory, Rows
-from stream_outlier.formats.fields import EPOCH_UNITS, SPREADSHEET, TimeOptions, quoted
+from stream_outlier.formats.base import Memory
+from stream_outlier.formats.fields import (
+    DATE_ORDERS,
+    DAY_FIRST,
+    EPOCH_UNITS,
+    MONTH_FIRST,
+    SPREADSHEET,
+    TimeOptions,
+    quoted,
+)
 from stream_outlier.formats.spellings import EITHER_ORDER, EPOCH, UNREAD, Stamps
 from stream_outlier.formats.values import to_number, to_numbers, to_text
 from stream_outlier.formats.zones import to_instants
@@ -18,16 +26,17 @@ from stream_outlier.jit import kernel
 
 _YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 _DAY_NUMBER_OF_1970 = 25_569
-_DAY_FIRST, _MONTH_FIRST, _UNTOLD = "day first", "month first", "untold"
+_UNTOLD = "untold"
 
 
 class TimeReader:
     """Each stamp is read by itself, unless it is ambiguous: then the earlier ones decide."""
 
     def __init__(self, options: TimeOptions) -> None:
-        self._field = options.field
+        self._field, self._clock = options.field, options.clock
+        self._order = options.format if options.format in DATE_ORDERS else None
         self._unit = EPOCH_UNITS.get(options.format or "", 0.0)
-        self._pattern = None if self._unit else options.format
+        self._pattern = None if self._unit or self._order else options.format
         self._zone = None if options.zone == "UTC" else ZoneInfo(options.zone)
 
     @staticmethod
@@ -35,11 +44,15 @@ class TimeReader:
         """What a new stream, such as a rotated file, takes over from the one read before it."""
         return {name: known for name, known in memory.items() if known != _UNTOLD}
 
-    def read(self, rows: Rows, memory: Memory) -> tuple[Ints, dict[int, str]]:
+    def read(self, columns: dict[str, list[Any]], memory: Memory) -> tuple[Ints, dict[int, str]]:
         """Each row's time, and the cause for each row that has none."""
-        if not rows.size:
+        if not (values := columns[self._field]):
             return np.empty(0, np.int64), {}
-        values = rows.values[self._field]
+        if self._clock:
+            # The T makes a date without its clock unreadable, rather than midnight.
+            joint = " " if self._pattern else "T"
+            parts = zip(_as_texts(values), _as_texts(columns[self._clock]), strict=True)
+            values = list(map(joint.join, parts))
         causes: dict[int, str] = {}
         if self._pattern == SPREADSHEET:
             times, local = _from_day_numbers(_as_texts(values))
@@ -70,16 +83,18 @@ class TimeReader:
     ) -> tuple[Ints, Bools]:
         stamps = Stamps.of(texts)
         either = stamps.of_kind(EITHER_ORDER)
-        if len(either) and "order" not in memory:
+        if self._order:
+            memory["order"] = self._order
+        elif len(either) and "order" not in memory:
             memory.update(_order_of_first(stamps, either))
-        times, local = stamps.read(day_first=memory.get("order") != _MONTH_FIRST)
+        times, local = stamps.read(day_first=memory.get("order") != MONTH_FIRST)
         if memory.get("order") == _UNTOLD:
             times[either], local[either] = UNREAD, False
             for row in either.tolist():
                 causes[row] = (
                     f"{self._field} is {quoted(texts[row].strip())}, and the first such date "
-                    "does not show whether the day or the month comes first; set `time.format`, "
-                    "as in %d/%m/%Y %H:%M or %m/%d/%Y %H:%M"
+                    "does not show whether the day or the month comes first; set `time.format` "
+                    "to day-first or month-first"
                 )
         if len(epochs := stamps.of_kind(EPOCH)):
             spelled = [texts[row].strip().replace(",", ".") for row in epochs.tolist()]
@@ -132,7 +147,7 @@ def _order_of_first(stamps: Stamps, either: Ints) -> Memory:
     for row in (day_first | month_first).nonzero()[0][:1]:
         if day_first[row] and month_first[row]:
             return {"order": _UNTOLD}
-        return {"order": _DAY_FIRST if day_first[row] else _MONTH_FIRST}
+        return {"order": DAY_FIRST if day_first[row] else MONTH_FIRST}
     return {}
 
 

@@ -93,7 +93,7 @@ assert "polars" not in sys.modules
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_sample_tells_the_format_from_the_content(tmp_path, kind, head, row, part, pack):
     (tmp_path / "a.log").write_bytes(pack((head + f"{row}\n" * 5).encode()))
-    format, records = sample(tmp_path / "a.log", 3)
+    format, records, *_ = sample(tmp_path / "a.log", 3)
     assert (format.type, len(records)) == (kind, 3)
     assert records[0].items() >= part.items()
 
