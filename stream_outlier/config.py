@@ -23,6 +23,7 @@ from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.labels import LabelOptions
 from stream_outlier.limits import MAX_FEATURES
 from stream_outlier.options import ConfigPath, Duration, Options, invalid_at
+from stream_outlier.presets import Preset, expand
 from stream_outlier.scorers.base import ScorerOptions
 from stream_outlier.sinks.base import SinkOptions
 from stream_outlier.sources.base import SourceOptions
@@ -90,6 +91,8 @@ class Config(Options):
     """A file that is learned first, when there is no state yet."""
     learn: bool = True
     """`false` freezes the models once `train` has been learned."""
+    preset: Preset | None = None
+    """Supplies the scorer, threshold and incident rules. Whatever the config sets itself wins."""
     scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)
     """How strange each event is."""
     threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)
@@ -129,6 +132,13 @@ class Config(Options):
         if self.threshold.needs_times:
             return ("threshold", "type"), self.threshold.type
         return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "preset" in given:
+            return expand(given) | {"preset": given["preset"]}
+        return given
 
     @model_validator(mode="after")
     def _sections_agree(self, info: ValidationInfo) -> Self:

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from stream_outlier.presets import PRESETS
 from tests.streams import CORE_SCORERS, flagged, openings, pipeline_for, run
 
 SETUPS = {name: {"scorer": scorer} for name, scorer in CORE_SCORERS.items()}
+SETUPS |= {"ensemble": {"scorer": "ensemble"}} | {name: {"preset": name} for name in PRESETS}
 
 
 @pytest.fixture(params=SETUPS.values(), ids=SETUPS)

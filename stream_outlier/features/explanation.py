@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -11,10 +11,42 @@ from stream_outlier.batch import Floats, Records, Text
 from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.records import FeatureRecord
 
-_ENDS = ["low", "high", "joint_low", "joint_high"]
+_ENDS = ["low", "high", "joint_low", "joint_high", "level"]
 _LARGEST = np.finfo(np.float64).max
 _LONGEST_CATEGORY = 80
 _ROWS_AT_ONCE = 256
+
+
+class _Entry(NamedTuple):
+    """A scorer's account of one quantity, with its name and value."""
+
+    share: float
+    low: float
+    high: float
+    joint_low: float
+    joint_high: float
+    level: float
+    view: int
+    name: str
+    value: float
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.low <= self.value <= self.high
+
+    def record(self, total: float, jointly: bool) -> FeatureRecord:
+        share, low, high, joint_low, joint_high, level, view, name, value = self
+        record = FeatureRecord(name=name, value=value, expected=[low, high], share=share / total)
+        judged = level if view > 1 or view < 0 else value
+        if not share or joint_low <= judged <= joint_high:
+            return record
+        if view == 1 or (view and self.is_ordinary):
+            record.update({"value": judged, "expected": [joint_low, joint_high]})
+            if view != 1:
+                record["view"] = f"mean of {view}" if view > 0 else f"mean change over {-view}"
+        elif jointly and self.is_ordinary:
+            record.update({"expected": [joint_low, joint_high], "combination": True})
+        return record
 
 
 class Explanation:
@@ -37,20 +69,11 @@ class Explanation:
         """Every quantity that had a value, largest share first."""
         if np.isnan(self._scores[row]):
             return []
-        present = self._entries(row)
-        present.sort(key=lambda entry: -entry[0])
-        total = sum(entry[0] for entry in present) or 1.0
-        features: list[FeatureRecord] = []
+        present = sorted(self._entries(row), key=lambda entry: -entry.share)
+        total = sum(entry.share for entry in present) or 1.0
         # Beside a value that is out by itself, what the others predict says nothing.
-        jointly = len(present) > 1 and present[0][1] <= present[0][-1] <= present[0][2]
-        for share, low, high, joint_low, joint_high, name, value in present:
-            feature = FeatureRecord(
-                name=name, value=value, expected=[low, high], share=share / total
-            )
-            if jointly and share and low <= value <= high and not joint_low <= value <= joint_high:
-                feature.update({"expected": [joint_low, joint_high], "combination": True})
-            features.append(feature)
-        return features
+        jointly = len(present) > 1 and present[0].is_ordinary
+        return [entry.record(total, jointly) for entry in present]
 
     def bands(self) -> Floats:
         """Every value, and the two ends of its usual range, which are NaN where there is none."""
@@ -75,26 +98,30 @@ class Explanation:
                 shares[:, columns][(abs(trace.shown - usual) < feature.min_deviation).T] = 0
                 self._scores *= np.sqrt(np.where(before > 0, shares.sum(axis=1) / before, 1.0))
 
-    def _entries(self, row: int) -> list[tuple[Any, ...]]:
-        """The share, the four ends, the name and the value of each quantity."""
+    def _entries(self, row: int) -> list[_Entry]:
         accounts, values = self._accounts[row].tolist(), self._values[row].tolist()
         if not self._traces:
             return [
-                (*account, column.name, value)
+                _Entry._make((*account, column.name, value))
                 for column, value, account in zip(
                     self._chains.columns, values, accounts, strict=True
                 )
-                if value == value
+                if value == value and account[1] == account[1]
             ]
-        by_quantity: dict[int, list[tuple[float, list[float]]]] = {}
+        by_quantity: dict[int, list[tuple[float, int, list[float]]]] = {}
         for column, (first, levels) in enumerate(zip(self._firsts, self._levels(row), strict=True)):
-            if values[column] == values[column]:
-                by_quantity.setdefault(first[0], []).append((accounts[column][0], levels))
+            share, low, *_, view = accounts[column]
+            if values[column] == values[column] and low == low:
+                by_quantity.setdefault(first[0], []).append((share, view, levels))
         entries = []
         for column, views in by_quantity.items():
-            value, low, high, joint_low, joint_high = max(views)[1]
-            share, name = sum(share for share, _ in views), self._name(column, row)
-            entries.append((share, low, high, joint_low, joint_high, name, value))
+            _, view, (value, low, high, joint_low, joint_high, level) = max(views)
+            if view < 0:  # A change of transformed values has no way back to the user's units.
+                view, joint_low, joint_high = 0, low, high
+            share, name = sum(each[0] for each in views), self._name(column, row)
+            entries.append(
+                _Entry(share, low, high, joint_low, joint_high, level, view, name, value)
+            )
         return entries
 
     @cached_property
@@ -126,7 +153,7 @@ class Explanation:
         return levels
 
     def _in_users_units(self, rows: slice) -> Floats:
-        """The value and the four ends of its ranges, by row and column."""
+        """The value, the four ends of its ranges and its level, by row and column."""
         ends = structured_to_unstructured(self._accounts[rows][_ENDS]).T
         levels = np.empty((1 + len(_ENDS), *ends.shape[1:]))
         for chain, trace in zip(self._chains.chains, self._traces, strict=True):

@@ -13,7 +13,7 @@ from stream_outlier.batch import SECOND, Bools, Floats, Ints, Record, Records
 from stream_outlier.features.identities import mix
 from stream_outlier.features.options import MOST_WINDOWS_LATE
 from stream_outlier.jit import inlined, lean
-from stream_outlier.scorers.selection import kth_smallest
+from stream_outlier.selection import kth_smallest
 
 SUM, MEAN, MIN, MAX, QUANTILE = range(5)
 SAMPLE_SIZE = 1_024

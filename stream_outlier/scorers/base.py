@@ -20,6 +20,8 @@ ACCOUNT = np.dtype(
         ("high", "f8"),
         ("joint_low", "f8"),  # its range given the event's other features
         ("joint_high", "f8"),
+        ("level", "f8"),  # with a view, what was judged instead of the value, by the joint range
+        ("view", "i8"),  # the mean of so many values or, if negative, of so many changes
     ]
 )
 """What a kernel leaves about one feature of one row, from the model before it learned the row."""

@@ -20,8 +20,8 @@ from stream_outlier.scorers.covariance import (
     whiten,
 )
 from stream_outlier.scorers.scales import sigmas_of
-from stream_outlier.scorers.selection import kth_smallest
 from stream_outlier.scorers.window import winsorised
+from stream_outlier.selection import kth_smallest
 
 _MOST_STEPS = 20
 _TRIAL_STEPS = 2

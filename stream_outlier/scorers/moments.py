@@ -16,7 +16,7 @@ from stream_outlier.scorers.scales import (
     sigmas_of,
     spread_for,
 )
-from stream_outlier.scorers.selection import kth_smallest
+from stream_outlier.selection import kth_smallest
 
 HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)

@@ -135,6 +135,11 @@ def account_for(account: Record, feature: Record, share: float) -> None:
     """Explain a feature by itself. A scorer that knows more narrows the joint range afterwards."""
     margin = EXPECTED_SIGMAS * feature.spread
     low = feature.centre - margin
-    account.share = share
+    account.share, account.view = share, 0
     account.low = account.joint_low = low if feature.signed else max(low, 0.0)
     account.high = account.joint_high = feature.centre + margin
+
+
+@inlined
+def account_for_view(account: Record, view: int, level: float, low: float, high: float) -> None:
+    account.view, account.level, account.joint_low, account.joint_high = view, level, low, high

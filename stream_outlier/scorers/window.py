@@ -35,7 +35,9 @@ class _Ring(NamedTuple):
 
 
 class WindowScorer(Scorer):
-    def __init__(self, columns: Sequence[Column], window: int, warm_up: int) -> None:
+    def __init__(
+        self, columns: Sequence[Column], window: int, warm_up: int, points_width: int = 0
+    ) -> None:
         super().__init__(columns)
         self.window = window
         self.warm_up = min(warm_up, window)
@@ -43,7 +45,9 @@ class WindowScorer(Scorer):
         self.per_key("heads", HEAD)
         self.per_key("features", FEATURE, len(columns))
         self._rings: dict[str, _Ring] = {}
-        self.blocks = self.ring("points", len(columns), lambda: self.arrays["heads"]["count"])
+        self.blocks = self.ring(
+            "points", points_width or len(columns), lambda: self.arrays["heads"]["count"]
+        )
 
     def ring(self, name: str, width: int, counts: Callable[[], Ints]) -> Blocks:
         """Declare a window for each key. `counts` tells how many points each was ever given."""

@@ -152,7 +152,8 @@ def _deviation(feature: FeatureRecord) -> str:
         expected = f"at least {_number(low)}"
     else:
         expected = f"{_number(low)} to {_number(high)}"
-    text = f"{_name(feature['name'])} {_number(value)}, expected {expected}"
+    view = f" ({feature['view']})" if "view" in feature else ""
+    text = f"{_name(feature['name'])} {_number(value)}{view}, expected {expected}"
     if feature.get("combination"):
         return f"{text} in combination with the other features"
     return text

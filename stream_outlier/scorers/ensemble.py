@@ -1,0 +1,189 @@
+"""Several scorers on one scale. The one that finds an event strangest scores and explains it.
+
+Each member's scores are rescaled by its own recent ones, so that their median is 2 and their 90th
+percentile 3, about as for a distance in sigmas.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, SerializeAsAny, model_validator
+
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
+from stream_outlier.errors import ConfigError, suggestion
+from stream_outlier.jit import inlined, kernel
+from stream_outlier.options import Options
+from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
+from stream_outlier.scorers.base import Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.scales import LARGEST_SIGMAS, patience_of
+from stream_outlier.selection import kth_smallest
+from stream_outlier.state import State, nest, unnest
+
+_SCALE = np.dtype([("median", "f8"), ("width", "f8"), ("count", "i8"), *RESTRAINT_FIELDS])
+_MEDIAN_SCORE = 2.0
+_GROSS_SCORE = 7.0
+_SCORES_KEPT = 250
+_FEWEST_SCORES = 8
+_EVERY = 4
+"""Once the list is full it takes one score in so many, to reach further back."""
+
+
+class Member(Options):
+    """A scorer, written as usual, with `features` added if it is to see only some."""
+
+    scorer: SerializeAsAny[ScorerOptions]
+    """The member itself."""
+    features: tuple[str, ...] = ()
+    """The names of the features that it sees; by default all."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_a_scorer_is_written(cls, given: Any, validate: Any) -> Any:
+        if isinstance(given, dict) and "scorer" not in given:
+            scorer = {name: value for name, value in given.items() if name != "features"}
+            given = {"scorer": scorer, "features": given.get("features", ())}
+        return validate({"scorer": given} if isinstance(given, str) else given)
+
+    @model_validator(mode="after")
+    def _can_be_rescaled(self) -> Self:
+        if self.scorer.supervised or isinstance(self.scorer, EnsembleOptions):
+            raise ValueError(f"{self.scorer.type} cannot be a member of an ensemble")
+        return self
+
+
+class EnsembleOptions(ScorerOptions):
+    """The highest of several scorers' scores, each rescaled by its own recent ones."""
+
+    type: Literal["ensemble"] = "ensemble"
+    members: tuple[Member, ...] = Field(
+        ("gaussian", "knn", "lof"), min_length=1, max_length=16, validate_default=True
+    )
+    """The scorers. Each may list the `features` that it sees."""
+
+    def definition(self) -> dict[str, Any]:
+        members = [[member.scorer.definition(), list(member.features)] for member in self.members]
+        return {"type": self.type, "members": members}
+
+    def build(self, columns: Sequence[Column]) -> "EnsembleScorer":
+        return EnsembleScorer(self, columns)
+
+
+class _Seat(NamedTuple):
+    scorer: Scorer
+    columns: list[int]
+
+
+def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
+    names = [column.name for column in columns]
+    if unknown := [name for name in member.features if name not in names]:
+        hint = suggestion(unknown[0], names)
+        raise ConfigError(f"a member of the ensemble names no feature: {unknown[0]!r}; {hint}")
+    chosen = [index for index, name in enumerate(names) if name in (member.features or names)]
+    seen = [columns[index] for index in chosen]
+    if not member.scorer.takes_directions and any(each != Column(each.name) for each in seen):
+        raise ConfigError(f"{member.scorer.type} takes neither direction nor min_deviation")
+    return _Seat(member.scorer.build(seen), chosen)
+
+
+class EnsembleScorer(Scorer):
+    def __init__(self, options: EnsembleOptions, columns: Sequence[Column]) -> None:
+        super().__init__(columns)
+        self._seats = [_seat(member, columns) for member in options.members]
+        self.per_key("scales", _SCALE, len(self._seats))
+        self.per_key("recent", np.float64, len(self._seats), _SCORES_KEPT)
+
+    def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
+        explain = len(scored.accounts) > 0
+        scored.resolutions[:] = np.inf
+        scored.accounts[:] = np.array((0, *[np.nan] * 5, 0), scored.accounts.dtype)
+        for index, (scorer, columns) in enumerate(self._seats):
+            seen = replace(batch, values=np.ascontiguousarray(batch.values[:, columns]))
+            own = scorer.process(seen, learn=learn, explain=explain)
+            _rescale(own.scores, own.resolutions, batch.slots, index, learn, *self.arrays.values())
+            _merge(scored, own, np.array(columns))
+
+    def warming(self, slots: Ints) -> Bools:
+        return self.arrays["scales"]["count"][slots].max(axis=1) < _FEWEST_SCORES  # type: ignore[no-any-return]
+
+    def reserve(self, slots: int) -> None:
+        super().reserve(slots)
+        for seat in self._seats:
+            seat.scorer.reserve(slots)
+
+    def dump(self, slots: Ints) -> State:
+        state = super().dump(slots)
+        for index, seat in enumerate(self._seats):
+            state |= nest(f"member{index}", seat.scorer.dump(slots))
+        return state
+
+    def load(self, slots: Ints, state: State) -> None:
+        super().load(slots, state)
+        for index, seat in enumerate(self._seats):
+            seat.scorer.load(slots, unnest(f"member{index}", state))
+
+    def drop(self, slots: Ints) -> None:
+        super().drop(slots)
+        for seat in self._seats:
+            seat.scorer.drop(slots)
+
+    def sizes(self, slots: Ints) -> Ints:
+        return sum((seat.scorer.sizes(slots) for seat in self._seats), super().sizes(slots))
+
+
+@kernel
+def _rescale(
+    scores: Floats,
+    resolutions: Floats,
+    slots: Ints,
+    member: int,
+    learn: bool,
+    scales: Records,
+    recent: Floats,
+) -> None:
+    spare = np.empty((2, _SCORES_KEPT + 1))
+    for row, slot in enumerate(slots):
+        scale, score = scales[slot, member], scores[row]
+        if math.isnan(score):
+            continue
+        width = max(scale.width, resolutions[row], 1e-6 * abs(scale.median), 1e-100)
+        rescaled = min(_MEDIAN_SCORE + (score - scale.median) / width, LARGEST_SIGMAS)
+        scores[row] = rescaled if scale.count >= _FEWEST_SCORES else np.nan
+        resolutions[row] /= width
+        patience = patience_of(scale.count, _EVERY * _SCORES_KEPT)
+        if learn and not holds_back(scale, scores[row] > _GROSS_SCORE, patience):
+            _learn(scale, recent[slot, member], score, spare)
+
+
+@inlined
+def _learn(scale: Record, recent: Floats, score: float, spare: Floats) -> None:
+    every = 1 if scale.count < _SCORES_KEPT else _EVERY
+    if scale.count % every == 0:
+        recent[scale.count // every % _SCORES_KEPT] = score
+    scale.count += 1
+    if scale.count < 64 or scale.count % (8 * every) == 0:
+        held = min(scale.count, _SCORES_KEPT)
+        scale.median = kth_smallest(recent, held, held // 2, spare)
+        scale.width = kth_smallest(recent, held, (held - 1) * 9 // 10, spare) - scale.median
+
+
+@kernel
+def _merge(scored: Scored, own: Scored, columns: Ints) -> None:
+    """Let a member take the rows that it finds strangest, and describe features that nobody has."""
+    for row, score in enumerate(own.scores):
+        if math.isnan(score):
+            continue
+        wins = not score <= scored.scores[row]
+        scored.resolutions[row] = min(scored.resolutions[row], own.resolutions[row])
+        if wins:
+            scored.scores[row] = score
+        if not len(scored.accounts):
+            continue
+        for column in range(scored.accounts.shape[1] if wins else 0):
+            scored.accounts[row, column].share = 0.0
+        for index, column in enumerate(columns):
+            if wins or math.isnan(scored.accounts[row, column].low):
+                scored.accounts[row, column] = own.accounts[row, index]
+                scored.accounts[row, column].share *= wins

@@ -1,0 +1,244 @@
+"""How far each channel's level has moved from its baseline, for faults that are small and last.
+
+The mean of a channel's latest values is measured in its own sigmas, with more room for channels
+that wander by nature. A channel that passes `sigmas` is displaced: its baseline stops learning, and
+its score stays above `sigmas` until it has come most of the way back. The other channels go on
+learning. It overlooks a drift that is slower than its memory.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
+from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.moments import FIRST_ROWS, HEAD, keep_first
+from stream_outlier.scorers.recent import mean_of, note_value
+from stream_outlier.scorers.scales import (
+    EXPECTED_SIGMAS,
+    LARGEST_SIGMAS,
+    SCALE_FIELDS,
+    VALUES_TO_BE_READY,
+    account_for,
+    account_for_view,
+    is_ignored,
+    is_known,
+    observe,
+    patience_of,
+    read_row,
+    rules_of,
+    sigmas_of,
+    spread_for,
+)
+
+_CHANNEL = np.dtype(
+    [
+        ("wander", "f8"),  # the deviation of the level
+        ("noise", "f8"),  # the deviation of single values round the level
+        ("tolerance", "f8"),  # one sigma of the level
+        ("side", "f8"),  # 1 or -1 while displaced
+        ("peak", "f8"),
+        ("displaced", "i8"),  # for how many values
+        ("settling", "i8"),  # for how many more values the baseline follows the level
+        ("given", "i8"),
+        *SCALE_FIELDS,
+    ],
+    align=True,
+)
+
+_MATURE = 300
+"""The values after which a channel's wander is known well enough to be trusted in full."""
+_SLOWER = 3
+_BACK_SIGMAS, _BACK_SHARE = 0.5, 0.1
+_LEARNED_SIGMAS = 1.5
+_LEAST_NOISE_SHARE = 0.15
+_LONGEST_MEMORY = 1_000.0
+
+
+class ShiftOptions(ScorerOptions):
+    """The largest move of any feature's level from its baseline, in sigmas."""
+
+    type: Literal["shift"] = "shift"
+    over: int = Field(12, ge=2, le=1_000)
+    """How many values make up a level."""
+    sigmas: float = Field(6, gt=2)
+    """The move at which a feature counts as displaced. Use it as a fixed threshold too."""
+    half_life: float = Field(400, ge=10)
+    """After so many events, what a baseline has learned counts half."""
+
+    def build(self, columns: Sequence[Column]) -> "ShiftScorer":
+        return ShiftScorer(self, columns)
+
+
+class _Settings(NamedTuple):
+    over: int
+    sigmas: float
+    least_weight: float
+
+
+class ShiftScorer(Scorer):
+    def __init__(self, options: ShiftOptions, columns: Sequence[Column]) -> None:
+        super().__init__(columns)
+        least_weight = 1 - 0.5 ** (1 / options.half_life)
+        self._settings = _Settings(options.over, float(options.sigmas), least_weight)
+        self._rules = rules_of(columns)
+        self.per_key("heads", HEAD)
+        self.per_key("features", _CHANNEL, len(columns))
+        self.per_key("first", np.float64, FIRST_ROWS, len(columns))
+        self.per_key("recent", np.float64, len(columns), _SLOWER * options.over)
+
+    def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
+        state = self.arrays.values()
+        _run(batch.values, batch.slots, scored, learn, self._settings, self._rules, *state)
+
+    def warming(self, slots: Ints) -> Bools:
+        return self.arrays["heads"]["count"][slots] < WARM_UP
+
+
+@kernel
+def _run(
+    values: Floats,
+    slots: Ints,
+    scored: Scored,
+    learn: bool,
+    settings: _Settings,
+    rules: Records,
+    heads: Records,
+    channels: Records,
+    first: Floats,
+    recent: Floats,
+) -> None:
+    event = np.empty(values.shape[1])
+    for row, slot in enumerate(slots):
+        head = heads[slot]
+        if not read_row(values, row, event):
+            continue
+        if head.count >= WARM_UP:
+            _judge(event, channels[slot], recent[slot], rules, settings, scored, row, learn)
+        elif learn and head.count >= FIRST_ROWS:
+            _warm(event, head, channels[slot], recent[slot], settings)
+        elif learn and keep_first(first[slot], head, event):
+            for index in range(FIRST_ROWS):
+                _warm(first[slot, index], head, channels[slot], recent[slot], settings)
+
+
+@lean
+def _warm(
+    event: Floats, head: Record, channels: Records, recent: Floats, settings: _Settings
+) -> None:
+    head.count += 1
+    for column, value in enumerate(event):
+        if not math.isnan(value):
+            _learn_young(channels[column], recent[column], value, settings)
+
+
+@inlined
+def _learn_young(channel: Record, recent: Floats, value: float, settings: _Settings) -> None:
+    if channel.seen == 0:
+        channel.centre = value
+    elif channel.ready and channel.noise > 0:
+        reach = 2 * settings.sigmas * channel.spread
+        value = min(max(value, channel.centre - reach), channel.centre + reach)
+    note_value(channel, recent, value)
+    _learn(channel, value, mean_of(channel, recent, settings.over, 0), False, settings)
+
+
+@lean
+def _judge(
+    event: Floats,
+    channels: Records,
+    recent: Floats,
+    rules: Records,
+    settings: _Settings,
+    scored: Scored,
+    row: int,
+    learn: bool,
+) -> None:
+    largest, finest = 0.0, 1.0
+    for column, value in enumerate(event):
+        channel, score = channels[column], 0.0
+        if len(scored.accounts):
+            account_for(scored.accounts[row, column], channel, 0.0)
+        if not is_known(channel, value):
+            if learn and not math.isnan(value):
+                _learn_young(channel, recent[column], value, settings)
+            continue
+        note_value(channel, recent[column], value)
+        level = mean_of(channel, recent[column], settings.over, 0)
+        slower = mean_of(channel, recent[column], _SLOWER * settings.over, 0)
+        tolerance = channel.tolerance or spread_for(channel, level or slower)
+        # A young channel has not shown yet how far it wanders.
+        tolerance *= max(_MATURE / channel.seen, 1.0) ** 2
+        shift, lasting = _sigmas(level, channel, tolerance), _sigmas(slower, channel, tolerance)
+        _follow(channel, shift, lasting, settings)
+        if not is_ignored(channel, rules[column], level):
+            score = (
+                settings.sigmas + abs(shift) if channel.side else min(abs(shift), settings.sigmas)
+            )
+        if not is_ignored(channel, rules[column], value):
+            score = max(score, abs(sigmas_of(channel, value)) * (channel.settling == 0))
+        largest = max(largest, score)
+        finest = min(finest, channel.grain / channel.spread if channel.grain else 1.0)
+        if len(scored.accounts):
+            account, margin = scored.accounts[row, column], EXPECTED_SIGMAS * channel.tolerance
+            account.share = score * score
+            account_for_view(
+                account, settings.over, level, channel.centre - margin, channel.centre + margin
+            )
+        if learn and channel.settling and abs(shift) > _BACK_SIGMAS:
+            channel.centre = level
+        elif learn and not channel.side:
+            _learn(channel, value, level, True, settings)
+    scored.scores[row], scored.resolutions[row] = largest, finest
+
+
+@inlined
+def _sigmas(level: float, channel: Record, tolerance: float) -> float:
+    return float(min(max((level - channel.centre) / tolerance, -LARGEST_SIGMAS), LARGEST_SIGMAS))
+
+
+@inlined
+def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) -> None:
+    """Decide whether a channel is displaced, from its level and from a slower one."""
+    if channel.settling:
+        channel.settling -= 1
+    elif not channel.side:
+        if abs(shift) > settings.sigmas and lasting * math.copysign(1, shift) > _BACK_SIGMAS:
+            channel.side, channel.peak, channel.displaced = math.copysign(1, shift), 0.0, 0
+    else:
+        channel.peak = max(channel.peak, abs(lasting))
+        channel.displaced += 1
+        near = _BACK_SHARE * channel.peak
+        back = lasting * channel.side < max(_BACK_SIGMAS, near)
+        back &= shift * channel.side < max(settings.sigmas, near)
+        if back or channel.displaced > patience_of(channel.seen, _LONGEST_MEMORY):
+            channel.side = 0.0
+            # After a repair, or a move for good, the level is not where it was.
+            channel.settling = 2 * settings.over * (abs(shift) > settings.sigmas)
+
+
+@lean
+def _learn(channel: Record, value: float, level: float, warm: bool, settings: _Settings) -> None:
+    unit, previous = spread_for(channel, value), channel.last if channel.seen else value
+    move, change = (level - channel.centre) / unit, (value - previous) / unit
+    if warm:
+        limit = _LEARNED_SIGMAS if channel.seen > _MATURE else 2 * settings.sigmas
+        limit *= (channel.tolerance or unit) / unit
+        move, change = min(max(move, -limit), limit), min(abs(change), 2 * settings.sigmas)
+    move, change = min(max(move, -1e70), 1e70), min(abs(change), 1e70)
+    observe(channel, value, warm)
+    channel.ready = channel.seen >= VALUES_TO_BE_READY
+    weight = max(1 / channel.seen, settings.least_weight)
+    wander = (1 - weight) * ((channel.wander / unit) ** 2 + weight * move**2)
+    noise = (1 - weight) * (channel.noise / unit) ** 2 + weight * change**2 / 2
+    channel.centre += weight * move * unit
+    channel.wander, channel.noise = math.sqrt(wander) * unit, math.sqrt(noise) * unit
+    # A level that moves more than its noise explains has further still to go.
+    roaming = wander * (1 + wander / (4 * noise)) if noise > 0 else wander
+    tolerance = math.sqrt(roaming + _LEAST_NOISE_SHARE**2 * noise) * unit
+    channel.tolerance = max(tolerance, _LEAST_NOISE_SHARE * channel.grain)
+    channel.spread = max(math.sqrt(roaming + noise) * unit, channel.grain)

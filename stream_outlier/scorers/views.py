@@ -1,0 +1,85 @@
+"""One view of a feature, such as its mean over 16 events, and the levels that it has had."""
+
+import math
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Record
+from stream_outlier.jit import inlined, lean, summing
+from stream_outlier.scorers.recent import mean_change_of, mean_of
+
+VIEW = np.dtype(
+    [
+        ("low", "f8"),
+        ("high", "f8"),
+        ("mean", "f8"),
+        ("deviation", "f8"),
+        ("habit", "f8"),  # how novel it has been of late
+        ("count", "i8"),
+    ]
+)
+LANES = 64
+
+
+@inlined
+def level_of(feature: Record, recent: Floats, span: int, back: int) -> float:
+    """The mean over a positive span, or the mean change over a negative one."""
+    if span > 0:
+        return mean_of(feature, recent, span, back)
+    return mean_change_of(feature, recent, -span, back)
+
+
+@inlined
+def remember_level(view: Record, level: float) -> None:
+    view.count += 1
+    if view.count == 1:
+        view.low = view.high = view.mean = level
+    view.low, view.high = min(view.low, level), max(view.high, level)
+    weight, move = 1 / view.count, level - view.mean
+    view.mean += weight * move
+    view.deviation = math.sqrt(1 - weight) * math.hypot(view.deviation, math.sqrt(weight) * move)
+
+
+@summing
+def survey(view: Record, levels: Floats, held: int) -> None:
+    """Measure a view afresh, so that the levels which have left the window no longer count."""
+    low, high = np.inf, -np.inf
+    for position in range(held):
+        # Every comparison with a blank is false.
+        low = levels[position] if levels[position] < low else low
+        high = levels[position] if levels[position] > high else high
+    if low > high:
+        return
+    scale, count, total, squares = 1 / max(high - low, 1e-300), 0, 0.0, 0.0
+    for position in range(held):
+        present = not math.isnan(levels[position])
+        share = (levels[position] - low) * scale if present else 0.0
+        count, total, squares = count + present, total + share, squares + share * share
+    view.low, view.high, view.count = low, high, count
+    view.mean = low + total / count * (high - low)
+    view.deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0.0)) * (high - low)
+
+
+@lean
+def nearest_level(levels: Floats, held: int, level: float, lanes: Floats) -> float:
+    """The level in the window that is nearest to this one, or infinity if there is none."""
+    for lane in range(LANES):
+        lanes[lane] = np.inf
+    for start in range(0, held, LANES):
+        for lane in range(min(LANES, held - start)):
+            gap = levels[np.uint64(start + lane)] - level
+            lanes[lane] = gap if abs(gap) < abs(lanes[lane]) else lanes[lane]
+    nearest = np.inf
+    for lane in range(LANES):
+        nearest = lanes[lane] if abs(lanes[lane]) < abs(nearest) else nearest
+    return level + nearest
+
+
+@inlined
+def noise_sigmas(view: Record, level: float, span: int, noise: float) -> float:
+    """How far out a level would be if the feature were white noise of this deviation."""
+    if span > 0:
+        return float(abs(level - view.mean) / noise * math.sqrt(span))
+    # The cube root of a mean of absolute changes is about normal.
+    usual = max(view.mean, noise)
+    return float(abs((max(level, usual / 8) / usual) ** (1 / 3) - 1) * 3.2 * math.sqrt(-span))
