@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -32,6 +33,10 @@ def run(
         bool,
         typer.Option("--dead-letters", help="INPUT is a dead-letter file: score the rows in it."),
     ] = False,
+    engine: Annotated[
+        Literal["local", "quix"],
+        typer.Option(help="quix makes this process one worker of a cluster that reads Kafka."),
+    ] = "local",
 ) -> None:
     """Score a stream, until it ends or is stopped.
 
@@ -44,6 +49,11 @@ def run(
     if not inputs and (emit or dead_letters):
         option = "--emit" if emit else "--dead-letters"
         raise ConfigError(f"{option} needs INPUT; without it, the config's source and sinks apply")
+    if engine == "quix":
+        if inputs:
+            raise ConfigError("--engine quix reads the config's Kafka topic, so it takes no INPUT")
+        _work_in_cluster(config, config_file.parent, should_stop)
+        return
 
     from stream_outlier.runtime.runner import Job, Runner
 
@@ -55,6 +65,18 @@ def run(
         Runner(job, should_stop, bar.show, bar.make_room).run()
     except BrokenPipeError:  # As under `| head`. Keep the interpreter's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _work_in_cluster(config: "Config", folder: Path, should_stop: Callable[[], bool]) -> None:
+    from stream_outlier.extras import require
+    from stream_outlier.runtime.cluster.fitness import cluster_source
+
+    source = cluster_source(config)
+    with warnings.catch_warnings(record=True):  # Its dependencies warn of one another.
+        require("quixstreams", "cluster")
+    from stream_outlier.runtime.cluster.worker import run_worker
+
+    run_worker(config, source, folder, should_stop)
 
 
 def _trial(config: "Config", inputs: list[Path], emit: str | None, dead_letters: bool) -> "Job":

@@ -1,0 +1,26 @@
+"""A worker's /metrics: those of each partition that it holds, told apart by a label."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import Metric
+
+from stream_outlier.runtime.cluster.shard import Shard
+from stream_outlier.sinks.wording import printable
+
+
+class WorkerMetrics:
+    def __init__(self, pipeline: str, shards: Callable[[], list[Shard]]) -> None:
+        self._pipeline, self._shards = printable(pipeline), shards
+
+    def collect(self) -> Iterable[Metric]:
+        shards = self._shards()
+        held = Metric("stream_outlier_partitions_held", "Partitions on this worker.", "gauge")
+        held.add_sample(held.name, {"pipeline": self._pipeline}, len(shards))
+        families = {held.name: held}
+        for shard in shards:
+            for family in shard.metrics.collect():
+                for sample in family.samples:
+                    sample.labels["keyed_partition"] = str(shard.number)
+                if families.setdefault(family.name, family) is not family:
+                    families[family.name].samples += family.samples
+        return families.values()

@@ -1,0 +1,262 @@
+"""A Quix application that takes its messages in batches.
+
+Quix's public API makes several Python calls for each message, and tells nobody when a partition
+moves. So this module, and no other, overrides its private methods.
+"""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import KafkaException, Message, TopicPartition
+from prometheus_client import CollectorRegistry
+from quixstreams import Application
+from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
+from quixstreams.exceptions import QuixException
+
+from stream_outlier.config import Config, MetricsOptions, StateOptions
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.runtime.cluster.metrics import WorkerMetrics
+from stream_outlier.runtime.cluster.parcels import Sorter
+from stream_outlier.runtime.cluster.router import MOST_AT_ONCE, REPLY_SECONDS, Router
+from stream_outlier.runtime.cluster.settings import application_settings, own_topic
+from stream_outlier.runtime.cluster.shard import Shard
+from stream_outlier.runtime.cluster.vault import Vault
+from stream_outlier.runtime.metrics import STALLED_AFTER
+from stream_outlier.runtime.metrics_server import MetricsServer
+from stream_outlier.runtime.summary import Summary, count
+from stream_outlier.sources.kafka import KafkaOptions
+from stream_outlier.sources.kafka_client import ClientLog
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.05
+_SCORING_SECONDS = 0.1
+
+
+def run_worker(
+    config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
+) -> None:
+    """Work until told to stop. `source` is from `cluster_source`; `folder` holds the config."""
+    state = (config.state and config.state.dir) or folder / f"{config.name}.state"
+    (local := state / "cluster").mkdir(0o700, parents=True, exist_ok=True)
+    try:
+        worker = Worker(config, source, local, should_stop)
+        with ExitStack() as closing:
+            worker.serve_metrics(closing)
+            worker.run()
+    except (QuixException, KafkaException) as error:
+        cause = ClientLog(source.client).redact(str(error.__cause__ or error))
+        raise StreamOutlierError(f"Kafka: {cause}") from None
+    summary = worker.summary
+    log.info(
+        "stopped after %s, %s, %s, %s rejected",
+        count(summary.events, "event"),
+        count(summary.anomalies, "anomaly", "anomalies"),
+        count(summary.incidents, "incident"),
+        f"{summary.rejected.total():,}",
+    )
+
+
+class Worker(Application):
+    def __init__(
+        self, config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
+    ) -> None:
+        super().__init__(**application_settings(source, folder))
+        self.summary = Summary()
+        self._pipeline_config, self._folder, self._should_stop = config, folder, should_stop
+        self._log = ClientLog(source.client)
+        reset = source.client.get("auto.offset.reset")
+        self._from_end = bool(reset and reset.get_secret_value() in ("latest", "largest", "end"))
+
+        events = self.topic(source.topic)
+        keyed = self._topic_manager.repartition_topic(
+            "keyed", events.name, own_topic(events.broker_config)
+        )
+        self.dataframe(events)
+        self._stream = self.dataframe(keyed).stream_id
+        self._state_manager.register_store(
+            self._stream, changelog_config=own_topic(keyed.broker_config)
+        )
+        self._events, self._keyed = events.name, keyed.name
+        self._shard_count = keyed.broker_config.num_partitions or 1
+        sorter = Sorter(source, config.key, self._shard_count)
+        sources = events.broker_config.num_partitions or 1
+        self._router = Router(self._consumer, events.name, sorter, sources)
+
+        self._shards: dict[int, Shard] = {}
+        self._unopened: list[TopicPartition] = []
+        self._rebalances = 0
+        self._inbox: deque[Any] = deque()
+        self._saved_at = self._turned_at = time.monotonic()
+
+    def serve_metrics(self, closing: ExitStack) -> None:
+        config, registry = self._pipeline_config, CollectorRegistry()
+        registry.register(WorkerMetrics(config.name, lambda: list(self._shards.values())))
+        host, port = (config.metrics or MetricsOptions()).address
+        try:
+            server = MetricsServer(host, port, registry, self._ailment)
+        except StreamOutlierError as error:
+            if config.metrics:
+                raise
+            log.warning("%s. Going on without metrics", error)
+            return
+        closing.callback(server.close)
+        host = f"[{host}]" if ":" in host else host
+        log.info("metrics at http://%s:%d/metrics", host, server.server_port)
+
+    def _process_message(self, dataframe_composed: Any) -> None:
+        """One turn of Quix's loop. None comes while it restores the state of a partition."""
+        self._turned_at = time.monotonic()
+        if self._should_stop():
+            self.stop()
+            return
+        if self._unopened:
+            self._open()
+        rebalances = self._rebalances
+        received = self._consumer.consume(MOST_AT_ONCE, 0 if self._inbox else _WAIT_SECONDS)
+        if self._unopened or self._rebalances != rebalances:
+            return  # Opening a partition seeks, so these messages come again.
+        self._receive(received)
+        for shard, parcel in self._router.parcels():
+            self._producer.produce(self._keyed, parcel, partition=shard)
+        self._producer.poll(0)
+        deadline = time.monotonic() + _SCORING_SECONDS
+        while self._inbox and time.monotonic() < deadline:
+            message = self._inbox.popleft()
+            self._shards[message.partition()].take(message.offset(), message.value())
+        self._router.throttle(self._scored)
+        for each in self._shards.values():
+            each.heartbeat()
+        every = (self._pipeline_config.state or StateOptions()).every
+        if time.monotonic() >= self._saved_at + every:
+            self._save()
+
+    def _receive(self, received: list[Any]) -> None:
+        if errors := list(filter(None, map(Message.error, received))):
+            for error in errors:
+                if error.fatal():
+                    raise KafkaException(error)
+                self._log.warn(error.name(), error.str())
+            received = [message for message in received if not message.error()]
+        topics = list(map(Message.topic, received))
+        self._inbox.extend(compress(received, map(self._keyed.__eq__, topics)))
+        self._router.add(list(compress(received, map(self._events.__eq__, topics))))
+
+    def _scored(self, partition: int) -> float:
+        offsets = (shard.merger.released(partition) for shard in self._shards.values())
+        return min(offsets, default=math.inf)
+
+    def _on_assign(self, consumer: Any, topic_partitions: list[TopicPartition]) -> None:
+        super()._on_assign(consumer, topic_partitions)
+        self._rebalances += 1
+        self._unopened = [
+            TopicPartition(place.topic, place.partition)
+            for place in topic_partitions
+            if place.topic in (self._events, self._keyed)
+        ]
+        if not self._unopened:
+            log.info("standing by, as other workers hold every partition")
+
+    def _open(self) -> None:
+        """Load the assigned shards, and read each partition from where it is needed."""
+        for place in self._unopened:
+            if place.topic == self._keyed and place.partition not in self._shards:
+                self._load(place.partition)
+                return  # One a turn, as a worker that stays away from the client is taken for dead.
+        try:
+            for place in self._consumer.committed(self._unopened, REPLY_SECONDS):
+                if place.error:
+                    raise KafkaException(place.error)
+                self._seek(place)
+        except KafkaException as error:  # As when the client has not begun to fetch yet.
+            log.debug("cannot open the partitions yet: %s", error)
+            return
+        self._consumer.resume(self._unopened)
+        self._unopened = []
+        self._save()  # A new shard's first snapshot records the config that the group runs.
+        log.info("holding partitions %s of %d", sorted(self._shards), self._shard_count)
+
+    def _load(self, number: int) -> None:
+        context = self._processing_context
+        vault = Vault(lambda: context.checkpoint.get_store_transaction(self._stream, number))
+        shard = self._shards[number] = Shard(
+            self._pipeline_config, number, vault, self._folder, self.summary, self._wait_for_room
+        )
+        shard.start(self._shard_count)
+
+    def _seek(self, place: TopicPartition) -> None:
+        first, end = self._consumer.get_watermark_offsets(place, REPLY_SECONDS)
+        if place.topic == self._keyed:
+            start = known = self._shards[place.partition].offset
+        else:
+            start = place.offset if place.offset >= 0 else end if self._from_end else first
+            known = max([start, *(s.merger.taken(place.partition) for s in self._shards.values())])
+            self._router.open(place.partition, start, end)
+        if known > end:
+            raise StreamOutlierError(
+                f"{place.topic}[{place.partition}] ends at offset {end}, but the saved state has "
+                f"read to {known}; if the topic was made anew, set a new `group` in the source"
+            )
+        self._consumer.seek(TopicPartition(place.topic, place.partition, max(start, first)))
+
+    def _save(self, *, leaving: bool = False) -> None:
+        """State first, and offsets in a commit of their own, which may then fail without harm."""
+        context = self._processing_context
+        commit = partial(context.commit_checkpoint, force=True)
+        for shard in self._shards.values():
+            shard.save(leaving=leaving)
+            commit()
+        snapshots = {number: shard.snapshot_offset for number, shard in self._shards.items()}
+        for topic, offsets in (self._events, self._router.offsets), (self._keyed, snapshots):
+            for partition, offset in offsets.items():
+                if offset:
+                    context.store_offset(topic, partition, offset - 1)
+        try:
+            commit()  # It first waits until the brokers have every parcel.
+        except CheckpointConsumerCommitError as error:
+            log.debug("cannot commit offsets, as during a rebalance: %s", error)
+            context.init_checkpoint()  # type: ignore[no-untyped-call]
+        self._saved_at = time.monotonic()
+
+    def _on_revoke(self, consumer: Any, topic_partitions: list[TopicPartition]) -> None:
+        self._leave(save=not (self._failed or self._unopened))
+        super()._on_revoke(consumer, topic_partitions)
+
+    def _on_lost(self, consumer: Any, topic_partitions: list[TopicPartition]) -> None:
+        log.warning("the group took this worker for dead; its latest records may repeat")
+        self._leave(save=False)
+        super()._on_lost(consumer, topic_partitions)
+
+    def _leave(self, *, save: bool) -> None:
+        """Quix's range assignor always takes every partition away, and then deals them anew."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Shard.close, self._shards.values()))
+        if save:
+            self._save(leaving=True)
+        self._processing_context.init_checkpoint()  # type: ignore[no-untyped-call]
+        self._rebalances += 1
+        self._shards, self._unopened = {}, []
+        self._router.close()
+        self._inbox.clear()
+
+    def _wait_for_room(self, error: OSError) -> None:
+        problem = f"cannot write {error.filename}: {error.strerror}"
+        if not self._run_tracker.running:
+            raise StreamOutlierError(problem)
+        self._log.warn("room", f"{problem}; paused until there is room")
+        time.sleep(_WAIT_SECONDS)
+
+    def _ailment(self) -> str | None:
+        if self._unopened:  # Restoring or training can rightly take long.
+            self._turned_at = time.monotonic()
+        idle = time.monotonic() - self._turned_at
+        return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None

@@ -1,0 +1,165 @@
+"""The adapter without a broker, so that a test can choose the order of every message."""
+
+import json
+from collections import defaultdict
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_outlier.batch import SECOND
+from stream_outlier.config import Config
+from stream_outlier.errors import ConfigError
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.runtime.cluster.merger import Merger
+from stream_outlier.runtime.cluster.parcels import Mark, Parcel, Sorter
+from stream_outlier.runtime.cluster.shard import Shard
+from stream_outlier.runtime.cluster.vault import Vault
+from stream_outlier.runtime.summary import Summary
+from stream_outlier.sources.kafka import KafkaOptions
+from stream_outlier.sources.kafka_merge import Messages
+from tests.cluster.feed import readings
+
+SOURCE = {"type": "kafka", "brokers": "127.0.0.1:9092", "topic": "t"}
+CONFIG = {
+    "source": SOURCE,
+    "time": "ts",
+    "key": "meter",
+    "features": ["volts", "amps"],
+    "sinks": [{"type": "jsonl", "emit": "scores"}, {"type": "jsonl"}],
+    "state": {"every": "1h"},
+}
+
+
+def messages(payloads, partition=0, first=0, stamps=1):
+    sizes = np.array([len(each or b"") for each in payloads], np.int64)
+    columns = np.broadcast_arrays(sizes, partition, first + np.arange(len(sizes)), stamps)
+    return Messages(np.array(payloads, object), *np.array(columns, np.int64))
+
+
+def parcels_of(events, seconds_idle=0):
+    """What one worker sends to the only shard, a thousand events at a time."""
+    sorter, parcels = Sorter(KafkaOptions(**SOURCE), ("meter",), 1), []
+    lines = [json.dumps(event).encode() for event in events]
+    starts = [*range(0, len(lines), 1_000), *[len(lines)] * 3]
+    for start, sent in zip(starts, [0] * (len(starts) - 2) + [1, 1 + seconds_idle], strict=True):
+        batch = messages(lines[start : start + 1_000], first=start, stamps=start + 1)
+        mark = Mark(0, start + batch.total, start + 1, False, False, sent * SECOND)
+        parcels += [parcel for _, parcel in sorter.sort(batch, [mark], 1)]
+    return parcels
+
+
+class Store(dict):
+    """A Quix transaction."""
+
+    def set(self, key, value, prefix):
+        self[key] = value
+
+    def get(self, key, prefix, default=None):
+        return super().get(key, default)
+
+    def delete(self, key, prefix):
+        del self[key]
+
+    set_bytes, get_bytes = set, get
+
+
+@pytest.fixture
+def take_over(tmp_path):
+    store = Store()
+
+    def take_over(**changes):
+        config = Config.model_validate(CONFIG | changes)
+        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), pytest.fail)
+        shard.start(1)
+        return shard
+
+    take_over.store = store
+    return take_over
+
+
+def run(shard, parcels, end):
+    for offset in range(shard.offset, end):
+        shard.take(offset, parcels[offset])
+
+
+@pytest.mark.parametrize("changes", [{}, {"aggregate": "2m"}])
+def test_a_new_owner_repeats_exactly_what_came_after_the_last_receipt(take_over, capfd, changes):
+    parcels = parcels_of(readings(350), seconds_idle=7_200)
+    shard = take_over(**changes)
+    run(shard, parcels, 3)
+    shard.save()
+    run(shard, parcels, 8)
+    shard.save()
+    assert shard.snapshot_offset == 3
+    assert capfd.readouterr().out
+    run(shard, parcels, len(parcels))
+    unsaved = capfd.readouterr().out
+    assert '"kind":"silence","seq":null,"key":{}' in unsaved  # Only the clock could tell.
+
+    run(take_over(**changes), parcels, len(parcels))
+    assert capfd.readouterr().out == unsaved
+
+
+def test_a_shard_that_is_handed_over_repeats_nothing_and_keeps_one_snapshot(take_over, capfd):
+    events = readings(200)
+    parcels = parcels_of(events)
+    for end in (2, 5, len(parcels)):
+        shard = take_over(sinks=CONFIG["sinks"][:1])
+        run(shard, parcels, end)
+        shard.save(leaving=True)
+    expected = Pipeline(Config.model_validate(CONFIG)).process(events).score_records()
+    assert list(map(json.loads, capfd.readouterr().out.splitlines())) == expected
+    assert len({key.split()[0] for key in take_over.store} - {"snapshot", "receipt"}) == 2
+
+
+def test_only_a_config_that_the_models_fit_can_take_over(take_over, caplog):
+    shard = take_over()
+    run(shard, parcels_of(readings(100)), 3)
+    shard.save(leaving=True)
+    for section, value in {"key": "site", "features": ["volts"], "scorer": "knn"}.items():
+        with pytest.raises(ConfigError, match=f"`{section}` changed"):
+            take_over(**{section: value})
+    assert take_over(threshold={"type": "fixed", "value": 9}).offset == 3
+    assert "the cut-offs start afresh" in caplog.text
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 9), st.integers(0, 4)), max_size=60))
+def test_events_come_out_once_and_in_order_however_their_senders_stall_and_repeat(steps):
+    stamps = np.arange(1, 91).reshape(30, 3).T
+    merger, sent, released = Merger("t"), [0, 0, 0], []
+    for partition, size, rewind in steps + [(partition, 30, 0) for partition in range(3)] * 4:
+        start = max(sent[partition] - rewind, 0)
+        end = sent[partition] = min(start + size, 30)
+        own = stamps[partition, start:end]
+        batch = messages([b"%d" % stamp for stamp in own], partition, start, own)
+        mark = Mark(partition, end, int(stamps[partition, end - 1]), end < 30, False, 0)
+        for entry in merger.add(Parcel.of(batch, [mark], 3)):
+            released += [int(line) for chunk in entry.chunks for line in chunk.data.split()]
+        saved, merger = merger.dump(), Merger("t")
+        merger.load(saved)
+    assert released == list(range(1, 91))
+
+
+@pytest.mark.parametrize(
+    ("format", "good"),
+    [
+        (None, [b'{"a": %d, "b": "x"}', b'\xef\xbb\xbf{\n"b": "x",\r\n"a": "%d"}\n']),
+        ("logfmt", [b"a=%d b=x", b'b="x" a=%d\n']),
+    ],
+)
+def test_a_key_has_one_shard_and_bad_messages_are_passed_on(format, good):
+    bad = [b"{oops", b"\xff\n\n{}", b" ", b'{"a": 1}', b"7", b"{}{}", b"x" * 1_100_000]
+    keyed = [form % key for key in range(40) for form in good]
+    sorter = Sorter(KafkaOptions(**SOURCE, format=format), ("a", "b"), 4)
+    shards = defaultdict(list)
+    for shard, data in sorter.sort(messages([None, *bad, *keyed], partition=6), [], 8):
+        for offset in msgspec.msgpack.decode(data, type=Parcel).messages.offsets.tolist():
+            shards[offset].append(shard)
+    assert 0 not in shards
+    places = [shards[offset + 1] for offset in range(len(bad + keyed))]
+    assert places[: len(bad)] == [[2]] * len(bad)
+    assert places[len(bad) :: 2] == places[len(bad) + 1 :: 2]
+    assert {shard for (shard,) in places[len(bad) :]} == {0, 1, 2, 3}

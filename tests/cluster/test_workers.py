@@ -1,0 +1,90 @@
+import re
+from contextlib import closing
+
+import pytest
+
+from stream_outlier.config import Config
+from stream_outlier.pipeline import Pipeline
+from tests.brokers.rig import kafka_cluster
+from tests.cluster.feed import METERS, START, by_key, readings
+from tests.cluster.rig import Group
+from tests.servers import webhook
+
+SCORER = {"type": "lof", "k": 10, "window": 100}
+
+
+@pytest.fixture
+def kafka():
+    with kafka_cluster() as cluster:
+        yield cluster
+
+
+def test_a_kill_and_a_new_worker_in_mid_stream_change_no_score_or_incident(kafka, tmp_path):
+    with closing(Group(kafka, tmp_path, scorer=SCORER, state={"every": "2s"})) as group:
+        first, second = group.start(), group.start()
+        events = readings(500)
+        expected = Pipeline(Config.model_validate(group.config)).process(events)
+        sent = 0
+
+        def feed_to(total):
+            nonlocal sent
+            for event in events[sent:total]:  # Under a message key that is not the config's.
+                group.send(event, key=f"site-{int(event['meter'][2:]) % 13}")
+                sent += 1
+                if sent % METERS == 0 or sent == total:
+                    assert group.producer.flush(60) == 0
+
+        def all_scored():
+            return len(set(group.received("scores"))) >= sent
+
+        group.until(group.settled)
+        feed_to(5_000)
+        group.until(lambda: all_scored() and group.committed() == sent)
+        feed_to(7_000)
+        group.until(all_scored)
+        assert sum(first.metric("events_total").values()) > 0
+        feed_to(8_000)
+        group.remove(first).kill()
+        feed_to(11_000)
+        group.until(all_scored)
+        third = group.start()
+        group.until(lambda: feed_to(min(sent + 20, 17_000)) or group.settled())
+        feed_to(len(events))
+        group.until(all_scored)
+        group.until(lambda: len(group.records("incidents")) >= len(expected.incidents))
+
+        assert {each["kind"] for each in expected.incidents} == {"anomaly", "silence", "stuck"}
+        # A repeat that differed by one byte would be among the records twice.
+        assert by_key(group.records("scores")) == by_key(expected.score_records())
+        assert by_key(group.records("incidents")) == by_key(expected.incidents)
+        for worker in (second, third):
+            group.until(lambda worker=worker: sum(worker.metric("events_total").values()))
+            assert worker.get("/healthz") == "ok\n"
+
+
+def test_a_quiet_key_alerts_at_once_and_its_model_outlives_a_stop_but_not_a_new_scorer(
+    kafka, tmp_path
+):
+    history = "".join(f"{START + n},quiet,{230 + n % 7},{5 + n % 3}\n" for n in range(300))
+    (tmp_path / "history.csv").write_text("ts,meter,volts,amps\n" + history)
+    with webhook() as hook:
+        sections = {"train": str(tmp_path / "history.csv"), "scorer": "gaussian"}
+        sections["state"] = {"every": "1h"}
+        sinks = [{"type": "webhook", "url": hook.url}]
+        with closing(Group(kafka, tmp_path, ["scores"], sinks=sinks, **sections)) as group:
+            worker = group.start()
+            group.until(group.settled)
+            assert sorted(worker.metric("keys_held").values())[-2:] == [0, 1]
+            group.producer.produce(group.topic, b"{oops", partition=2)
+            group.send({"ts": START + 300, "meter": "quiet", "volts": 900, "amps": 5})
+            # No later event pushes it out, and no commit is due for an hour.
+            (alert,) = group.until(lambda: hook.bodies)
+            assert (alert["key"], alert["status"]) == ({"meter": "quiet"}, "firing")
+            group.until(lambda: re.search(r"events\[2\]:0: rejected \(malformed\)", worker.log))
+            group.remove(worker).stop()
+            assert "stopped after 1 event, 1 anomaly, 1 incident, 1 rejected" in worker.log
+
+            changed = group.remove(group.start(scorer=SCORER))
+            assert changed.process.wait(120) == 2, changed.log
+            assert "`scorer` changed since this group's models were made" in changed.log
+            assert len(group.received("scores")) == len(hook.bodies) == 1
