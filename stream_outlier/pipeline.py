@@ -16,6 +16,7 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.features.aggregation import Aggregation, Closed
 from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.features.clock import FeedClock
+from stream_outlier.features.conditions import select
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.identities import identify
 from stream_outlier.features.transforms.base import Rows, Setting
@@ -199,7 +200,13 @@ class Pipeline:
             filtered=intake.filtered,
             rejected=[*intake.rejected, *results.rejected],
             blanks=intake.blanks,
+            positions=results.positions if self._windows else partial(self._among, table, intake),
         )
+
+    def _among(self, table: Table, intake: Intake) -> Ints:
+        kept = ~select(self.config.where, table)
+        kept[intake.rows] = True
+        return np.cumsum(kept)[intake.rows] - 1
 
     def _admit(self, intake: Intake, rows: slice, *, stamp: bool = False) -> Batch:
         slots = self._keys.admit(intake.key_codes[rows], intake.keys, self._budget.rows)

@@ -58,6 +58,8 @@ class Results:
     """How many input rows were taken in. Only aggregation makes that differ from `len`."""
     filtered: int = 0
     """How many input rows `where` left out."""
+    positions: Callable[[], Ints] = lambda: np.empty(0, np.int64)
+    """Where each row stood among the input rows that were not rejected. Windows have none."""
 
     def __len__(self) -> int:
         return len(self.scores)

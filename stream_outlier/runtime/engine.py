@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.batch import Chunk, Rejection, Table
 from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
@@ -14,7 +14,7 @@ from stream_outlier.results import Results
 from stream_outlier.runtime.checkpoint import About, Checkpoint
 from stream_outlier.runtime.journal import Entry
 from stream_outlier.runtime.outlets import Outlets
-from stream_outlier.sources.base import Positions
+from stream_outlier.sources.base import Delivery, Positions
 
 # These decide where input and output are, not what the results are, and may hold secrets.
 _SURROUNDINGS = {"source", "sinks", "dead_letter", "metrics", "state", "train"}
@@ -75,7 +75,7 @@ class Engine:
                 outcomes.append(Outcome(refused, chunk))
                 continue
             rows = table.size + len(table.rejected)
-            results = self.pipeline.process_table(table)
+            results = self._process(table, chunk, entry)
             outcome = Outcome(results, chunk, rows - len(results.rejected))
             outcomes.append(self.emit(outcome, backlog=entry.backlog))
         return outcomes
@@ -95,6 +95,17 @@ class Engine:
         self.positions = dict(checkpoint.about.positions)
         self.reader.load(checkpoint.about.reader)
         return self.pipeline.load(checkpoint.pipeline)
+
+    def _process(self, table: Table, chunk: Chunk, delivery: Delivery) -> Results:
+        if delivery.history:
+            return Results(self.pipeline.seq, rejected=self.pipeline.train(table).rejected)
+        envelopes = delivery.envelopes
+        if envelopes and not self.pipeline.config.time:
+            table = envelopes.stamp(table, chunk)
+        results = self.pipeline.process_table(table)
+        if envelopes and results.rejected:
+            return replace(results, rejected=envelopes.address(results.rejected, chunk))
+        return results
 
 
 def _all_rejected(chunk: Chunk, cause: str) -> list[Rejection]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stream_outlier.config import Config, MetricsOptions, StateOptions
-from stream_outlier.errors import StreamOutlierError
+from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.results import Results
 from stream_outlier.runtime.engine import Engine, Outcome
@@ -18,6 +18,7 @@ from stream_outlier.runtime.inputs import read_tables
 from stream_outlier.runtime.journal import Entry
 from stream_outlier.runtime.outlets import Outlets
 from stream_outlier.runtime.recovery import Recovery, recover
+from stream_outlier.runtime.rehearsal import rehearse
 from stream_outlier.runtime.store import Store
 from stream_outlier.runtime.summary import Summary, count
 from stream_outlier.sinks.appender import DISK_FULL
@@ -49,7 +50,14 @@ class Job:
         """The config's own source. `folder` is where the config is."""
         source = config.source
         assert source
+        if echoes := [sink.type for sink in config.sinks if source.hears(sink)]:
+            raise ConfigError(f"the source reads what the {echoes[0]} sink writes; write elsewhere")
+        if implied := source.implied():
+            given = {name: getattr(config, name) for name in config.model_fields_set}
+            config = Config.model_validate(implied | given)
         state = config.state or (StateOptions() if source.resumable else None)
+        if source.answers:
+            rehearse(config)
         return cls(
             config,
             lambda positions: source.build(config.name, positions),

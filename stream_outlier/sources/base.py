@@ -9,6 +9,7 @@ from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.options import Component
 from stream_outlier.results import Results
+from stream_outlier.sources.envelopes import Envelopes
 
 CHUNK_BYTES = 1 << 19
 """Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
@@ -28,6 +29,10 @@ class Delivery:
     """Input that the source itself had to skip."""
     backlog: bool = False
     """A live source is catching up on what arrived while nobody was reading."""
+    history: bool = False
+    """The chunks are from before the first start, and are only learned, as `train` is."""
+    envelopes: Envelopes | None = None
+    """Where each line came from, when the one chunk is made of a broker's messages."""
     at_rest: bool = False
     """The chunks' streams do not grow during this run, although a later run may continue them."""
 
@@ -84,9 +89,22 @@ class SourceOptions(Component):
         """Whether a restart carries on the same stream, so that state is kept by default."""
         return self.live
 
+    @property
+    def answers(self) -> bool:
+        """Whether senders wait for their results, so that even the first must come quickly."""
+        return False
+
     def reads(self, path: Path) -> bool:
         """Whether a file at this path would be taken for input."""
         return False
+
+    def hears(self, sink: Component) -> bool:
+        """Whether what this sink sends over the network would come back as input."""
+        return False
+
+    def implied(self) -> dict[str, Any]:
+        """Sections of the config that follow from the shape of the events, unless they are set."""
+        return {}
 
     @abstractmethod
     def build(self, pipeline: str, positions: Positions | None) -> Source:

@@ -1,0 +1,29 @@
+"""Loads or compiles a config's kernels, so that the first client does not have to wait for that."""
+
+import msgspec
+
+from stream_outlier.batch import SECOND, Chunk
+from stream_outlier.config import Config
+from stream_outlier.formats.fields import TimeOptions
+from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.records import rfc3339
+from stream_outlier.sinks.jsonl import score_lines
+
+_EVENTS = 200
+
+
+def rehearse(config: Config) -> None:
+    """Take made-up events through a pipeline that is then thrown away."""
+    time = config.time and TimeOptions(field=config.time.field)
+    pipeline = Pipeline(config.model_copy(update={"time": time, "where": {}}))
+    fields = pipeline.fields
+    events = [
+        dict.fromkeys(fields.texts, "0")
+        | dict.fromkeys(fields.numbers, 1 + number % 7)
+        | ({time.field: rfc3339(number * SECOND)} if time else {})
+        for number in range(_EVENTS)
+    ]
+    lines = msgspec.json.Encoder().encode_lines(events) + b"malformed\n"
+    table = ChunkReader(fields).decode(Chunk(lines, "rehearsal", arrived=SECOND))
+    score_lines(pipeline.process_table(table))
