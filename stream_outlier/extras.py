@@ -1,0 +1,16 @@
+"""Libraries that only some configs need."""
+
+import importlib
+from types import ModuleType
+
+from stream_outlier.errors import ConfigError
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ConfigError(
+            f"{extra} needs a library that is missing: pip install 'stream-outlier[{extra}]'"
+        ) from None

@@ -1,0 +1,177 @@
+"""The `kafka` sink: one record a message, at least once."""
+
+import errno
+import threading
+import time
+from collections import deque
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from stream_outlier.extras import require
+from stream_outlier.results import Results
+from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.delivery import CLOSING_TIME, FIRST_RETRY
+from stream_outlier.sinks.jsonl import Emit, score_lines
+from stream_outlier.sources.kafka_client import TopicOptions, open_client
+
+QUEUE_BYTES = 1 << 25
+_MOST_IN_FLIGHT = 50_000
+_HOPELESS = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class KafkaOptions(TopicOptions, SinkOptions):
+    """Sends each record to a Kafka topic as a JSON message, at least once."""
+
+    type: Literal["kafka"] = "kafka"
+    emit: Emit = "incidents"
+    """Which records: `incidents`, every one of the `anomalies`, or the `scores` of all events."""
+
+    def build(self, pipeline: str) -> Sink:
+        return KafkaSink(self)
+
+
+class Parcel(NamedTuple):
+    """The messages of one write, one a line."""
+
+    total: int
+    keys: bytes
+    values: bytes
+
+
+class KafkaSink(Sink):
+    """A parcel stays in the queue, and so in checkpoints, until the cluster has confirmed it."""
+
+    def __init__(self, options: KafkaOptions) -> None:
+        self._topic, self._emit = options.topic, options.emit
+        defaults = {
+            "enable.idempotence": True,
+            "message.timeout.ms": 0,
+            "partitioner": "murmur2_random",  # As Java clients place keys.
+            "delivery.report.only.error": True,
+            "on_delivery": self._note_refusal,
+            "error_cb": self._note_error,
+        }
+        self._open = partial(open_client, "Producer", options, defaults)
+        self._producer, self._log = self._open()
+        self._queue: deque[Parcel] = deque()
+        self._records = self._bytes = 0
+        self._changed = threading.Condition()
+        self._refused: list[tuple[bytes, bytes]] = []
+        self._broken = self._closed = False
+        self._thread = threading.Thread(target=self._run, name="kafka sink", daemon=True)
+        self._thread.start()
+
+    @property
+    def pending(self) -> int:
+        return self._records
+
+    def write(self, results: Results, *, backlog: bool) -> None:
+        if (parcel := self._pack(results)).total:
+            self._add(parcel)
+        if self._bytes > QUEUE_BYTES and not self._drain_to(QUEUE_BYTES):
+            # As with a full disk, a live run pauses, and its source keeps what is unread.
+            raise OSError(errno.ENOSPC, "its queue is full", f"to Kafka topic {self._topic}")
+
+    def dump(self) -> Any:
+        with self._changed:
+            return [list(parcel) for parcel in self._queue]
+
+    def load(self, saved: Any) -> None:
+        for parcel in saved:
+            self._add(Parcel(*parcel))
+
+    def close(self) -> None:
+        self._drain_to(0)
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._thread.join()
+
+    def _pack(self, results: Results) -> Parcel:
+        if self._emit == "incidents":
+            ids = "".join(f"{incident['id']}\n" for incident in results.incidents)
+            return Parcel(len(results.incidents), ids.encode(), _encode_lines(results.incidents))
+        if self._emit == "anomalies":
+            keys = _encode_lines([anomaly["key"] for anomaly in results.anomalies])
+            return Parcel(len(results.anomalies), keys, _encode_lines(results.anomalies))
+        codes = results.key_codes.tolist()
+        lines = {code: _encode_lines([results.keys[code]]) for code in set(codes)}
+        return Parcel(len(results), b"".join(map(lines.__getitem__, codes)), score_lines(results))
+
+    def _add(self, parcel: Parcel) -> None:
+        with self._changed:
+            self._queue.append(parcel)
+            self._records += parcel.total
+            self._bytes += len(parcel.values)
+            self._changed.notify_all()
+
+    def _drain_to(self, size: int) -> bool:
+        """Wait for as long as the queue keeps shrinking."""
+        with self._changed:
+            while self._bytes > size and self._changed.wait(CLOSING_TIME):
+                pass
+            return self._bytes <= size
+
+    def _run(self) -> None:
+        while parcels := self._next_parcels():
+            keys = b"".join(parcel.keys for parcel in parcels).splitlines()
+            values = b"".join(parcel.values for parcel in parcels).splitlines()
+            messages = list(zip(keys, values, strict=True))
+            while (messages := self._send(messages)) and not self._closed:
+                self.failures += 1
+                time.sleep(FIRST_RETRY)
+            with self._changed:
+                for _ in range(0 if messages else len(parcels)):
+                    parcel = self._queue.popleft()
+                    self._records -= parcel.total
+                    self._bytes -= len(parcel.values)
+                self._changed.notify_all()
+        self._producer.purge()
+
+    def _next_parcels(self) -> list[Parcel]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closed)
+            parcels, total = [], 0
+            for parcel in self._queue:
+                if self._closed or total >= _MOST_IN_FLIGHT:
+                    break
+                parcels.append(parcel)
+                total += parcel.total
+            return parcels
+
+    def _send(self, messages: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        """Returns those that must be sent again."""
+        kafka = require("confluent_kafka", "kafka")
+        if self._broken:
+            (self._producer, _), self._broken = self._open(), False
+        self._refused, unsent = [], []
+        for index, (key, value) in enumerate(messages):
+            try:
+                self._producer.produce(self._topic, value, key)
+            except (kafka.KafkaException, BufferError) as error:
+                if isinstance(error, BufferError) or not self._is_hopeless(error.args[0]):
+                    unsent = messages[index:]
+                    break
+        while self._producer.flush(0.1):
+            if self._closed or self._broken:
+                return messages
+        return self._refused + unsent
+
+    def _note_refusal(self, error: Any, message: Any) -> None:
+        if error and not self._is_hopeless(error):
+            self._refused.append((message.key(), message.value()))
+
+    def _is_hopeless(self, error: Any) -> bool:
+        hopeless = error.name() in _HOPELESS
+        self.dropped += hopeless
+        outcome = "giving up on a record" if hopeless else "still trying"
+        self._log.warn(error.name(), f"cannot write to {self._topic}: {error.str()}; {outcome}")
+        return hopeless
+
+    def _note_error(self, error: Any) -> None:
+        self.failures += 1
+        self._broken |= error.fatal()

@@ -1,0 +1,196 @@
+"""The port that takes events. Its own thread lets it say 429 while scoring is busy."""
+
+import asyncio
+import hmac
+import logging
+import queue
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.sources.http import HttpOptions
+from stream_outlier.sources.http_bodies import Body
+from stream_outlier.sources.messages import as_lines
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 1 << 23
+MAX_EVENTS = 100_000
+BEHIND_BYTES = 1 << 25
+BEHIND_SECONDS = 5.0
+_UPLOAD_SECONDS = 30.0
+_HEADERS_BY_STATUS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    405: [(b"allow", b"POST")],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
+}
+
+Receive = Callable[[], Awaitable[Any]]
+
+
+class Post(NamedTuple):
+    lines: bytes
+    total: int
+    answer: "asyncio.Future[tuple[list[bytes], bool]]"
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    kind: bytes = b"application/json"
+
+
+class RefusalError(Exception):
+    """A status and its cause. None of the request's events was taken."""
+
+
+class Server:
+    def __init__(self, options: HttpOptions) -> None:
+        import uvicorn
+
+        self.posts: queue.SimpleQueue[Post] = queue.SimpleQueue()
+        self._json = options.is_json
+        self._token = options.token and options.token.get_secret_value().strip().encode()
+        self._bytes = 0
+        self._waiting: dict[asyncio.Future[Any], float] = {}
+        """Since when each post has waited, oldest first."""
+        self._stopping = False
+        listener = _listen(*options.address)
+        config = uvicorn.Config(
+            self._serve,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            # Longer than the pools of most clients keep a connection, so that they close first.
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=1,
+        )
+        self._server = uvicorn.Server(config)
+        self._loop = asyncio.new_event_loop()
+        serving = self._server.serve([listener])
+        self._thread = threading.Thread(
+            target=self._loop.run_until_complete, args=[serving], name="http", daemon=True
+        )
+        self._thread.start()
+
+    def reply(self, post: Post, replies: list[bytes], *, accepted: bool) -> None:
+        self._loop.call_soon_threadsafe(post.answer.set_result, (replies, accepted))
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _stop(self) -> None:
+        self._stopping = self._server.should_exit = True
+        for answer in self._waiting:
+            if not answer.done():
+                answer.set_exception(RefusalError(503, "stopping; send it again"))
+
+    async def _serve(self, scope: Any, receive: Receive, send: Any) -> None:
+        try:
+            status, body, kind = await self._handle(scope, receive)
+        except RefusalError as refusal:
+            status, body, kind = Reply(
+                refusal.args[0], msgspec.json.encode({"error": refusal.args[1]})
+            )
+        headers = [(b"content-type", kind), (b"content-length", b"%d" % (len(body) + 1))]
+        headers += _HEADERS_BY_STATUS.get(status, [])
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body + b"\n"})
+
+    async def _handle(self, scope: Any, receive: Receive) -> Reply:
+        headers = dict(scope["headers"])
+        self._admit(scope["method"], headers)
+        data = bytearray()
+        try:
+            await self._upload(receive, data)
+            kind = headers.get(b"content-type", b"")
+            lines = not self._json or b"ndjson" in kind or b"jsonl" in kind
+            return await self._score(Body.of(bytes(data), lines=lines))
+        finally:
+            self._bytes -= len(data)
+
+    def _admit(self, method: str, headers: dict[bytes, bytes]) -> None:
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if self._token:
+            if not hmac.compare_digest(token.strip(), self._token) or scheme.lower() != b"bearer":
+                raise RefusalError(401, "send the source's token as `Authorization: Bearer TOKEN`")
+        elif b"origin" in headers:  # Any page that is open on this machine could post to loopback.
+            raise RefusalError(403, "a web page may post only to a source that has a `token`")
+        if method != "POST":
+            raise RefusalError(405, "POST a JSON object, an array of them, or JSONL")
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise RefusalError(415, "send the body without compression")
+        _check_size(int(headers.get(b"content-length", 0)))
+        now = time.monotonic()
+        if now - next(iter(self._waiting.values()), now) > BEHIND_SECONDS:
+            raise RefusalError(429, "scoring is behind; send it again in a moment")
+
+    async def _upload(self, receive: Receive, data: bytearray) -> None:
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while (part := await receive())["type"] == "http.request":
+                    data += part["body"]
+                    self._bytes += len(part["body"])
+                    _check_size(len(data))
+                    if self._bytes > BEHIND_BYTES:
+                        raise RefusalError(429, "too much is waiting; send it again in a moment")
+                    if not part["more_body"]:
+                        return
+        except TimeoutError:
+            pass
+        raise RefusalError(408, f"the whole body did not arrive in {_UPLOAD_SECONDS:.0f} seconds")
+
+    async def _score(self, body: Body) -> Reply:
+        if not body.events and body.array:
+            return Reply(200, b"[]")
+        if not body.events:
+            raise RefusalError(400, "the body is empty")
+        if len(body.events) > MAX_EVENTS:
+            raise RefusalError(413, f"more than {MAX_EVENTS:,} events; send fewer at a time")
+        if self._stopping:
+            raise RefusalError(503, "stopping; send it again")
+        answer = self._loop.create_future()
+        self._waiting[answer] = time.monotonic()
+        try:
+            self.posts.put(Post(as_lines(body.events, json=self._json), len(body.events), answer))
+            replies, accepted = await answer
+        finally:
+            del self._waiting[answer]
+        status = 200 if accepted else 400
+        if body.array:
+            return Reply(status, b"[%s]" % b",".join(replies))
+        if len(replies) == 1:
+            return Reply(status, replies[0])
+        return Reply(status, b"\n".join(replies), b"application/x-ndjson")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise RefusalError(413, f"the body is over {MAX_BODY_BYTES:,} bytes; send less at a time")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise StreamOutlierError(
+            f"cannot listen on {shown}:{port}: {error.strerror}; choose another in source.listen"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    log.info("taking events at http://%s:%d/", shown, listener.getsockname()[1])
+    return listener

@@ -1,0 +1,29 @@
+"""The `kafka` source."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from stream_outlier.options import Component
+from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.kafka_client import TopicOptions
+from stream_outlier.sources.messages import MessageOptions
+
+
+class KafkaOptions(TopicOptions, MessageOptions):
+    """Reads every partition of a Kafka topic."""
+
+    type: Literal["kafka"] = "kafka"
+    group: str | None = Field(None, min_length=1)
+    """The group under which offsets are committed; by default `stream-outlier-NAME`. A new group
+    starts at the earliest offset."""
+
+    def hears(self, sink: Component) -> bool:
+        if not isinstance(sink, TopicOptions):
+            return False
+        return sink.topic == self.topic and not set(self.brokers).isdisjoint(sink.brokers)
+
+    def build(self, pipeline: str, positions: Positions | None) -> Source:
+        from stream_outlier.sources.kafka_reader import TopicReader
+
+        return TopicReader(self, self.group or f"stream-outlier-{pipeline}", positions or {})

@@ -1,0 +1,242 @@
+"""Reads all partitions of a topic without joining the group, so no start waits for a rebalance."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import compress, count
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.batch import Chunk
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.extras import require
+from stream_outlier.results import Results
+from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
+from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.sources.kafka import KafkaOptions
+from stream_outlier.sources.kafka_client import open_client
+from stream_outlier.sources.kafka_merge import Messages, merge
+from stream_outlier.sources.link import Link
+from stream_outlier.sources.messages import as_lines
+
+_MOST_AT_ONCE = 30_000
+_LIST_LENGTH = 500
+_HELD_BYTES = 1 << 25
+_BYTES_TO_HOLD_ONE = 80
+_BACKLOG_MESSAGES = 10_000
+_COMMIT_SECONDS = 1.0
+_PROBE_SECONDS = 2.0
+_REPLY_SECONDS = 3.0
+_PATIENCE_SECONDS = 15.0
+
+
+class TopicReader(Source):
+    def __init__(self, options: KafkaOptions, group: str, positions: Positions) -> None:
+        self._kafka = require("confluent_kafka", "kafka")
+        self._topic, self._json = options.topic, options.is_json
+        self._prefix = f"kafka {group} {options.topic} "
+        self._positions = positions
+        defaults = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest",
+            # By default a client whose queue was full rests for a second.
+            "fetch.queue.backoff.ms": 10,
+            "fetch.wait.max.ms": 100,
+            "on_commit": self._check_commit,
+        }
+        self._consumer, self._log = open_client("Consumer", options, defaults)
+        self._link = Link(f"Kafka topic {options.topic}")
+        self._names: list[str] = []
+        """Of the partitions that are assigned."""
+        self._goals: dict[int, float] = {}
+        """The offset at which each partition that is behind will have caught up."""
+        self._held = Messages.of([])
+        self._paused: set[int] = set()
+        self._ready: deque[Messages] = deque()
+        self._backlog = True
+        self._unsynced: dict[int, int] = {}
+        self._uncommitted: dict[int, int] = {}
+        self._usable = False
+        """Nothing is committed before an event is taken in, so a misspelt field loses none."""
+        self._count = 0
+        self._synced_at = self._committed_at = time.monotonic()
+        self._stalled_at = math.inf
+        self._probed: int | str | None = None
+        """How many partitions there are, or why that is not known."""
+        self._closing = threading.Event()
+        self._prober = threading.Thread(target=self._probe, name="kafka", daemon=True)
+        self._prober.start()
+        self.up = False
+
+    def read(self, timeout: float) -> Delivery:
+        if not self._ready:
+            self._follow_probe()
+            if time.monotonic() - self._committed_at >= _COMMIT_SECONDS:
+                self._commit()
+            self._fetch(timeout if self._link.up else min(timeout, 0.02))
+        # Kafka forgets nothing, so in a backlog one sync a second is enough to commit by.
+        synced_lately = time.monotonic() - self._synced_at < _COMMIT_SECONDS
+        self.acknowledges = not (synced_lately and (self._backlog or len(self._ready) > 1))
+        if not self._ready:
+            return Delivery(backlog=self._backlog)
+        messages = self._ready.popleft()
+        offsets = messages.next_offsets()
+        self._unsynced |= offsets
+        positions = {f"{self._prefix}{partition}": offset for partition, offset in offsets.items()}
+        self._positions |= positions
+        if not messages.sizes.all():  # A tombstone only deletes its key.
+            messages = messages.only(messages.sizes > 0)
+        data = as_lines(messages.payloads.tolist(), json=self._json)
+        chunk = Chunk(data, "kafka", first_line=self._count + 1)
+        self._count += messages.total
+        times = messages.stamps * 1_000
+        envelopes = Envelopes.of(self._names, messages.partitions, messages.offsets, times)
+        return Delivery([chunk], positions, backlog=self._backlog, envelopes=envelopes)
+
+    def acknowledge(self) -> None:
+        self._uncommitted |= self._unsynced
+        self._unsynced, self._synced_at = {}, time.monotonic()
+
+    def answer(self, chunk: Chunk, results: Results) -> None:
+        self._usable |= bool(results.read or results.filtered)
+
+    def close(self) -> None:
+        self._closing.set()
+        # A client waits long for a broker that is gone. Our own state has the offsets anyway.
+        closer = threading.Thread(target=self._close, daemon=True)
+        closer.start()
+        closer.join(_REPLY_SECONDS)
+
+    def _close(self) -> None:
+        self._commit()
+        self._prober.join()
+        self._consumer.close()
+
+    def _probe(self) -> None:
+        """Asking for the partitions finds new ones, and shows whether the cluster answers."""
+        while True:
+            try:
+                topic = self._consumer.list_topics(self._topic, _REPLY_SECONDS).topics[self._topic]
+                self._probed = topic.error.str() if topic.error else len(topic.partitions)
+            except self._kafka.KafkaException:
+                self._probed = "no broker answers"
+            if self._closing.wait(_PROBE_SECONDS):
+                return
+
+    def _follow_probe(self) -> None:
+        if isinstance(probed := self._probed, str):
+            self._link.fails(probed)
+            self._unassign()
+        elif probed and probed > len(self._names):
+            self._link.works()
+            self._assign(range(len(self._names), probed))
+        self.up = self._link.up
+
+    def _assign(self, partitions: range) -> None:
+        starts = {
+            partition: self._positions.get(f"{self._prefix}{partition}", self._kafka.OFFSET_STORED)
+            for partition in partitions
+        }
+        self._consumer.incremental_assign(self._places(starts))
+        self._unsynced |= {partition: start for partition, start in starts.items() if start >= 0}
+        self._names = [*self._names, *(f"{self._topic}[{partition}]" for partition in partitions)]
+        self._goals |= dict.fromkeys(partitions, math.inf)
+
+    def _unassign(self) -> None:
+        """So that the end of an outage is like a start, with every partition behind."""
+        if self._names:
+            self._names, self._goals, self._held = [], {}, Messages.of([])
+            self._pause_leaders()
+            self._consumer.incremental_unassign(self._consumer.assignment())
+
+    def _fetch(self, timeout: float) -> None:
+        was_behind = bool(self._goals or self._held.total)
+        ends: dict[int, int] = {}
+        parts = [Messages.of(self._sift(received, ends)) for received in self._receive(timeout)]
+        messages = Messages.joined(parts)
+        self._set_goals(messages.next_offsets(), ends)
+        self._backlog = was_behind or bool(self._goals) if self.up else not self._link.problem
+        if messages.total or self._held.total:
+            due, self._held = merge(Messages.joined([self._held, messages]), self._goals)
+            self._ready.extend(due.pieces(CHUNK_BYTES))
+            self._pause_leaders()
+        self._drop_stalled_goals()
+
+    def _drop_stalled_goals(self) -> None:
+        """A partition that sends nothing, as when it has no leader, must not hold up the others."""
+        if self._ready or not self._goals:
+            self._stalled_at = math.inf
+        elif self._stalled_at == math.inf:
+            self._stalled_at = time.monotonic()
+        elif time.monotonic() - self._stalled_at > _PATIENCE_SECONDS:
+            self._goals.clear()
+
+    def _receive(self, timeout: float) -> Iterator[list[Any]]:
+        """In lists that are short enough to stay in the processor's cache."""
+        consume = self._consumer.consume
+        # It waits until it has as many as were asked for, so only the first is waited for.
+        yield (first := consume(1, timeout))
+        for _ in range(_MOST_AT_ONCE // _LIST_LENGTH if first else 0):
+            if not (received := consume(_LIST_LENGTH, 0)):
+                return
+            yield received
+
+    def _sift(self, received: list[Any], ends: dict[int, int]) -> list[Any]:
+        """Leave out what is no message, and note the offsets at which partitions end."""
+        errors = map(self._kafka.Message.error, received)
+        for index in reversed(list(compress(count(), errors))):
+            notice = received.pop(index)
+            if (error := notice.error()).code() == self._kafka.KafkaError._PARTITION_EOF:
+                ends[notice.partition()] = max(ends.get(notice.partition(), 0), notice.offset())
+            elif error.fatal():
+                raise StreamOutlierError(f"Kafka: {self._log.redact(error.str())}")
+            else:
+                self._log.warn(error.name(), error.str())
+        return received
+
+    def _set_goals(self, offsets: dict[int, int], ends: dict[int, int]) -> None:
+        """A partition that is far behind has caught up once it reaches what is now its end."""
+        for partition, offset in offsets.items():
+            place = self._kafka.TopicPartition(self._topic, partition)
+            _, end = self._consumer.get_watermark_offsets(place, cached=True)
+            goal = self._goals.pop(partition, 0)
+            if goal == math.inf or end - offset > _BACKLOG_MESSAGES:
+                goal = end
+            if offset < goal:
+                self._goals[partition] = goal
+        for partition, end in ends.items():
+            if end >= offsets.get(partition, 0):
+                self._goals.pop(partition, None)
+
+    def _pause_leaders(self) -> None:
+        """Partitions that are ahead in time stop fetching, so that what is held stays bounded."""
+        ahead = set(np.unique(self._held.partitions).tolist())
+        if self._held.sizes.sum() + _BYTES_TO_HOLD_ONE * self._held.total < _HELD_BYTES:
+            ahead &= self._paused
+        if ahead != self._paused:
+            self._consumer.pause(self._places(dict.fromkeys(ahead - self._paused, 0)))
+            self._consumer.resume(self._places(dict.fromkeys(self._paused - ahead, 0)))
+            self._paused = ahead
+
+    def _commit(self) -> None:
+        self._committed_at = time.monotonic()
+        if self._uncommitted and self._usable and self._link.up:
+            offsets, self._uncommitted = self._uncommitted, {}
+            self._consumer.commit(offsets=self._places(offsets))
+
+    def _check_commit(self, error: Any, places: list[Any]) -> None:
+        for place in places:
+            if problem := place.error or error:
+                self._uncommitted.setdefault(place.partition, place.offset)
+                self._log.warn(
+                    "commit",
+                    f"cannot commit offsets: {problem.str()}; the group must have no other members",
+                )
+
+    def _places(self, offsets: dict[int, int]) -> list[Any]:
+        return [self._kafka.TopicPartition(self._topic, *place) for place in offsets.items()]

@@ -1,0 +1,55 @@
+"""What the sources of messages share: each message becomes exactly one line of a chunk."""
+
+import codecs
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import field_validator
+
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.values import to_number
+from stream_outlier.limits import MAX_LINE_BYTES
+from stream_outlier.sources.base import SourceOptions
+
+_NEWLINE, _OPEN = b"\n{"
+
+
+class MessageOptions(SourceOptions):
+    format: FormatOptions | None = None
+    """How to read a message. By default it is a JSON object, or a bare number as `value`."""
+
+    @field_validator("format")
+    @classmethod
+    def _stands_alone(cls, format: FormatOptions | None) -> FormatOptions | None:
+        if format and format.type in ("csv", "parquet"):
+            raise ValueError(f"a message is one event with no header, which {format.type} is not")
+        return format
+
+    @property
+    def is_json(self) -> bool:
+        return self.format is None or self.format.type == "jsonl"
+
+
+def as_lines(payloads: Sequence[bytes], *, json: bool) -> bytes:
+    """`as_line` of each payload, with no call for each where all are one-line JSON objects."""
+    data = b"\n".join([*payloads, b""])
+    text = np.frombuffer(data, np.uint8)
+    breaks = np.flatnonzero(text == _NEWLINE)
+    one_line_each = len(breaks) == len(payloads) and len(data) <= MAX_LINE_BYTES
+    if one_line_each and data.startswith(b"{") and (text[breaks[:-1] + 1] == _OPEN).all():
+        return data
+    return b"\n".join([*(as_line(payload, json=json) for payload in payloads), b""])
+
+
+def as_line(payload: bytes, *, json: bool) -> bytes:
+    """Never a blank line, which a decoder would pass over. What is wrong is left for it to say."""
+    if len(payload) > MAX_LINE_BYTES:
+        return payload[: MAX_LINE_BYTES + 1].replace(b"\n", b" ")
+    # Firmware written in C often sends a string's closing NUL.
+    line = payload.strip(b" \t\r\n\0").removeprefix(codecs.BOM_UTF8).lstrip().replace(b"\n", b" ")
+    if json and not line.startswith(b"{"):
+        number = to_number(line.strip(b'"').decode(errors="replace"))
+        if math.isfinite(number):
+            return b'{"value":%a}' % number
+    return line if line and not line.startswith(codecs.BOM_UTF8) else b'""'

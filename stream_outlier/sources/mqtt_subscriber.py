@@ -1,0 +1,82 @@
+"""Turns MQTT messages into chunks, and acknowledges them once those are on disk."""
+
+import functools
+import secrets
+import time
+
+from stream_outlier.batch import Chunk
+from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
+from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.sources.messages import as_line
+from stream_outlier.sources.mqtt import MqttOptions
+from stream_outlier.sources.mqtt_session import Message, Session
+from stream_outlier.sources.mqtt_topics import TopicPattern, with_members
+
+_PACE_SECONDS = 0.5
+_IDLE_SHARE = 0.05
+
+
+class Subscriber(Source):
+    acknowledges = True
+
+    def __init__(self, options: MqttOptions, positions: Positions) -> None:
+        self._json = options.is_json
+        self._patterns = [TopicPattern(topic) for topic in options.topic]
+        self._members = functools.lru_cache(1 << 17)(self._find_members)
+        filters = list(dict.fromkeys(pattern.filter for pattern in self._patterns))
+        # Two clients of one id would take each other's messages, so the pipeline's name won't do.
+        client_id = (
+            options.client_id or positions.get("mqtt id") or f"outlier{secrets.token_hex(8)}"
+        )
+        former = positions.get("mqtt filters", [])
+        stale = [each for each in former if each not in filters]
+        self._session = Session(options, client_id, filters, stale)
+        self._unsaved: Positions = {"mqtt id": client_id, "mqtt filters": filters + stale}
+        self._taken: list[Message] = []
+        self._count = 0
+        self._backlog = True
+        self._paced_at = time.monotonic()
+        self.up = False
+
+    def read(self, timeout: float) -> Delivery:
+        if self._unsaved:  # The session's id must be on disk before there is a session.
+            positions, self._unsaved = self._unsaved, {}
+            return Delivery(positions=positions, backlog=True)
+        self._taken = self._session.receive(timeout, CHUNK_BYTES)
+        self.up = self._session.link.up
+        backlog = self._is_behind()
+        lines, topics = [], []
+        for topic, payload, retain, _, _ in self._taken:
+            # A retained message is an old reading, and an empty one only clears that.
+            if payload and not retain and (members := self._members(topic)) is not None:
+                lines.append(with_members(as_line(payload, json=self._json), members))
+                topics.append(topic)
+        if not lines:
+            self.acknowledge()
+            return Delivery(backlog=backlog)
+        first, self._count = self._count + 1, self._count + len(lines)
+        chunk = Chunk(b"\n".join([*lines, b""]), "mqtt", first_line=first)
+        envelopes = Envelopes.of(topics, range(len(lines)), range(first, self._count + 1))
+        return Delivery([chunk], backlog=backlog, envelopes=envelopes)
+
+    def acknowledge(self) -> None:
+        self._session.acknowledge(self._taken)
+        self._taken = []
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _find_members(self, topic: str) -> bytes | None:
+        found = (pattern.members(topic) for pattern in self._patterns)
+        return next((members for members in found if members is not None), None)
+
+    def _is_behind(self) -> bool:
+        """A broker does not say what it has queued, but we are behind if we never have to wait."""
+        session, now = self._session, time.monotonic()
+        if not session.link.up:
+            self._backlog, self._paced_at, session.waited = True, now, 0.0
+            return bool(self._taken) or not session.link.problem
+        if now - self._paced_at >= _PACE_SECONDS:
+            self._backlog = session.waited < _IDLE_SHARE * (now - self._paced_at)
+            self._paced_at, session.waited = now, 0.0
+        return self._backlog

@@ -1,0 +1,53 @@
+"""Topic filters whose wildcards have names, such as `plant/{site}/{sensor}/#`."""
+
+import re
+
+import msgspec
+
+
+class TopicPattern:
+    def __init__(self, text: str) -> None:
+        segments = text.split("/")
+        if not text or "\0" in text or len(text.encode()) > 65_535:
+            raise ValueError("is not a topic; write it as in plant/{site}/#")
+        self.fields = {
+            segment[1:-1]: index
+            for index, segment in enumerate(segments)
+            if re.fullmatch(r"\{[^{}]+\}", segment)
+        }
+        """The segment that gives each field."""
+        for index in self.fields.values():
+            segments[index] = "+"
+        for index, segment in enumerate(segments, 1):
+            if segment == "#" and index < len(segments):
+                raise ValueError("'#' must be the last segment")
+            if segment not in ("+", "#") and set(segment) & set("+#{}"):
+                raise ValueError(
+                    f"{segment!r}: '+', '#' and '{{name}}' each stand for a whole segment, "
+                    "and a name can be used once"
+                )
+        self.filter = "/".join(segments)
+        # A shared subscription's prefix is no part of the topics that arrive.
+        self._prefix = 2 if segments[0] == "$share" else 0
+        self._segments = segments[self._prefix :]
+
+    def members(self, topic: str) -> bytes | None:
+        """The topic's fields, as the inside of a JSON object. None if it does not match."""
+        parts, wanted = topic.split("/"), self._segments
+        if wanted[-1:] == ["#"]:
+            wanted = wanted[:-1]
+            parts = parts[: len(wanted)]
+        if len(parts) != len(wanted):
+            return None
+        if any(segment not in ("+", part) for segment, part in zip(wanted, parts, strict=True)):
+            return None
+        fields = {name: parts[index - self._prefix] for name, index in self.fields.items()}
+        return msgspec.json.encode(fields)[1:-1]
+
+
+def with_members(line: bytes, members: bytes) -> bytes:
+    """They go last and so win: a broker can restrict who sends to a topic, but not what is sent."""
+    if not (members and line.startswith(b"{") and line.endswith(b"}")):
+        return line
+    inside = line[:-1].rstrip()
+    return b"".join((inside, b"" if inside == b"{" else b",", members, b"}"))

@@ -1,0 +1,104 @@
+"""Evaluates a query at each multiple of `every`, once, however often the run stops."""
+
+import hashlib
+import logging
+import time
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.errors import ConfigError
+from stream_outlier.records import rfc3339
+from stream_outlier.sinks.endpoint import DeliveryError
+from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
+from stream_outlier.sources.link import Link
+from stream_outlier.sources.prometheus import PrometheusOptions
+from stream_outlier.sources.prometheus_api import Api, QueryError, as_events
+
+log = logging.getLogger(__name__)
+
+_SCRAPE_MS = 10_000
+"""A sample bears the time at which its scrape began, and by default that may take this long."""
+_MOST_STEPS = 4_096
+_RETRY_SECONDS = 5.0
+
+
+class Poller(Source):
+    def __init__(self, options: PrometheusOptions, positions: Positions) -> None:
+        self._api = Api(options.url, options.headers)
+        self._link = Link("Prometheus")
+        self._query = options.query
+        self._step = max(round(options.every * 1e3), 1)
+        self._history = 0
+        if history := options.history:
+            self._history = history.events * self._step or round(history.seconds * 1e3)
+        # Another query has other series, whose history is yet to be learned.
+        self._name = f"prometheus {hashlib.sha256(options.query.encode()).hexdigest()[:16]}"
+        self._position: list[int] | None = positions.get(self._name)
+        """The last instant that was read, and the last of history, in milliseconds."""
+        self._steps = 8
+        self._count = 0
+        self._due_at = 0.0
+        self._warned = False
+        self.up = False
+
+    def read(self, timeout: float) -> Delivery:
+        time.sleep(min(max(self._due_at - time.monotonic(), 0), timeout))
+        if time.monotonic() < self._due_at:
+            return Delivery()
+        try:
+            delivery = self._poll()
+            self._link.works()
+        except DeliveryError as error:
+            self._link.fails(str(error).replace("sink's", "source's"))
+            self._steps = max(self._steps // 4, 1)  # It may have been too much to answer in time.
+            self._due_at = time.monotonic() + min(self._step / 1e3, _RETRY_SECONDS)
+            delivery = Delivery()
+        self.up = self._link.up
+        return delivery
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _poll(self) -> Delivery:
+        step, asked_at = self._step, time.monotonic()
+        settled = self._api.now() - min(step, _SCRAPE_MS)
+        latest = settled - settled % step
+        # The latest instant is no history, so that a first start has something to show.
+        done, history_end = self._position or (latest - step - self._history, latest - step)
+        start = done - done % step + step
+        history = start <= history_end
+        end = min(start + (self._steps - 1) * step, history_end if history else latest)
+        if end >= latest:
+            self._due_at = asked_at + (latest + step - settled) / 1e3
+        if end < start:
+            return Delivery()
+        try:
+            events, rejected = as_events(self._api.samples(self._query, start, end, step)), []
+        except QueryError as error:
+            if error.hopeless:
+                raise ConfigError(f"source.query: Prometheus says: {error}") from None
+            if end > start:
+                self._steps, self._due_at = max((end - start) // step // 4, 1), 0.0
+                return Delivery(backlog=True)
+            place = f"prometheus:{rfc3339(start * 1_000)}"
+            events, rejected = [], [Rejection("malformed", place, str(error), b"")]
+        if not (events or rejected or self._count or history):
+            self._warn_of_no_series()
+        chunk = Chunk(b"".join(events), "prometheus", first_line=self._count + 1)
+        self._count += len(events)
+        if len(chunk.data) < CHUNK_BYTES and not rejected and end < latest:
+            self._steps = min(2 * self._steps, _MOST_STEPS)
+        if history and end + step > history_end:
+            log.info("Prometheus: learned %s samples of history", f"{self._count:,}")
+        self._position = [end, history_end]
+        return Delivery(
+            [chunk] if events else [],
+            {self._name: self._position},
+            rejected,
+            backlog=history or start < latest - step,
+            history=history,
+        )
+
+    def _warn_of_no_series(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("Prometheus: so far, the query gives no series")

@@ -1,0 +1,201 @@
+import json
+import random
+import socket
+import subprocess
+import threading
+import time
+from contextlib import closing
+
+import pytest
+from paho.mqtt.client import MQTTv5, topic_matches_sub
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.publish import multiple
+
+from stream_outlier.sources.mqtt import MqttOptions
+from stream_outlier.sources.mqtt_topics import TopicPattern
+from tests.brokers.rig import Mosquitto
+from tests.servers import require, wait_for, webhook
+
+BOILER = "plant/north/boiler/temperature"
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        yield broker
+
+
+def subscriber(url, positions=None, **options):
+    options = MqttOptions.model_validate({"url": url, "topic": "#"} | options)
+    return closing(options.build("test", positions or {}))
+
+
+def read_until(source, condition):
+    """The lines that were read meanwhile."""
+    lines = []
+
+    def turn():
+        lines.extend(line for chunk in source.read(0.01).chunks for line in chunk.data.split())
+        source.acknowledge()
+        return condition(lines)
+
+    wait_for(turn)
+    return lines
+
+
+def test_the_example_takes_each_message_as_one_event_and_heals_after_an_outage(broker, run_of):
+    broker.publish([("plant/old/boiler/temperature", "99")], retain=True)
+    run = run_of("mqtt", {"url": broker.url}).start()
+    run.until_caught_up()
+    bad = ['{"value": 1', '"value": 2}', b"\xff\xfe", '{"value":1}\n{"value":2}', " ", "[1]"]
+    bad += ["x" * 2_000_000, *["{"] * 1_100]
+    good = ["21.5", b" -3\r\n\0", json.dumps({"value": 7}, indent=2), '{"value":1,"site":"south"}']
+    broker.publish([(BOILER, each) for each in ["", *bad]])
+    broker.publish([(f'plant/north/"{n}/x', each) for n, each in enumerate(good)])
+    run.until(lambda: len(run.records()) == len(good))
+    assert [record["key"] for record in run.records()] == [
+        {"site": "north", "machine": f'"{n}', "sensor": "x"} for n in range(len(good))
+    ]
+    rejected = run.until(lambda: len(found := run.records("rejected")) == len(bad) and found)
+    assert [each["place"] for each in rejected] == [f"{BOILER}:{n + 1}" for n in range(len(bad))]
+    assert rejected[6]["reason"] == "too_long"
+
+    broker.stop()
+    run.until(lambda: run.metric("source_up") == 0)
+    broker.start()
+    broker.publish([(BOILER, "20")])
+    run.until(lambda: run.metric("source_up") == 1 and len(run.records()) > len(good))
+    assert "old" not in {record["key"]["site"] for record in run.records()}
+
+
+def test_kills_in_mid_stream_lose_no_message(broker, run_of):
+    run = run_of("mqtt", {"url": broker.url}).start()
+    run.until_caught_up()
+    sent, done = [], threading.Event()
+
+    def publish():
+        while not done.wait(0.02):
+            machines = [str(len(sent) + n) for n in range(50)]
+            broker.publish([(f"plant/a/{machine}/b", "1") for machine in machines])
+            sent.extend(machines)
+
+    publisher = threading.Thread(target=publish)
+    publisher.start()
+    try:
+        for _ in range(2):
+            goal = len(sent) + 100
+            run.until(lambda goal=goal: len(run.records()) > goal)
+            run.kill()
+            run.start()
+    finally:
+        done.set()
+        publisher.join()
+    run.until(lambda: {record["key"]["machine"] for record in run.records()} == set(sent))
+
+
+def test_a_backlog_opens_no_silence_and_people_get_one_summary(broker, run_of):
+    noise = random.Random(0)
+    start = time.time() - 3_000
+
+    def readings(seconds):
+        for second in seconds:
+            value = noise.gauss(1_000 * (second > 500 and second % 400 == 0), 1)
+            yield BOILER, json.dumps({"ts": start + second, "value": value})
+
+    with webhook() as hook:
+        sections = {"time": "ts", "sinks": [{"type": "webhook", "url": hook.url}]}
+        sections |= {"threshold": {"type": "fixed", "value": 20}}
+        run = run_of("mqtt", {"url": broker.url}, incidents={"close_after": "5s"}, **sections)
+        run.start().until_caught_up()
+        run.stop()
+        broker.publish(readings(range(3_000)))
+        run.start().until(lambda: hook.bodies)
+    assert [(body["kind"], body["count"]) for body in hook.bodies] == [("summary", 6)]
+    assert {incident["kind"] for incident in run.records("incidents")} == {"anomaly"}
+
+
+def test_a_message_is_sent_again_until_it_is_acknowledged(broker):
+    with subscriber(broker.url) as source:
+        positions = source.read(0).positions
+        read_until(source, lambda _: source.up)
+        broker.publish([("a", "1")])
+        read_until(source, bool)
+        broker.publish([("a", "2")])
+        wait_for(lambda: source.read(0.01).chunks)
+    broker.publish([("a", "3"), ("b", "4")])
+    with subscriber(broker.url, positions, topic="a") as source:
+        read = read_until(source, lambda lines: len(lines) >= 2)
+    assert [json.loads(line) for line in read] == [{"value": 2}, {"value": 3}]
+
+
+@pytest.mark.parametrize(("qos", "length"), [(0, 0), (1, 200), (2, 20_000)])
+def test_properties_are_no_part_of_the_payload(broker, qos, length):
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = "note", "x" * length
+    with subscriber(broker.url, topic="é/{site}") as source:
+        read_until(source, lambda _: source.up)
+        message = {"topic": "é/nörd", "payload": "1.5", "qos": qos, "retain": True}
+        multiple([message | {"properties": properties}], "127.0.0.1", broker.port, protocol=MQTTv5)
+        assert json.loads(*read_until(source, bool)) == {"value": 1.5, "site": "nörd"}
+
+
+def test_messages_arrive_over_the_older_version_too(broker):
+    with subscriber(broker.url) as source:
+        source._session._version_5 = False
+        read_until(source, lambda _: source.up)
+        broker.publish(("a", str(n)) for n in range(50))
+        read = read_until(source, lambda lines: len(lines) >= 50)
+    assert [json.loads(line)["value"] for line in read] == list(range(50))
+
+
+def test_tls_and_a_password_that_is_never_shown(tmp_path, run_of, caplog):
+    certificate, key, users = (tmp_path / name for name in ("broker.pem", "key.pem", "users"))
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=broker"
+    files = ["-out", certificate, "-keyout", key, "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([require("openssl"), *request.split(), *files], check=True)
+    subprocess.run([require("mosquitto_passwd"), "-c", "-b", users, "reader", "s3cr@t"], check=True)
+    settings = f"certfile {certificate}", f"keyfile {key}", f"password_file {users}"
+    with Mosquitto(tmp_path, *settings) as broker:
+        url, tls = f"mqtts://127.0.0.1:{broker.port}", {"ca": str(certificate)}
+        with subscriber(url) as source:
+            read_until(source, lambda _: "self-signed certificate" in caplog.text)
+        with subscriber(url, tls=tls, username="reader", password="s3cr-wrong") as source:
+            read_until(source, lambda _: "Not authorized" in caplog.text)
+            assert not source.up
+        run = run_of("mqtt", {"url": url.replace("//", "//reader:s3cr%40t@"), "tls": tls}).start()
+        run.until_caught_up()
+        assert b"s3cr" not in run.traces() + caplog.text.encode()
+
+
+def test_an_older_broker_is_asked_again_in_its_own_version():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as old,
+        subscriber(f"mqtt://127.0.0.1:{old.getsockname()[1]}") as source,
+    ):
+        greetings = []
+
+        def refuse_twice():
+            for _ in range(2):
+                with old.accept()[0] as connection:
+                    greetings.append(connection.recv(1_000).partition(b"MQTT")[2])
+                    connection.sendall(bytes([0x20, 2, 0, 1]))  # Unacceptable protocol version.
+
+        threading.Thread(target=refuse_twice, daemon=True).start()
+        read_until(source, lambda _: len(greetings) == 2)
+    clean_session = 2
+    assert [(version, flags & clean_session) for version, flags, *_ in greetings] == [
+        (5, 0),
+        (4, 0),
+    ]
+
+
+@pytest.mark.parametrize("pattern", ["#", "a/#", "a/{x}", "+/{x}/#", "{x}", "a/b", "/+"])
+def test_topics_match_as_in_paho(pattern):
+    parsed = TopicPattern(pattern)
+    for topic in ("a", "a/", "a/b", "a/b/c", "b/b", "/a", "a//c"):
+        assert (parsed.members(topic) is not None) == topic_matches_sub(parsed.filter, topic)
+
+
+def test_a_shared_subscription_has_fields_too():
+    assert TopicPattern("$share/us/plant/{site}/#").members("plant/north/x") == b'"site":"north"'
