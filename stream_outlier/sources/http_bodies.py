@@ -28,9 +28,8 @@ class Body(NamedTuple):
         if not lines and data.startswith(b"["):
             with suppress(msgspec.DecodeError, RecursionError):
                 return cls(list(map(bytes, _ARRAY.decode(data))), array=True)
-            with suppress(ValueError, RecursionError):  # Python writes NaN, which JSON lacks.
-                return cls([json.dumps(event).encode() for event in json.loads(data)], array=True)
-            return cls([data])
+            # Python writes NaN, which JSON lacks. An array that is broken raises here.
+            return cls([json.dumps(event).encode() for event in json.loads(data)], array=True)
         if not lines and b"\n" in data:
             with suppress(ValueError, RecursionError):
                 json.loads(data)

@@ -117,11 +117,15 @@ class Server:
         data = bytearray()
         try:
             await self._upload(receive, data)
-            kind = headers.get(b"content-type", b"")
-            lines = not self._json or b"ndjson" in kind or b"jsonl" in kind
-            return await self._score(Body.of(bytes(data), lines=lines))
+            return await self._score(self._parse(bytes(data), headers.get(b"content-type", b"")))
         finally:
             self._bytes -= len(data)
+
+    def _parse(self, data: bytes, kind: bytes) -> Body:
+        try:
+            return Body.of(data, lines=not self._json or b"ndjson" in kind or b"jsonl" in kind)
+        except (ValueError, RecursionError) as error:
+            raise RefusalError(400, f"the array is not valid JSON: {error}") from None
 
     def _admit(self, method: str, headers: dict[bytes, bytes]) -> None:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")

@@ -116,12 +116,9 @@ def test_refusals_say_why_and_take_nothing(serving, monkeypatch):
             assert client.post("/", content=large).status_code == 413
         assert client.post("/", headers={"Content-Encoding": "gzip"}).status_code == 415
         assert client.post("/").json() == {"error": "the body is empty"}
-        for malformed in (
-            b'{"amount": 1',
-            b'[{"amount": 1},\n{"amount": 2}',
-            b"[" * 1_000,
-            b"\xff",
-        ):
+        for broken in (b'[{"amount": 1},\n{"amount": 2}', b"[" * 1_000, b"[\xff"):
+            assert "array is not valid" in client.post("/", content=broken).json()["error"]
+        for malformed in (b'{"amount": 1', b"\xff"):
             reply = client.post("/", content=malformed)
             assert (reply.status_code, "rejected" in reply.json()) == (400, True)
         assert client.post("/", json=event).json()["seq"] == 0
