@@ -13,7 +13,7 @@ from tests.brokers.rig import ROOT, example
 from tests.servers import require
 
 MANIFEST = ROOT / "deploy/kubernetes-cluster/stream-outlier.yaml"
-BY_CARD = {"field": "volts", "transforms": [{"type": "since_last", "by": "card"}]}
+BY_CARD = {"name": "gap", "transforms": [{"type": "since_last", "by": "card"}]}
 
 
 @pytest.mark.parametrize(
