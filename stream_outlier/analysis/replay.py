@@ -73,6 +73,8 @@ class Replay:
     times: Ints | None
     key_codes: Ints
     keys: list[dict[str, str]]
+    records: list[IncidentRecord]
+    """Every incident record, as `run` would print them."""
     fired: list[IncidentRecord]
     """Each incident as it fired."""
     incidents: list[IncidentRecord]
@@ -88,6 +90,12 @@ class Replay:
     def scored_labels(self) -> Floats:
         """The labels that verdicts are judged by, which leaves out warm-up."""
         return np.where(np.isnan(self.scores), np.nan, self.labels)
+
+    @property
+    def judged(self) -> Bools:
+        """Which rows had both a score and a cut-off."""
+        judged: Bools = np.isfinite(self.scores) & np.isfinite(self.cutoffs)
+        return judged
 
     @cached_property
     def seconds(self) -> float:
@@ -200,6 +208,7 @@ class Recorder:
         self._pipeline = pipeline
         self._bands = Bands() if bands else None
         self._parts: list[tuple[Any, ...]] = []
+        self._records: list[IncidentRecord] = []
         self._fired: list[IncidentRecord] = []
         self._latest: list[IncidentRecord] = []
         self._open: dict[str, int] = {}
@@ -237,6 +246,7 @@ class Recorder:
             times,
             key_codes,
             [dict(key) for key in self._codes],
+            self._records,
             self._fired,
             self._latest,
             self._rejected,
@@ -246,6 +256,7 @@ class Recorder:
 
     def _keep(self, results: Results) -> None:
         self._rejected += len(results.rejected)
+        self._records += results.incidents
         for incident in results.incidents:
             if incident["status"] == "firing":
                 self._open[incident["id"]] = len(self._fired)

@@ -9,7 +9,9 @@ import typer
 
 from stream_outlier.cli.backtest import backtest
 from stream_outlier.cli.check import check
+from stream_outlier.cli.init import init
 from stream_outlier.cli.run import run
+from stream_outlier.cli.scan import scan
 from stream_outlier.cli.terminal import log_to_standard_error
 from stream_outlier.cli.tune import tune
 from stream_outlier.errors import ConfigError, StreamOutlierError
@@ -24,6 +26,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # A pretty one could show local variables, and so secrets.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(scan)
+app.command()(init)
 app.command()(run)
 app.command()(check)
 app.command()(backtest)

@@ -45,8 +45,8 @@ def sample(
         candidates = [FormatOptions.model_validate(name) for name in names]
     whole = head.decode(encoding, errors="replace").lstrip("\ufeff").split("\n")
     lines = whole[: len(whole) - (len(head) == _HEAD_BYTES)][: count + MAX_LINES_ABOVE_HEADER]
-    if told != "parquet" and ("\0" in head[:100].decode(encoding, "ignore")):
-        raise StreamOutlierError(f"{path}: not {encoding} text; name its encoding, as in utf-16")
+    if told != "parquet" and head[:100].decode(encoding, "ignore").count("\0") > 10:
+        raise StreamOutlierError(f"{path}: not {encoding} text; add --encoding, as in utf-16")
     for candidate in candidates:
         names_in_header = _csv_names(lines) if candidate.type == "csv" else ()
         if candidate.type == "csv" and not names_in_header and (format or told):
@@ -67,6 +67,8 @@ def sample(
             return Sample(candidate, records, lines, share)
     if format or told:
         cause = table.rejected[0].cause if table.rejected else "it has no rows"
+        if candidate.type == "jsonl" and lines[0].startswith("["):
+            cause = "it is one JSON array; `jq -c '.[]'` writes it with an object a line"
         raise StreamOutlierError(f"{path}: no row could be read as {candidate.type}: {cause}")
     raise StreamOutlierError(
         f"{path}: the first lines are not JSONL, CSV, logfmt or an access log; "
@@ -105,12 +107,21 @@ def _csv_names(lines: list[str]) -> tuple[str, ...]:
                 len(names) >= max(min(width, 2), width * 2 // 3)
                 and width - 1 <= len(row) <= width + 1
             ):
+                # Headings over groups of columns leave gaps, which the header below them fills.
+                below = rows[above + 1] if above + 1 < len(rows) else []
+                if "" in row[1:] and all(below) and below and not any(map(_is_value, below)):
+                    continue
                 if all(math.isnan(decimals.read(name, ".")) for name in names[:1]):
                     fitting = sum(len(each) == width for each in rows) - above
                     headers.append((fitting if width > 1 else 0, names))
                 break
     names = max(headers, key=lambda header: header[0], default=(0, []))[1]
     return tuple(name for name in names if names.count(name) == 1)
+
+
+def _is_value(cell: str) -> bool:
+    """Whether it begins as a number or a date does."""
+    return cell.lstrip("+-.")[:1].isdigit()
 
 
 def _is_convincing(records: list[dict[str, Any]], table: Table, fewest_fields: int) -> bool:

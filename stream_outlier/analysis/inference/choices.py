@@ -1,0 +1,41 @@
+"""What inference is told, and what it decides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stream_outlier.formats.fields import quoted
+
+NONE = "none"
+"""As `--time`, `--key` or `--aggregate`: do without."""
+
+_NAMES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What the user has settled. Each is the command-line option of that name."""
+
+    format: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    zone: str | None = None
+    key: str | None = None
+    features: str | None = None
+    aggregate: str | None = None
+    preset: str | None = None
+
+
+class Choice(NamedTuple):
+    """A section of the config, as plain data. An empty one is left out, though it has a reason."""
+
+    value: Any
+    reason: str = "as given"
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [name if name.isidentifier() else quoted(name) for name in names[:_NAMES_SHOWN]]
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(shown) + more

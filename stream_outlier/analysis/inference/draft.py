@@ -1,0 +1,169 @@
+"""From a file to the sections of its config, each with its reason."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from stream_outlier.analysis.inference.choices import NONE, Choice, Corrections
+from stream_outlier.analysis.inference.features import (
+    choose_features,
+    choose_label,
+    choose_preset,
+    feature_of,
+    is_label,
+)
+from stream_outlier.analysis.inference.fields import Field, fields_of, named
+from stream_outlier.analysis.inference.key import choose_key
+from stream_outlier.analysis.inference.logs import Log, log_format_with_latency
+from stream_outlier.analysis.inference.streams import Streams
+from stream_outlier.analysis.inference.time import choose_time, holds_epochs
+from stream_outlier.analysis.inference.windows import Traffic
+from stream_outlier.config import Config, problem_of
+from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.features.options import AggregateOptions
+from stream_outlier.formats.reader import type_by_extension
+from stream_outlier.formats.sample import Sample, sample
+from stream_outlier.sources.file import FileOptions
+from stream_outlier.sources.sequence import existing_files
+
+_SAMPLE_ROWS = 20_000
+# The default of five minutes would join all the trouble in a short log.
+_LOG_INCIDENTS = {"close_after": "10 events"}
+
+
+@dataclass(frozen=True)
+class Draft:
+    choices: dict[str, Choice]
+    """By section, in the order in which a config has them."""
+    config: Config
+
+
+def draft_config(path: Path, given: Corrections) -> Draft:
+    try:
+        source, start = _choose_source(path, given)
+        name = re.sub(r"[^\w.-]+", "-", Path(path.name.removesuffix(".gz")).stem)[:100]
+        choices = {"name": Choice(name, ""), "source": source} | _choose_rest(start, given)
+        if not choices["features"].value:
+            reason = choices["features"].reason
+            raise StreamOutlierError(
+                f"{path}: found nothing to watch; {reason}. Name fields with --features"
+            )
+        sections = {section: choice.value for section, choice in choices.items() if choice.value}
+        return Draft(choices, Config.model_validate(sections))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise ConfigError(
+            f"--{_option_at(error['loc'], invalid.title)}: {problem_of(error)}"
+        ) from None
+
+
+def _option_at(keys: tuple[str | int, ...], model: str) -> str:
+    """The correction that made this part of the config invalid."""
+    if model == "TimeOptions" and keys == ("format",):
+        return "time-format"
+    if model == "AggregateOptions":
+        return "aggregate"
+    return "decimal" if "decimal" in keys else str(keys[0])
+
+
+def _choose_source(path: Path, given: Corrections) -> tuple[Choice, Sample]:
+    source: dict[str, Any] = {"type": "file", "path": str(path)}
+    if format := _format_given(given):
+        source["format"] = format
+    if given.encoding:
+        source["encoding"] = given.encoding
+    options = FileOptions.model_validate(source)
+    first = existing_files([path])[0]
+    start = sample(first, _SAMPLE_ROWS, options.format, options.encoding)
+    kind = start.format.type
+    by_name = kind == type_by_extension(path.name)
+    reason = "as given" if format else "by its name" if by_name else "by its first lines"
+    if kind == "access_log" and not format and (layout := log_format_with_latency(start.lines)):
+        with_latency = start.format.model_copy(update={"log_format": layout})
+        start = sample(first, _SAMPLE_ROWS, with_latency, options.encoding)
+        reason += ", which end in a request time"
+    settings = start.format.model_dump(exclude_none=True)
+    if len(settings) > 1 or not by_name:
+        source["format"] = settings if len(settings) > 1 else kind
+    return Choice(source, f"{kind}, {reason}"), start
+
+
+def _format_given(given: Corrections) -> dict[str, str]:
+    format = given.format or ""
+    if "(?" in format:
+        return {"type": "regex", "pattern": format}
+    if "$" in format:
+        return {"type": "access_log", "log_format": format}
+    if given.decimal:
+        return {"type": format or "csv", "decimal": given.decimal}
+    return {"type": format} if format else {}
+
+
+def _choose_rest(start: Sample, given: Corrections) -> dict[str, Choice]:
+    fields = everything = fields_of(start.records)
+    clock = choose_time(fields, given)
+    streams = Streams(len(start.records), (), clock.times)
+    wanted = named(fields, "--features", given.features) if given.features else []
+    fields = [field for field in fields if field not in (*clock.fields, *wanted)]
+    labels = list(filter(is_label, fields))
+
+    key = Choice(None)
+    if given.key and given.key != NONE:
+        streams = Streams(len(start.records), named(everything, "--key", given.key), clock.times)
+        key = Choice([field.name for field in streams.key])
+    elif not given.key:
+        unlabelled = [field for field in fields if field not in labels]
+        key, streams = choose_key(unlabelled, wanted, streams, start.share)
+
+    others = [field for field in fields if field not in streams.key]
+    watched, why = (wanted, "as given") if wanted else choose_features(others, labels, streams)
+    log = Log.of([field for field in fields if not holds_epochs(field)])
+    if not wanted and _is_log(log, watched, streams):
+        if not given.key:
+            key = Choice(None, "a log is watched as a whole")
+        rest = _watch_log(log, streams, start.share, given)
+    else:
+        rest = _watch_numbers(watched, why, streams, given)
+    if given.preset:
+        rest["preset"] = Choice(given.preset)
+    if label := choose_label(labels):
+        rest["label"] = label
+    return {"time": clock.choice, "key": key} | rest
+
+
+def _is_log(log: Log, numbers: list[Field], streams: Streams) -> bool:
+    """A sensor may have a status or a level too, but it reports other numbers, at intervals."""
+    readings = [field for field in numbers if field not in log]
+    if log.status or log.level:
+        return not (readings and streams.is_regular)
+    return not numbers and streams.times is not None
+
+
+def _watch_log(log: Log, streams: Streams, share: float, given: Corrections) -> dict[str, Choice]:
+    window, features = Choice(None, "windows need times"), log.by_line()
+    if streams.times is not None:
+        traffic = Traffic.of(streams.times, share)
+        told = Choice(None if given.aggregate == NONE else given.aggregate)
+        window = told if given.aggregate else traffic.choose_window()
+        if window.value:
+            features = log.by_window(traffic, AggregateOptions.model_validate(window.value).every)
+    return {
+        "aggregate": window,
+        "features": features,
+        "preset": Choice("sensors", "trouble in a log is a shift that lasts, and may come again"),
+        "incidents": Choice(_LOG_INCIDENTS if window.value else None, ""),
+    }
+
+
+def _watch_numbers(
+    watched: list[Field], why: str, streams: Streams, given: Corrections
+) -> dict[str, Choice]:
+    windows = {"aggregate": Choice(given.aggregate)} if given.aggregate not in (None, NONE) else {}
+    preset = (
+        Choice("metrics", "windows are a series") if windows else choose_preset(watched, streams)
+    )
+    features = Choice([feature_of(field, streams) for field in watched], why)
+    return windows | {"features": features, "preset": preset}

@@ -1,0 +1,133 @@
+"""Logs, which are watched by window: how many lines, how many errors, and how slow."""
+
+import re
+from collections import Counter
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_outlier.analysis.inference.choices import Choice
+from stream_outlier.analysis.inference.fields import Field, vocabulary
+from stream_outlier.analysis.inference.windows import Traffic
+from stream_outlier.formats.access_log import COMBINED, COMMON
+
+_STATUSES = [*HTTPStatus, 444, 499]
+_LEVEL_NAMES = vocabulary("level lvl loglevel levelname severity priority")
+_ERROR = "(?i)^(err|crit|fatal|panic|alert|emerg|severe)"
+_WARNING = "(?i)^warn"
+_QUIET = "(?i)^(info|debug|trace|notice|verbose|fine)"
+_NUMBERED_LEVELS = [10, 20, 30, 40, 50, 60]
+"""Of pino and bunyan, where 40 is a warning and 50 an error."""
+_LATENCIES = vocabulary("latency duration elapsed took time rt responsetime")
+_SIZES = vocabulary("bytes size length len")
+
+_LINE = re.compile(r'.*?\] "[^"]*" \d{3} \S+( "[^"]*" "[^"]*")?(.*)')
+_EXTRA = re.compile(r' (\w+=)?(?:"([^"]*)"|(\S+))')
+
+_STRAY_ERRORS = 2.5
+"""A window's errors are worth an alert only if they are more than this."""
+_LEAST_SHARE = 0.05
+_DAYS_FOR_SEASONS = 3
+_SLOWNESS: dict[str, Any] = {"transforms": ["log"], "direction": "high"}
+
+
+class Log(NamedTuple):
+    status: Field | None
+    level: Field | None
+    latency: Field | None
+    size: Field | None
+
+    @classmethod
+    def of(cls, fields: list[Field]) -> "Log":
+        def number(words: frozenset[str]) -> Field | None:
+            found = (each for each in fields if each.is_numeric and words & {*each.words})
+            return max(found, key=lambda field: field.filled, default=None)
+
+        status = next(filter(_is_status, fields), None)
+        level = next(filter(_is_level, fields), None)
+        return cls(status, level, number(_LATENCIES), number(_SIZES) if status else None)
+
+    def by_window(self, traffic: Traffic, window: float) -> Choice:
+        counted = "requests" if self.status and not self.level else "lines"
+        # As a ratio, a fall to nothing stands out even where counts are small.
+        transform = "seasonal" if traffic.span >= _DAYS_FOR_SEASONS * 86_400 else "log"
+        features: list[Any] = [{"name": counted, "aggregate": "count", "transforms": [transform]}]
+        lines = traffic.quiet_rate * window
+        if self.level:
+            error = {"min": 50} if self.level.is_numeric else {"matches": _ERROR}
+            warning = 40 if self.level.is_numeric else {"matches": _WARNING}
+            features.append(_trouble("error", {self.level.name: error}, lines))
+            features.append(_trouble("warning", {self.level.name: warning}, lines))
+        if self.status:
+            features.append(_trouble("5xx", {self.status.name: {"min": 500}}, lines))
+        if self.latency:
+            slow = {"name": f"{self.latency.name} p95", "field": self.latency.name}
+            features.append(slow | {"aggregate": "quantile", "q": 0.95} | _SLOWNESS)
+        elif self.size:
+            size = {"name": f"mean {self.size.name}", "field": self.size.name}
+            features.append(size | {"aggregate": "mean", "transforms": ["log"]})
+        reason = "a log, so its rate"
+        if self.level or self.status:
+            reason += ", and errors beyond a stray one or two"
+        if self.size and not self.latency:
+            reason += "; it has no latency, so also the size of responses"
+        return Choice(features, reason)
+
+    def by_line(self) -> Choice:
+        features: list[Any] = []
+        if self.level:
+            features.append({"field": self.level.name, "transforms": ["rarity"]})
+        if self.status:
+            features.append({"field": self.status.name, "direction": "high"})
+        if self.latency:
+            features.append({"field": self.latency.name} | _SLOWNESS)
+        return Choice(features, "a log, judged line by line")
+
+
+def _trouble(name: str, where: dict[str, Any], lines: float) -> dict[str, Any]:
+    """Their share or, where a quiet window has so few lines that one is a large share, a count."""
+    if lines < _STRAY_ERRORS:
+        kind, least = "count", _STRAY_ERRORS
+    else:
+        kind, least = "share", round(min(max(_STRAY_ERRORS / lines, _LEAST_SHARE), 0.5), 2)
+    feature = {"name": f"{name} {kind}", "aggregate": kind, "where": where}
+    return feature | {"direction": "high", "min_deviation": least}
+
+
+def _is_status(field: Field) -> bool:
+    has_name = "status" in field.words or field.words[-1] in ("code", "statuscode")
+    return has_name and field.is_whole and np.isin(field.known, _STATUSES).mean() > 0.9
+
+
+def _is_level(field: Field) -> bool:
+    if _LEVEL_NAMES.isdisjoint(field.words):
+        return False
+    if field.is_numeric:
+        return field.name == "level" and bool(np.isin(field.known, _NUMBERED_LEVELS).all())
+    known = (
+        any(re.match(level, text) for level in (_ERROR, _WARNING, _QUIET))
+        for text in field.text.values
+    )
+    return sum(known) > len(field.text.values) / 2
+
+
+def log_format_with_latency(lines: list[str]) -> str | None:
+    """nginx's `$request_time`, known by its three decimals, is often added to the usual line."""
+    layouts = Counter(_layout(line.rstrip()) for line in lines[:1_000] if line.strip())
+    layout, count = layouts.most_common(1)[0]
+    return layout if count >= 0.95 * layouts.total() else None
+
+
+def _layout(line: str) -> str | None:
+    if not (match := _LINE.match(line)):
+        return None
+    layout = COMBINED if match[1] else COMMON
+    for place, extra in enumerate(_EXTRA.finditer(match[2]), 1):
+        is_latency = re.fullmatch(r"\d+\.\d{3}", extra[2] or extra[3] or "")
+        variable = "$request_time" if is_latency else f"$extra{place}"
+        quote = "" if extra[3] else '"'
+        layout += f" {extra[1] or ''}{quote}{variable}{quote}"
+        if is_latency:
+            return layout + " $rest" * (extra.end() < len(match[2]))
+    return None

@@ -1,0 +1,95 @@
+"""How the rows of a sample behave once they are split by a key."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.analysis.inference.fields import Field
+from stream_outlier.batch import Floats
+
+_JITTER = 0.3
+_REGULAR = 0.75
+
+
+class Streams:
+    """With no key, the whole sample is one stream. Times are seconds, and NaN where unread."""
+
+    def __init__(self, rows: int, key: Sequence[Field], times: Floats | None) -> None:
+        self.key, self.times = key, times
+        self.codes = np.zeros(rows, np.int64)
+        for field in key:
+            joined = self.codes * (rows + 1) + field.text.codes + 1
+            self.codes = np.unique(joined, return_inverse=True)[1]
+        self.sizes = np.bincount(self.codes)
+        self._order = np.argsort(self.codes, kind="stable")
+
+    @cached_property
+    def usual_size(self) -> float:
+        """The size of the stream that the usual row is in, so that a stray key hardly counts."""
+        return float(np.median(self.sizes[self.codes]))
+
+    def pairs(self, values: Floats) -> tuple[Floats, Floats]:
+        """Each value, and the one that follows it in its stream. Blanks are passed over."""
+        order = self._order[~np.isnan(values[self._order])]
+        together = np.diff(self.codes[order]) == 0
+        return values[order[:-1][together]], values[order[1:][together]]
+
+    @cached_property
+    def gaps(self) -> Floats:
+        if self.times is None:
+            return np.empty(0)
+        before, after = self.pairs(self.times)
+        return after - before
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether streams keep to an interval each. A rare one weighs as much as a busy one."""
+        if self.times is None:
+            return False
+        shares: list[Any] = []
+        streams = np.split(self._order, np.cumsum(self.sizes)[:-1])
+        for rows in [each for each in streams if len(each) >= self.usual_size / 100][:200]:
+            gaps = np.diff(self.times[rows])
+            gaps = np.sort(gaps[~np.isnan(gaps)])
+            usual = gaps[len(gaps) // 2] if len(gaps) > 1 else 0
+            shares.append(np.mean(np.abs(gaps - usual) <= _JITTER * usual) if usual > 0 else 0)
+        return bool(np.mean(shares) >= _REGULAR)
+
+    @cached_property
+    def keep_a_beat(self) -> bool:
+        """Readings may go missing, but never come early. Of random arrivals, over a quarter do."""
+        usual = np.median(self.gaps) if len(self.gaps) else 0
+        return bool(usual > 0 and np.mean(self.gaps < usual / 2) < 0.1)
+
+    @property
+    def run_side_by_side(self) -> bool:
+        """False for a state such as `idle`, which holds for a while and then gives way."""
+        changes = np.diff(self.codes) != 0
+        if changes.mean() > 0.2:
+            return True
+        # A file that is sorted by key goes back in time for each.
+        return self.times is not None and bool(np.mean(np.diff(self.times)[changes] <= 0) > 0.5)
+
+    def memory(self, field: Field) -> float:
+        """The rank correlation of a field's values with the next in their stream."""
+        before, after = self.pairs(self._within(_ranks(field.numbers)))
+        size = float(np.sqrt((before @ before) * (after @ after)))
+        return float(before @ after) / size if size else 0.0
+
+    def separation(self, field: Field) -> float:
+        """The share of the variance of a field's ranks that lies between streams."""
+        ranks = _ranks(field.numbers)
+        return float(1 - np.nanvar(self._within(ranks)) / np.nanvar(ranks))
+
+    def _within(self, values: Floats) -> Floats:
+        counts = np.bincount(self.codes, ~np.isnan(values))
+        means = np.bincount(self.codes, np.nan_to_num(values)) / np.maximum(counts, 1)
+        return values - means[self.codes]
+
+
+def _ranks(values: Floats) -> Floats:
+    ordered = np.sort(values)
+    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
+    return np.where(np.isnan(values), np.nan, ranks)

@@ -1,0 +1,72 @@
+"""How dense a log is, and which window of time suits it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.analysis.inference.choices import Choice
+from stream_outlier.analysis.replay import extent
+from stream_outlier.batch import SECOND, Floats
+from stream_outlier.options import parse_duration
+from stream_outlier.sinks.wording import _duration
+
+_WINDOWS = (
+    "100ms",
+    "200ms",
+    "500ms",
+    "1s",
+    "2s",
+    "5s",
+    "10s",
+    "30s",
+    "1m",
+    "2m",
+    "5m",
+    "15m",
+    "1h",
+)
+_FEWEST_WINDOWS = 170
+_ENOUGH_WINDOWS = 280
+_ENOUGH_LINES = 20
+_SLICES = 24
+_QUIET_SHARE = 0.2
+"""What is left of the rate at night, for a log of which the sample shows too little."""
+
+
+class Traffic(NamedTuple):
+    """Lengths are seconds, and rates lines a second."""
+
+    span: float
+    """Of the whole file, judged by the sample."""
+    rate: float
+    quiet_rate: float
+    tick: float
+    """The resolution of the stamps."""
+
+    @classmethod
+    def of(cls, times: Floats, share: float) -> "Traffic":
+        times = times[~np.isnan(times)]
+        first, last = (end / SECOND for end in extent((times * SECOND).astype(np.int64)))
+        seconds = max(last - first, 1)
+        rate = len(times) / seconds
+        counts = np.histogram(times, _SLICES, (first, first + seconds))[0]
+        quiet = float(np.quantile(counts[counts > 0], 0.1)) * _SLICES / seconds
+        if share < 1 and seconds < 86_400 and seconds / share > 6 * 3_600:
+            quiet = min(quiet, _QUIET_SHARE * rate)
+        tick = 0.0 if (times % 1).any() else 1.0 if (times % 60).any() else 60.0
+        return cls(seconds / share, rate, min(quiet, rate), tick)
+
+    def choose_window(self) -> Choice:
+        """A minute; less where warm-up would take much of the log, more where lines are sparse."""
+        lengths = {name: parse_duration(name) for name in _WINDOWS}
+        shortest, longest = max(self.tick, 1 / self.rate), self.span / _FEWEST_WINDOWS
+        possible = [name for name, length in lengths.items() if shortest <= length <= longest]
+        log = f"about {_duration(max(round(self.span), 1))} of log"
+        if not possible:
+            return Choice(None, f"{log} is too short or too sparse for windows")
+        window = possible[0]
+        for wider in possible[1:]:
+            wanted = lengths[wider] <= 60 or self.quiet_rate * lengths[window] < _ENOUGH_LINES
+            if wanted and self.span >= _ENOUGH_WINDOWS * lengths[wider]:
+                window = wider
+        return Choice(window, f"{log}, with {self.rate * lengths[window]:,.0f} lines to a window")
