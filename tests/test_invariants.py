@@ -199,5 +199,5 @@ def test_memory_is_bounded(setup):
     for size in (3, 2_100, 2_000):
         pipeline.process_table(plain_table(np.random.default_rng(size).normal(size=(size, WIDTH))))
         sizes.append(sum(entry.nbytes for entry in pipeline.dump().values()))
-    assert sizes[0] < 8_000
+    assert sizes[0] < 10_000
     assert sizes[2] <= sizes[1] + 1_500, "beyond what an open incident takes"

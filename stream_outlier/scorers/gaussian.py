@@ -30,6 +30,7 @@ from stream_outlier.scorers.covariance import (
 from stream_outlier.scorers.moments import (
     FEATURE,
     FIRST_ROWS,
+    FIRST_ROWS_REACH,
     HEAD,
     Settings,
     absorb,
@@ -139,7 +140,7 @@ def _run_diagonal(
                 _learn_diagonal(event, head, features[slot], settings)
         elif learn and head.count >= first.shape[1]:
             _learn_diagonal(event, head, features[slot], settings)
-        elif learn and keep_first(first[slot], head, event):
+        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
             for index in range(first.shape[1]):
                 _learn_diagonal(first[slot, index], head, features[slot], settings)
 
@@ -207,7 +208,7 @@ def _run_full(
                 _learn_full(event, head, scales, model, measure, shrink, settings)
         elif learn and head.count >= first.shape[1]:
             _learn_full(event, head, scales, model, measure, 1.0, settings)
-        elif learn and keep_first(first[slot], head, event):
+        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
             for index in range(first.shape[1]):
                 _learn_full(first[slot, index], head, scales, model, measure, 1.0, settings)
 

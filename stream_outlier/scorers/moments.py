@@ -24,7 +24,7 @@ FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 FIRST_ROWS = 9
 """Kept aside until there are enough to tell a glitch among them."""
 
-_FIRST_ROWS_REACH = 10.0
+FIRST_ROWS_REACH = 10.0
 _LONGEST_MEMORY = 1_000.0
 
 
@@ -77,21 +77,21 @@ def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: 
 
 
 @inlined
-def keep_first(first: Floats, head: Record, event: Floats) -> bool:
+def keep_first(first: Floats, head: Record, event: Floats, ranges: float) -> bool:
     """Keep one of a key's first rows. Returns whether they are all there, tamed for learning."""
     for column in range(len(event)):
         first[head.count, column] = event[column]
     head.count += 1
     if head.count < len(first):
         return False
-    _tame(first)
+    _tame(first, ranges)
     head.count = 0
     return True
 
 
 @kernel
-def _tame(first: Floats) -> None:
-    """Pull values in to a generous multiple of their column's middle range."""
+def _tame(first: Floats, ranges: float) -> None:
+    """Pull values in to so many times their column's middle range."""
     values, spare = np.empty(len(first)), np.empty((2, len(first)))
     for column in range(first.shape[1]):
         count, step = 0, np.inf
@@ -105,7 +105,7 @@ def _tame(first: Floats) -> None:
             continue
         low = kth_smallest(values, count, count // 4, spare)
         high = kth_smallest(values, count, count - 1 - count // 4, spare)
-        reach = _FIRST_ROWS_REACH * max(high - low, step)
+        reach = ranges * max(high - low, step)
         for row in range(len(first)):
             if not math.isnan(first[row, column]):
                 first[row, column] = min(max(first[row, column], low - reach), high + reach)

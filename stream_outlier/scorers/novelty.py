@@ -27,6 +27,7 @@ from stream_outlier.scorers.scales import (
     VALUES_TO_BE_READY,
     account_for,
     account_for_view,
+    has_varied,
     is_ignored,
     is_known,
     observe,
@@ -44,8 +45,11 @@ from stream_outlier.scorers.views import (
 )
 from stream_outlier.scorers.window import WindowScorer, end_of_key, points_of
 
-_FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *SCALE_FIELDS], align=True)
+_FEATURE = np.dtype(
+    [("jitter", "f8"), ("given", "i8"), ("spiked", "i8"), *SCALE_FIELDS], align=True
+)
 
+_JUDGED, _REMEMBERED = 0, 1
 _LEAST_NOVELTY = 0.01
 _HABIT_MEMORY = 300
 _LEVELS_TO_BE_READY = 30
@@ -89,7 +93,7 @@ class NoveltyScorer(WindowScorer):
         self.per_key("features", _FEATURE, width)
         self.per_key("views", VIEW, width, len(spans))
         self.per_key("first", np.float64, FIRST_ROWS, width)
-        self.per_key("recent", np.float64, width, 2 * abs(spans).max() + 1)
+        self.per_key("recent", np.float64, width, 2, 2 * abs(spans).max() + 1)
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         state = (*self.arrays.values(), self.blocks)
@@ -144,7 +148,7 @@ def _run(
             elif learn and head.count >= FIRST_ROWS:
                 _note(event, series)
                 _learn(event, series, settings)
-            elif learn and keep_first(first[slot], head, event):
+            elif learn and keep_first(first[slot], head, event, _LEARNED_RANGES):
                 for index in range(FIRST_ROWS):
                     _note(first[slot, index], series)
                     _learn(first[slot, index], series, settings)
@@ -160,7 +164,17 @@ def _note(event: Floats, series: _Series) -> None:
         if feature.ready and (own.high > own.low or series.head.count >= WARM_UP):
             reach = _LEARNED_RANGES * max(own.high - own.low, 3 * spread_for(feature, value))
             value = min(max(value, own.low - reach), own.high + reach)
-        note_value(feature, series.recent[column], value)
+        recent, size = series.recent[column], series.recent.shape[2]
+        excess = max(value - own.high, own.low - value) if feature.ready else 0.0
+        returned = (
+            abs(value - own.mean) < abs(recent[_JUDGED, (feature.given - 1) % size] - own.mean) / 2
+        )
+        if feature.spiked and returned:
+            # A lone spike has had its alert. It is remembered, but echoes in no view's score.
+            recent[_JUDGED, (feature.given - 1) % size] = value
+        feature.spiked = excess > (own.high - own.low) / 8
+        recent[_JUDGED, feature.given % size] = value
+        note_value(feature, recent[_REMEMBERED], value)
 
 
 @lean
@@ -184,17 +198,25 @@ def _judge(
         if not is_known(feature, value):
             continue
         step = feature.grain or spread_for(feature, value)
+        # A mean resolves less than one step only if the value moves between steps.
+        varies = has_varied(feature)
         total = most = 0.0
         beyond_noise = _is_structured(feature, views[0], bar)
         for index, view in enumerate(views):
             if view.count < (max(_LEVELS_TO_BE_READY, abs(spans[index])) if index else 1):
                 continue
-            level = level_of(feature, series.recent[column], spans[index], 0) if index else value
+            level = (
+                level_of(feature, series.recent[column, _JUDGED], spans[index], 0)
+                if index
+                else value
+            )
             near = nearest_level(series.levels[column * len(spans) + index], held, level, lanes)
-            novelty = _novelty(view, level, near, step / abs(spans[index]))
-            surprise = novelty / (view.habit + _LEAST_NOVELTY)
+            novelty = _novelty(view, level, near, step / (abs(spans[index]) if varies else 1))
+            # A view that has had few separate levels is easily surprised.
+            youth = (abs(spans[index]) / view.count) ** 2
+            surprise = novelty / (view.habit + _LEAST_NOVELTY + youth)
             total += surprise
-            sigmas = noise_sigmas(view, level, spans[index], max(feature.jitter, step))
+            sigmas = noise_sigmas(view, level, spans[index], feature.jitter, step)
             beyond_noise |= sigmas > bar * (1 + 10 / feature.seen)
             if surprise > most and len(scored.accounts):
                 most = surprise
@@ -246,7 +268,7 @@ def _learn(event: Floats, series: _Series, settings: _Settings) -> None:
         feature, views, recent = (
             series.features[column],
             series.views[column],
-            series.recent[column],
+            series.recent[column, _REMEMBERED],
         )
         for index, view in enumerate(views):
             levels, span = series.levels[column * len(spans) + index], spans[index]

@@ -91,6 +91,11 @@ def _note_change(feature: Record, change: float, value: float, warm: bool) -> bo
 
 
 @inlined
+def has_varied(feature: Record) -> bool:
+    return bool(feature.changes >= _SETTLED)
+
+
+@inlined
 def spread_for(feature: Record, value: float) -> float:
     """A feature that has only been zero has no scale at all, so the value lends its own."""
     if feature.spread > 0:

@@ -16,7 +16,7 @@ from pydantic import Field
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.moments import FIRST_ROWS, HEAD, keep_first
+from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, HEAD, keep_first
 from stream_outlier.scorers.recent import mean_of, note_value
 from stream_outlier.scorers.scales import (
     EXPECTED_SIGMAS,
@@ -40,8 +40,11 @@ _CHANNEL = np.dtype(
         ("wander", "f8"),  # the deviation of the level
         ("noise", "f8"),  # the deviation of single values round the level
         ("tolerance", "f8"),  # one sigma of the level
+        ("extreme", "f8"),  # the sigmas that single values have reached of late, faults aside
+        ("last_sigmas", "f8"),
         ("side", "f8"),  # 1 or -1 while displaced
         ("peak", "f8"),
+        ("jolted", "i8"),  # for how many more values a spike makes a smaller move count
         ("displaced", "i8"),  # for how many values
         ("settling", "i8"),  # for how many more values the baseline follows the level
         ("given", "i8"),
@@ -53,9 +56,12 @@ _CHANNEL = np.dtype(
 _MATURE = 300
 """The values after which a channel's wander is known well enough to be trusted in full."""
 _SLOWER = 3
-_BACK_SIGMAS, _BACK_SHARE = 0.5, 0.1
+_BACK_SIGMAS, _BACK_SHARE = 1.0, 0.25
 _LEARNED_SIGMAS = 1.5
+_HEADROOM = 1.5
+_AFTER_A_SPIKE = 0.6
 _LEAST_NOISE_SHARE = 0.15
+_LEAST_STEP_SHARE = 0.1
 _LONGEST_MEMORY = 1_000.0
 
 
@@ -67,7 +73,7 @@ class ShiftOptions(ScorerOptions):
     """How many values make up a level."""
     sigmas: float = Field(6, gt=2)
     """The move at which a feature counts as displaced. Use it as a fixed threshold too."""
-    half_life: float = Field(400, ge=10)
+    half_life: float = Field(500, ge=10)
     """After so many events, what a baseline has learned counts half."""
 
     def build(self, columns: Sequence[Column]) -> "ShiftScorer":
@@ -121,7 +127,7 @@ def _run(
             _judge(event, channels[slot], recent[slot], rules, settings, scored, row, learn)
         elif learn and head.count >= FIRST_ROWS:
             _warm(event, head, channels[slot], recent[slot], settings)
-        elif learn and keep_first(first[slot], head, event):
+        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
             for index in range(FIRST_ROWS):
                 _warm(first[slot, index], head, channels[slot], recent[slot], settings)
 
@@ -158,7 +164,7 @@ def _judge(
     row: int,
     learn: bool,
 ) -> None:
-    largest, finest = 0.0, 1.0
+    largest, finest, repaired = 0.0, 1.0, False
     for column, value in enumerate(event):
         channel, score = channels[column], 0.0
         if len(scored.accounts):
@@ -167,20 +173,27 @@ def _judge(
             if learn and not math.isnan(value):
                 _learn_young(channel, recent[column], value, settings)
             continue
-        note_value(channel, recent[column], value)
+        sigmas = sigmas_of(channel, value)
+        note_value(channel, recent[column], _tamed(channel, value, sigmas))
+        spike = abs(sigmas) * settings.sigmas / max(settings.sigmas, _HEADROOM * channel.extreme)
+        if learn and not channel.side:
+            channel.extreme *= 1 - settings.least_weight / 8
+            channel.extreme = max(channel.extreme, abs(sigmas) * (spike < 1.5 * settings.sigmas))
         level = mean_of(channel, recent[column], settings.over, 0)
         slower = mean_of(channel, recent[column], _SLOWER * settings.over, 0)
         tolerance = channel.tolerance or spread_for(channel, level or slower)
         # A young channel has not shown yet how far it wanders.
         tolerance *= max(_MATURE / channel.seen, 1.0) ** 2
         shift, lasting = _sigmas(level, channel, tolerance), _sigmas(slower, channel, tolerance)
-        _follow(channel, shift, lasting, settings)
+        jolted = spike > settings.sigmas
+        channel.jolted = _SLOWER * settings.over if jolted else max(channel.jolted - 1, 0)
+        repaired |= _follow(channel, shift, lasting, settings)
         if not is_ignored(channel, rules[column], level):
             score = (
                 settings.sigmas + abs(shift) if channel.side else min(abs(shift), settings.sigmas)
             )
         if not is_ignored(channel, rules[column], value):
-            score = max(score, abs(sigmas_of(channel, value)) * (channel.settling == 0))
+            score = max(score, spike)
         largest = max(largest, score)
         finest = min(finest, channel.grain / channel.spread if channel.grain else 1.0)
         if len(scored.accounts):
@@ -193,7 +206,21 @@ def _judge(
             channel.centre = level
         elif learn and not channel.side:
             _learn(channel, value, level, True, settings)
+    if repaired:
+        # What ends one channel's fault also ends the displacements that came with it.
+        for channel in channels:
+            if channel.side:
+                _settle(channel, settings)
     scored.scores[row], scored.resolutions[row] = largest, finest
+
+
+@inlined
+def _tamed(channel: Record, value: float, sigmas: float) -> float:
+    """A lone spike alerts by itself, and must not move the level for many events to come."""
+    previous, channel.last_sigmas = channel.last_sigmas, sigmas
+    if abs(sigmas) < EXPECTED_SIGMAS or previous * math.copysign(1, sigmas) > EXPECTED_SIGMAS:
+        return value
+    return float(channel.centre + math.copysign(EXPECTED_SIGMAS, sigmas) * channel.spread)
 
 
 @inlined
@@ -202,12 +229,15 @@ def _sigmas(level: float, channel: Record, tolerance: float) -> float:
 
 
 @inlined
-def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) -> None:
-    """Decide whether a channel is displaced, from its level and from a slower one."""
+def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) -> bool:
+    """Decide whether a channel is displaced. Returns whether a gross displacement just ended."""
     if channel.settling:
-        channel.settling -= 1
+        channel.displaced += 1
+        moving = abs(shift - lasting) > EXPECTED_SIGMAS and channel.displaced < _MATURE
+        channel.settling = _SLOWER * settings.over if moving else channel.settling - 1
     elif not channel.side:
-        if abs(shift) > settings.sigmas and lasting * math.copysign(1, shift) > _BACK_SIGMAS:
+        bar = settings.sigmas * (_AFTER_A_SPIKE if channel.jolted else 1.0)
+        if abs(shift) > bar and lasting * math.copysign(1, shift) > _BACK_SIGMAS:
             channel.side, channel.peak, channel.displaced = math.copysign(1, shift), 0.0, 0
     else:
         channel.peak = max(channel.peak, abs(lasting))
@@ -217,8 +247,16 @@ def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) 
         back &= shift * channel.side < max(settings.sigmas, near)
         if back or channel.displaced > patience_of(channel.seen, _LONGEST_MEMORY):
             channel.side = 0.0
-            # After a repair, or a move for good, the level is not where it was.
-            channel.settling = 2 * settings.over * (abs(shift) > settings.sigmas)
+            if abs(shift) > settings.sigmas:
+                _settle(channel, settings)
+            return bool(back and channel.peak > 2 * settings.sigmas)
+    return False
+
+
+@inlined
+def _settle(channel: Record, settings: _Settings) -> None:
+    """After a repair, or a move for good, the baseline follows the level until it is steady."""
+    channel.side, channel.displaced, channel.settling = 0.0, 0, _SLOWER * settings.over
 
 
 @lean
@@ -240,5 +278,7 @@ def _learn(channel: Record, value: float, level: float, warm: bool, settings: _S
     # A level that moves more than its noise explains has further still to go.
     roaming = wander * (1 + wander / (4 * noise)) if noise > 0 else wander
     tolerance = math.sqrt(roaming + _LEAST_NOISE_SHARE**2 * noise) * unit
-    channel.tolerance = max(tolerance, _LEAST_NOISE_SHARE * channel.grain)
+    # A mean resolves less than one step, but only where there is noise to dither it.
+    least = max(_LEAST_STEP_SHARE * channel.grain, channel.grain / 4 - channel.noise)
+    channel.tolerance = max(tolerance, least)
     channel.spread = max(math.sqrt(roaming + noise) * unit, channel.grain)

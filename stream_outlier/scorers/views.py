@@ -76,10 +76,9 @@ def nearest_level(levels: Floats, held: int, level: float, lanes: Floats) -> flo
 
 
 @inlined
-def noise_sigmas(view: Record, level: float, span: int, noise: float) -> float:
+def noise_sigmas(view: Record, level: float, span: int, noise: float, step: float) -> float:
     """How far out a level would be if the feature were white noise of this deviation."""
     if span > 0:
-        return float(abs(level - view.mean) / noise * math.sqrt(span))
+        return float(abs(level - view.mean) / max(noise, step) * math.sqrt(span))
     # The cube root of a mean of absolute changes is about normal.
-    usual = max(view.mean, noise)
-    return float(abs((max(level, usual / 8) / usual) ** (1 / 3) - 1) * 3.2 * math.sqrt(-span))
+    return float(abs(((level + step) / (view.mean + step)) ** (1 / 3) - 1) * 3.2 * math.sqrt(-span))
