@@ -1,28 +1,35 @@
 """A whole config: its sections, the rules between them, and errors that point at a line."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import (
-    BeforeValidator,
     ByteSize,
     Field,
     SerializeAsAny,
     ValidationError,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
 
-from stream_outlier.errors import ConfigError
+from stream_outlier.errors import ConfigError, suggestion
 from stream_outlier.features.conditions import Condition
 from stream_outlier.features.options import AggregateOptions, FeatureOptions
 from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.labels import LabelOptions
 from stream_outlier.limits import MAX_FEATURES
-from stream_outlier.options import ConfigPath, Duration, Options, invalid_at
+from stream_outlier.options import (
+    Address,
+    ConfigPath,
+    Duration,
+    OneOrMore,
+    Options,
+    host_and_port,
+    invalid_at,
+)
 from stream_outlier.presets import Preset, expand
 from stream_outlier.scorers.base import ScorerOptions
 from stream_outlier.sinks.base import SinkOptions
@@ -32,33 +39,18 @@ from stream_outlier.yaml_file import Keys, YamlFile
 
 _MOST_ERRORS_SHOWN = 10
 
-Item = TypeVar("Item")
-OneOrMore = Annotated[
-    tuple[Item, ...],
-    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
-]
-
 
 class MetricsOptions(Options):
     shorthand = "listen"
 
-    listen: str = "127.0.0.1:9310"
+    listen: Address = "127.0.0.1:9310"
     """Where /metrics and /healthz are served. A port alone means loopback."""
     max_keys: int = Field(100, ge=0)
     """How many keys get series of their own."""
 
-    @field_validator("listen")
-    @classmethod
-    def _has_a_port(cls, listen: str) -> str:
-        port = listen.rpartition(":")[2]
-        if not port.isdecimal() or int(port) > 65_535:
-            raise ValueError(f"{listen!r} is not an address; write it as in 127.0.0.1:9310")
-        return listen
-
     @property
     def address(self) -> tuple[str, int]:
-        host, _, port = self.listen.rpartition(":")
-        return host.strip("[]") or "127.0.0.1", int(port)
+        return host_and_port(self.listen)
 
 
 class StateOptions(Options):
@@ -108,7 +100,8 @@ class Config(Options):
     state: StateOptions | None = None
     """Checkpoints. A live source keeps them by default, and a finite run only if this is set."""
     memory: ByteSize = Field(ByteSize(1 << 30), gt=0)
-    """What all keys' state may take, such as `512MiB`. Past it the longest unseen are forgotten."""
+    """The bytes that all keys may take, or a size such as `512MiB`. Past it the longest unseen
+    are forgotten."""
 
     @property
     def categories(self) -> list[str]:
@@ -140,9 +133,23 @@ class Config(Options):
             return expand(given) | {"preset": given["preset"]}
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _add_what_the_source_implies(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, dict) and given.get("source"):
+            # A wrong source is reported below, with everything else.
+            with suppress(ValidationError):
+                given = (
+                    SourceOptions.model_validate(given["source"], context=info.context).implied()
+                    | given
+                )
+        return given
+
     @model_validator(mode="after")
     def _sections_agree(self, info: ValidationInfo) -> Self:
         problems = [*self._feature_problems(), *self._window_problems(), *self._output_problems()]
+        if self.aggregate and self.label and self.label.id:
+            problems.append((("label", "id"), "names single events, so it excludes `aggregate`"))
         if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
             problem = (
                 f"{self.threshold.type} suits only scores that are Gaussian distances, which those "
@@ -177,7 +184,11 @@ class Config(Options):
                 problem = f"{self.scorer.type} takes neither direction nor min_deviation"
                 problems.append((("features", index), problem))
             names.add(feature.title)
-        return problems
+        return problems + [
+            (("scorer",), f"{name!r} is no feature; {suggestion(name, names)}")
+            for name in self.scorer.named_features
+            if name not in names
+        ]
 
     def _window_problems(self) -> list[tuple[Keys, str]]:
         problems: list[tuple[Keys, str]] = []
@@ -201,6 +212,9 @@ class Config(Options):
         if self.dead_letter:
             outputs.append((("dead_letter",), self.dead_letter))
         problems, taken = [], {self.train.resolve()} if self.train else set()
+        for index, sink in enumerate(self.sinks):
+            if self.source and self.source.hears(sink):
+                problems.append((("sinks", index), "the source reads this; write somewhere else"))
         for keys, path in outputs:
             if self.source and self.source.reads(path):
                 problems.append((keys, f"the source reads {path}; write somewhere else"))
@@ -235,8 +249,3 @@ def problem_of(error: ErrorDetails) -> str:
         return f"should be {error['ctx']['expected']}, not {error['input']!r}"
     message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return message.replace("Tuple should", "should").replace(" after validation", "")
-
-
-def json_schema() -> dict[str, Any]:
-    """The JSON Schema of a config, for editors."""
-    return Config.model_json_schema()

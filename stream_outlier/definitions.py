@@ -24,6 +24,7 @@ _DEPENDENCIES = {
     "scorer": ("the models", [*_COLUMNS, "scorer"]),
     "threshold": ("the cut-offs", [*_COLUMNS, "scorer", "threshold"]),
     "incidents": ("open incidents", _COLUMNS),
+    "waiting": ("the events that wait for labels", [*_COLUMNS, "label"]),
     "chains": ("", _COLUMNS),
 }
 
@@ -35,6 +36,7 @@ def definitions_of(config: Config, chains: Chains) -> Definitions:
         "where": definition_of(config.where) if config.aggregate else [],
         "aggregate": config.aggregate.every if config.aggregate else None,
         "features": [chain.steps[-1] for chain in chains.chains],
+        "label": [config.label.id, config.label.wait] if config.label else None,
         "scorer": config.scorer.definition(),
         "threshold": config.threshold.definition(),
     }

@@ -11,8 +11,10 @@ from stream_outlier.features.identities import identify
 from stream_outlier.features.options import FeatureOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.keys import combine
-from stream_outlier.labels import read_labels
+from stream_outlier.labels import LateLabels, read_labels
 from stream_outlier.limits import MAX_KEY_CHARACTERS
+
+_NO_ROWS = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class Intake:
     rejected: list[Rejection]
     blanks: dict[str, int]
     filtered: int
+    late: LateLabels | None
 
 
 def fields_for(config: Config) -> Fields:
@@ -38,6 +41,7 @@ def fields_for(config: Config) -> Fields:
         numbers += fields_of(where, "numbers")
         texts += fields_of(where, "texts")
     label = [config.label.field] if config.label else []
+    texts += [config.label.id] if config.label and config.label.id else []
     return Fields(
         tuple(dict.fromkeys(numbers)),
         tuple(dict.fromkeys(texts + label)),
@@ -52,7 +56,15 @@ def take_in(table: Table, config: Config) -> Intake:
     for index, feature in enumerate(features):
         values[:, index] = _input_of(feature, table)
     rejected, taken = list(table.rejected), select(config.where, table)
-    filtered = table.size - np.count_nonzero(taken) if config.where else 0
+    labels = read_labels(table.texts[config.label.field]) if config.label else None
+    ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
+    late_rows = (
+        _late_rows(table, config, labels + ids)
+        if ids is not None and labels is not None
+        else _NO_ROWS
+    )
+    taken[late_rows] = False
+    filtered = table.size - np.count_nonzero(taken) - len(late_rows) if config.where else 0
 
     def reject(unfit: Bools, reason: str, cause: str) -> None:
         rows = np.flatnonzero(unfit & taken)
@@ -77,9 +89,22 @@ def take_in(table: Table, config: Config) -> Intake:
     if len(rows) < table.size:
         values, times = values.take(rows, axis=0), None if times is None else times[rows]
         key_columns = [Text(codes[rows], texts) for codes, texts in key_columns]
-    labels = read_labels(table.texts[config.label.field])[rows] if config.label else None
+    late = None
+    if labels is not None and ids is not None:
+        before = np.searchsorted(rows, late_rows)
+        late = LateLabels(ids[rows], late_rows, before, ids[late_rows], labels[late_rows])
+    labels = None if labels is None else labels[rows]
     codes, keys = combine(key_columns, len(rows))
-    return Intake(rows, values, times, labels, codes, keys, rejected, blanks, int(filtered))
+    return Intake(rows, values, times, labels, codes, keys, rejected, blanks, int(filtered), late)
+
+
+def _late_rows(table: Table, config: Config, id_and_label: Floats) -> Ints:
+    """The rows that have both, and no feature."""
+    alone = ~np.isnan(id_and_label)
+    for feature in config.features:
+        if feature.field:
+            alone &= np.isnan(_input_of(feature, table))
+    return np.flatnonzero(alone)
 
 
 def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:

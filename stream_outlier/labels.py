@@ -1,8 +1,11 @@
 """Labels say whether an event really was an anomaly."""
 
-import numpy as np
+from typing import NamedTuple
 
-from stream_outlier.batch import Floats, Text
+import numpy as np
+from pydantic import Field
+
+from stream_outlier.batch import Floats, Ints, Text
 from stream_outlier.options import Options
 
 _SPELLINGS = {
@@ -16,6 +19,36 @@ class LabelOptions(Options):
 
     field: str
     """The field that says whether an event really was an anomaly: 1, true or yes if so."""
+    id: str | None = None
+    """The field that identifies an event. A record with only this and the label then labels an
+    earlier event, as a chargeback does."""
+    wait: int = Field(250_000, ge=1, le=50_000_000)
+    """How many of the latest events, over all keys, can still be labelled that way."""
+
+
+class LateLabels(NamedTuple):
+    """The records among some events that hold only an earlier event's id and its label."""
+
+    event_ids: Floats
+    rows: Ints
+    """Where each record stands in its table."""
+    before: Ints
+    """The event that it comes before, or their number if it follows them all."""
+    ids: Floats
+    labels: Floats
+
+    def within(self, events: slice) -> "LateLabels":
+        """The part for these events. The labels after the last event go with an empty slice."""
+        first = events.start
+        start, stop = np.searchsorted(self.before, (first, max(events.stop, first + 1)))
+        own = slice(start, stop)
+        return LateLabels(
+            self.event_ids[events],
+            self.rows[own],
+            self.before[own] - first,
+            self.ids[own],
+            self.labels[own],
+        )
 
 
 def read_labels(column: Text) -> Floats:

@@ -5,11 +5,12 @@ import importlib
 import pkgutil
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     ModelWrapValidatorHandler,
     PlainSerializer,
@@ -115,6 +116,30 @@ class Component(Options):
         return cls._members[name].model_validate(given, context=info.context)
 
 
+Item = TypeVar("Item")
+OneOrMore = Annotated[
+    tuple[Item, ...],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+]
+"""A list, or its only entry."""
+
+
+def host_and_port(listen: str) -> tuple[str, int]:
+    """A port alone means loopback."""
+    host, _, port = listen.rpartition(":")
+    if not port.isdecimal() or int(port) > 65_535 or "/" in listen:
+        raise ValueError(f"{listen!r} is not an address; write it as in 127.0.0.1:9310")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _is_an_address(listen: str) -> str:
+    host_and_port(listen)
+    return listen
+
+
+Address = Annotated[str, AfterValidator(_is_an_address)]
+
+
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     if path == STANDARD_STREAM or not info.context:
         return path
@@ -140,6 +165,10 @@ _SECONDS_IN = {
 _LONGEST_SPAN = 1e9
 
 
+def _write_seconds(seconds: float) -> str:
+    return f"{seconds:.9f}".rstrip("0").removesuffix(".") + "s"
+
+
 class Length(NamedTuple):
     """A stretch of a stream: so many events, or so many seconds. The other is zero."""
 
@@ -147,7 +176,9 @@ class Length(NamedTuple):
     seconds: float = 0.0
 
     def __str__(self) -> str:
-        return f"{self.events} events" if self.events else f"{self.seconds:f}s"
+        if self.events:
+            return f"{self.events} event" + "s" * (self.events > 1)
+        return _write_seconds(self.seconds)
 
 
 def _parse_span(given: object) -> Length:
@@ -170,7 +201,5 @@ def parse_duration(given: object) -> float:
 
 Span = Annotated[Length, PlainValidator(_parse_span, str), PlainSerializer(str)]
 """`5m` or `75 events`."""
-Duration = Annotated[
-    float, PlainValidator(parse_duration, str), PlainSerializer(lambda seconds: f"{seconds:f}s")
-]
+Duration = Annotated[float, PlainValidator(parse_duration, str), PlainSerializer(_write_seconds)]
 """`5m`, held as seconds."""

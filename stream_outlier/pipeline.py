@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Ints, Key, Table, Text
-from stream_outlier.budget import Budget
+from stream_outlier.batch import Batch, Column, Ints, Key, Records, Table, Text
 from stream_outlier.config import Config, load_config
 from stream_outlier.definitions import changes, definitions_of, loss_of, resolve_abandoned
 from stream_outlier.errors import ConfigError
+from stream_outlier.eviction import Budget
 from stream_outlier.features.aggregation import Aggregation, Closed
 from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.features.clock import FeedClock
@@ -24,9 +24,11 @@ from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.incidents.tracker import Incidents
 from stream_outlier.intake import Intake, fields_for, take_in
 from stream_outlier.keys import Keys
+from stream_outlier.labels import LateLabels
+from stream_outlier.late_labels import NO_MATCHES, Waiting, outcome_of
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.results import Results, join
-from stream_outlier.state import Stage, State, nest, pack, unnest, unpack
+from stream_outlier.state import Stage, State, is_lent, nest, pack, unnest, unpack
 
 _NO_TIMES = np.empty(0, np.int64)
 
@@ -59,7 +61,10 @@ class Pipeline:
         inputs = [Column(feature.title) for feature in config.features]
         self._incidents = Incidents(rules, pipeline=config.name, columns=inputs, keys=self._keys)
         self._abandoned: list[IncidentRecord] = []
+        label = config.label
+        self._waiting = Waiting(label.wait, len(self.columns)) if label and label.id else None
         self._stages: dict[str, Stage] = {
+            **({"waiting": self._waiting} if self._waiting else {}),
             **({"windows": self._windows} if self._windows else {}),
             **self._chains.transforms,
             "chains": self._chains,
@@ -118,8 +123,8 @@ class Pipeline:
     def open_incidents(self) -> list[IncidentRecord]:
         return self._incidents.open_records()
 
-    def dump(self, keys: Sequence[Key] | None = None) -> State:
-        """The state of these keys, or of all."""
+    def dump(self, keys: Sequence[Key] | None = None, *, lend: bool = False) -> State:
+        """The state of these keys, or of all. If lent, it holds only until the next input."""
         slots = self._keys.held() if keys is None else self._slots_of(keys)
         state = {
             "counts": np.array([self.seq, self._budget.rows, self._budget.due, self._now]),
@@ -131,7 +136,10 @@ class Pipeline:
         }
         for name, stage in self._stages.items():
             state |= nest(name, stage.dump(slots))
-        return state
+        return {
+            name: entry.copy() if is_lent(entry) and not lend else entry
+            for name, entry in state.items()
+        }
 
     def load(self, state: State) -> list[str]:
         """Take back what a dump still has to say under this config, and explain what it has not.
@@ -193,6 +201,8 @@ class Pipeline:
             parts += take(table, intake, rows, training)
             if evicted := self._budget.spent(rows, self._incidents.open_slots):
                 parts.append(Results(self.seq, evicted=evicted))
+        if intake.late:
+            parts += self._take_events(table, intake, slice(*[len(intake.rows)] * 2), training)
         results = join(first_seq, parts)
         return replace(
             results,
@@ -206,6 +216,8 @@ class Pipeline:
     def _among(self, table: Table, intake: Intake) -> Ints:
         kept = ~select(self.config.where, table)
         kept[intake.rows] = True
+        if intake.late:
+            kept[intake.late.rows] = True
         return np.cumsum(kept)[intake.rows] - 1
 
     def _admit(self, intake: Intake, rows: slice, *, stamp: bool = False) -> Batch:
@@ -224,9 +236,11 @@ class Pipeline:
             field: Text(table.texts[field].codes[origins], table.texts[field].values)
             for field in self._texts
         }
-        return [
-            self._score(batch, texts, lambda row: table.origin.event(int(origins[row])), training)
-        ]
+        late = intake.late and intake.late.within(rows)
+        results, matches = self._score(
+            batch, texts, lambda row: table.origin.event(int(origins[row])), training, late
+        )
+        return [results, *([outcome_of(late, matches, self.seq)] if late else [])]
 
     def _take_into_windows(
         self, table: Table, intake: Intake, span: slice, training: bool
@@ -245,7 +259,7 @@ class Pipeline:
         if not len(closed.batch):
             return Results(self.seq, rejected=closed.rejected)
         event = partial(_window_event, self.config, self._keys.objects, closed)
-        return replace(self._score(closed.batch, {}, event, training), rejected=closed.rejected)
+        return replace(self._score(closed.batch, {}, event, training)[0], rejected=closed.rejected)
 
     def _score(
         self,
@@ -253,7 +267,9 @@ class Pipeline:
         texts: Mapping[str, Text],
         event: Callable[[int], dict[str, Any]],
         training: bool,
-    ) -> Results:
+        late: LateLabels | None = None,
+    ) -> tuple[Results, Records]:
+        """Also returns what became of each late label."""
         learn, batch = training or self.config.learn, inputs
         traces: list[Trace] = []
         if self._chains.transforms:
@@ -261,7 +277,12 @@ class Pipeline:
             rows = Rows(batch.slots, _NO_TIMES if batch.times is None else batch.times, owners)
             values, traces = self._chains.apply(inputs.values, rows, learn)
             batch = replace(inputs, values=values)
-        scores, resolutions, accounts = self.scorer.process(batch, learn=learn)
+        if late and self._waiting:
+            seq = -1 if training else self.seq
+            scored, matches = self._waiting.score(self.scorer, batch, seq, late, learn)
+        else:
+            scored, matches = self.scorer.process(batch, learn=learn), NO_MATCHES
+        scores, resolutions, accounts = scored
         explanation = Explanation(self._chains, batch.values, traces, texts, scores, accounts)
         explanation.ignore_small_deviations()
         cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
@@ -272,7 +293,7 @@ class Pipeline:
                 self._chains.readings(inputs), scores, anomalous, first_seq, explanation.features
             )
             self.seq += len(batch)
-        return Results(
+        results = Results(
             first_seq,
             scores,
             cutoffs,
@@ -286,6 +307,7 @@ class Pipeline:
             bands=explanation.bands,
             incidents=incidents,
         )
+        return results, matches
 
 
 def _window_event(

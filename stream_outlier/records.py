@@ -15,7 +15,7 @@ class FeatureRecord(TypedDict):
     """The low and the high end, in the user's units."""
     share: float
     view: NotRequired[str]
-    """Where `value` and `expected` are not of the one event: `mean of 16`, `mean change over 16`."""
+    """What `value` and `expected` are of, if not the event: `mean of 16`, `mean change over 16`."""
     combination: NotRequired[bool]
     """True where the value is ordinary by itself, and `expected` is given the other features."""
 

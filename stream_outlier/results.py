@@ -44,6 +44,10 @@ class Results:
     """A row's input record."""
     labels: Floats | None = None
     """One for an anomaly, zero for a normal event, NaN for unknown."""
+    late_labels: Mapping[int, float] = field(default_factory=dict)
+    """The labels that came for earlier events, by `seq`."""
+    unmatched_labels: int = 0
+    """How many late labels found no event waiting."""
     bands: Callable[[], Floats] = lambda: np.empty((3, 0, 0))
     """The value, and the low and high end of its usual range, of each row and column, in the
     user's units."""
@@ -107,6 +111,8 @@ def join(first_seq: int, parts: Sequence[Results]) -> Results:
         incidents=[incident for part in parts for incident in part.incidents],
         rejected=[rejection for part in parts for rejection in part.rejected],
         blanks=sum((Counter(part.blanks) for part in parts), Counter()),
+        late_labels={seq: label for part in parts for seq, label in part.late_labels.items()},
+        unmatched_labels=sum(part.unmatched_labels for part in parts),
         evicted=sum(part.evicted for part in parts),
         read=sum(part.read for part in parts),
         filtered=sum(part.filtered for part in parts),

@@ -12,6 +12,16 @@ State = dict[str, NDArray[Any]]
 """Named arrays of plain numbers or records, which numpy can store without pickling."""
 
 
+_KEYS_WORTH_LENDING = 20_000
+
+
+def is_lent(entry: NDArray[Any]) -> bool:
+    """Whether this is a view of a stage's own array, which the next input will change."""
+    return (
+        isinstance(entry.base, np.ndarray) and entry.ndim > 0 and len(entry) > _KEYS_WORTH_LENDING
+    )
+
+
 def pack(value: object) -> NDArray[np.uint8]:
     """Lists, dicts and text as an entry of a State."""
     return np.frombuffer(msgspec.msgpack.encode(value), np.uint8)
@@ -56,8 +66,13 @@ class Stage:
             self.arrays[name][: len(array)] = array
 
     def dump(self, slots: Ints) -> State:
-        """A copy of these keys' state, and of whatever the stage pools over all keys."""
-        return {name: array[slots] for name, array in self.arrays.items()}
+        """These keys' state, and whatever the stage pools over all keys.
+
+        A dump of very many keys may be `lent`, since a copy would double the process's memory.
+        """
+        lend = len(slots) > _KEYS_WORTH_LENDING and (slots == np.arange(len(slots))).all()
+        chosen = slice(len(slots)) if lend else slots
+        return {name: array[chosen] for name, array in self.arrays.items()}
 
     def load(self, slots: Ints, state: State) -> None:
         """Take back a dump, into slots that are reserved and may differ from those dumped."""

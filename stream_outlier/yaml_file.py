@@ -29,6 +29,7 @@ class YamlFile:
         self.path = path
         self._environment = environment
         self._lines: dict[Keys, int] = {(): 1}
+        self._characters = 0
         root = self._compose()
         self.data = None if root is None else self._convert(root, ())
 
@@ -55,7 +56,7 @@ class YamlFile:
         except RecursionError:
             raise ConfigError(f"{self.path}: nested over {MAX_NESTING} levels deep") from None
         except yaml.MarkedYAMLError as error:
-            raise ConfigError(f"{self.path}:{_syntax_problem(error)}") from None
+            raise ConfigError(f"{self.path}:{_syntax_problem(error, text)}") from None
         return root
 
     def _convert(self, node: yaml.Node, keys: Keys) -> Any:
@@ -95,12 +96,15 @@ class YamlFile:
         return os.environ[name]
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     """The line and the cause, without PyYAML's excerpt, which could show a password."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = str(error.problem)
     if "'\\t'" in problem:
         return f"{line}: a tab; indent with spaces"
+    for number, near in enumerate(text.split("\n")[:line], 1):
+        if number >= line - 1 and re.search("(^ *|[:-])\xa0", near):
+            return f"{number}: a no-break space, as pasted text may have; type a plain one"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
     return f"{line}: not valid YAML: {problem}"

@@ -35,7 +35,7 @@ class Bands:
     """Every row's `Results.bands`. Which will be drawn is known only at the end, so they spill."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_BANDS_IN_MEMORY)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_BANDS_IN_MEMORY)
         self._shapes: list[tuple[int, ...]] = []
 
     def __del__(self) -> None:
@@ -215,6 +215,7 @@ class Recorder:
         self._codes: dict[tuple[tuple[str, str], ...], int] = {}
         self._keys: Sequence[dict[str, str]] = ()
         self._code_of = np.empty(0, np.int64)
+        self._late: dict[int, float] = {}
         self._rejected = 0
         self._unknown: Counter[str] = Counter()
 
@@ -234,6 +235,7 @@ class Recorder:
             for column in zip(*parts, strict=True)
         ]
         scores, cutoffs, anomalous, labels, times, key_codes = columns
+        labels[list(self._late)] = list(self._late.values())
         only_marks = (labels == 1).any() and not (labels == 0).any() and not self._unknown
         unmarked = np.isnan(labels) & only_marks
         return Replay(
@@ -256,6 +258,7 @@ class Recorder:
 
     def _keep(self, results: Results) -> None:
         self._rejected += len(results.rejected)
+        self._late.update(results.late_labels)
         self._records += results.incidents
         for incident in results.incidents:
             if incident["status"] == "firing":

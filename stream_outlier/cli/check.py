@@ -1,13 +1,19 @@
 """`stream-outlier check`."""
 
 import json
+import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_outlier.cli.arguments import load
 from stream_outlier.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stream_outlier.config import Config
+
+log = logging.getLogger(__name__)
 
 
 def check(
@@ -20,11 +26,23 @@ def check(
 ) -> None:
     """Check a config without running it."""
     if schema:
-        from stream_outlier.config import json_schema
+        from stream_outlier.schema import json_schema
 
         print(json.dumps(json_schema(), indent=2))
     elif config_file:
-        load(config_file)
+        _warn_of_missing_files(load(config_file))
         print(f"{config_file}: ok")
     else:
         raise ConfigError("name a config, as in: stream-outlier check config.yaml")
+
+
+def _warn_of_missing_files(config: "Config") -> None:
+    """They are no error, as a config is often checked away from the machine that will run it."""
+    from stream_outlier.options import STANDARD_STREAM
+    from stream_outlier.sources.file import FileOptions
+    from stream_outlier.sources.patterns import Pattern
+
+    paths = config.source.path if isinstance(config.source, FileOptions) else ()
+    for path in (*paths, config.train):
+        if path and path != STANDARD_STREAM and not Pattern(path).files():
+            log.warning("no file matches %s at present", path)

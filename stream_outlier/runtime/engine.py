@@ -86,9 +86,9 @@ class Engine:
         self.outlets.write(results, backlog=backlog, header=header)
         return outcome
 
-    def snapshot(self) -> Checkpoint:
+    def snapshot(self, *, lend: bool = False) -> Checkpoint:
         about = About(self.settings, dict(self.positions), self.reader.dump(), self.outlets.dump())
-        return Checkpoint(about, self.pipeline.dump())
+        return Checkpoint(about, self.pipeline.dump(lend=lend))
 
     def restore(self, checkpoint: Checkpoint) -> list[str]:
         """Everything but the sinks. Returns a sentence for each part that no longer fits."""

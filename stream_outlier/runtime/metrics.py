@@ -40,6 +40,10 @@ _HELP = {
     "events_total": "Events that reached the scorer.",
     "anomalies_total": "Events that scored above the threshold.",
     "rejected_total": "Rows that never reached the scorer.",
+    "filtered_total": "Rows that `where` left out.",
+    "labels_unmatched_total": "Late labels that found no event waiting.",
+    "budget_asked_per_second": "The incidents that the budget allows.",
+    "budget_achieved_per_second": "The incidents that there have been, of late.",
     "blanks_total": "Blank values that were filled in.",
     "incidents_total": "Incidents that have fired.",
     "incidents_open": "Incidents that have fired and not resolved.",
@@ -88,7 +92,13 @@ class Metrics:
         self._last_turn: float | None = None
         self._last_census = -math.inf
 
-        totals = ("events_total", "anomalies_total", "incidents_total", "keys_evicted_total")
+        totals: tuple[str, ...] = (
+            "events_total",
+            "anomalies_total",
+            "incidents_total",
+            "keys_evicted_total",
+        )
+        totals += ("filtered_total", "labels_unmatched_total")
         gauges = ("last_event_timestamp_seconds", "lag_seconds", "keys_held", "keys_warming")
         self._values: dict[str, float] = dict.fromkeys(totals + gauges, 0)
         self._rejected = Counter(dict.fromkeys(REJECTION_REASONS, 0))
@@ -114,6 +124,8 @@ class Metrics:
             if results.blanks:
                 self._blanks.update(results.blanks)
             values["keys_evicted_total"] += results.evicted
+            values["filtered_total"] += results.filtered
+            values["labels_unmatched_total"] += results.unmatched_labels
             if not len(results):
                 return
             anomalies, score_sum = _tally(results.scores, results.anomalous, self._scores_up_to)
@@ -141,6 +153,7 @@ class Metrics:
                 self._last_census = now
                 self._values["keys_held"] = self._pipeline.keys_held
                 self._values["keys_warming"] = self._pipeline.keys_warming
+                self._values.update(self._pipeline.threshold.gauges())
                 self._latest.expire(now)
 
     def serve(self, host: str, port: int) -> int:

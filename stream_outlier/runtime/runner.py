@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stream_outlier.config import Config, MetricsOptions, StateOptions
-from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.results import Results
 from stream_outlier.runtime.engine import Engine, Outcome
@@ -50,11 +50,6 @@ class Job:
         """The config's own source. `folder` is where the config is."""
         source = config.source
         assert source
-        if echoes := [sink.type for sink in config.sinks if source.hears(sink)]:
-            raise ConfigError(f"the source reads what the {echoes[0]} sink writes; write elsewhere")
-        if implied := source.implied():
-            given = {name: getattr(config, name) for name in config.model_fields_set}
-            config = Config.model_validate(implied | given)
         state = config.state or (StateOptions() if source.resumable else None)
         if source.answers:
             rehearse(config)
@@ -272,7 +267,7 @@ class Runner:
         if self._quiet_ticks:  # The checkpoint before this one must lead to the same state.
             self._journal(self._quiet_ticks.pop())
         save = store.save_in_background if background else store.save
-        self._patiently(lambda: save(self._engine.snapshot()))
+        self._patiently(lambda: save(self._engine.snapshot(lend=True)))
         # A sink that is still delivering has news for the next checkpoint, even without input.
         self._unsaved = any(sink.pending for sink in self._engine.outlets.sinks.values())
         self._saved_at = time.monotonic()

@@ -22,6 +22,7 @@ from stream_outlier.runtime.checkpoint import (
     write_checkpoint,
 )
 from stream_outlier.runtime.journal import Entry, Journal, read_journal
+from stream_outlier.state import is_lent
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Store:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = _lock(folder)
             # A folder that also holds the user's own files is theirs to set. Ours are 0600 anyway.
-            if all(map(_is_ours, os.listdir(folder))) and folder.stat().st_uid == os.getuid():  # noqa: PTH208
+            if all(map(_is_ours, os.listdir(folder))) and folder.stat().st_uid == os.getuid():
                 folder.chmod(0o700)
         except OSError as error:
             raise StreamOutlierError(
@@ -108,6 +109,8 @@ class Store:
         """If it fails, nothing is lost: the journal is kept until a later one succeeds."""
         self._end_journal(checkpoint)
         self._writing = self._writer.submit(self._write_or_warn, self._entries, checkpoint)
+        if any(map(is_lent, checkpoint.pipeline.values())):
+            self._writing.result()
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:
         """Keep a state in a folder of its own, which can serve as a state folder."""

@@ -23,6 +23,9 @@ class Summary:
         self.anomalies = 0
         self.incidents = 0
         self.evicted = 0
+        self.read = 0
+        self.filtered = 0
+        self.unmatched_labels = 0
         self.rejected: Counter[str] = Counter()
         self.blanks: Counter[str] = Counter()
         self._logged_at: dict[str, float] = {}
@@ -32,6 +35,9 @@ class Summary:
             self.events += len(results)
             self.anomalies += int(results.anomalous.sum())
         self.incidents += sum(incident["status"] == "firing" for incident in results.incidents)
+        self.read += results.read
+        self.filtered += results.filtered
+        self.unmatched_labels += results.unmatched_labels
         if results.blanks:
             self.blanks.update(results.blanks)
         if results.rejected:
@@ -45,12 +51,17 @@ class Summary:
                 )
 
     def describe(self, pipeline: Pipeline) -> str:
+        windows = f" in {count(self.events, 'window')}" if pipeline.config.aggregate else ""
         parts = [
-            count(self.events, "event"),
+            count(self.read if windows else self.events, "event") + windows,
             count(self.anomalies, "anomaly", "anomalies"),
             count(self.incidents, "incident"),
             f"{self.rejected.total():,} rejected{_breakdown(self.rejected)}",
         ]
+        if self.filtered:
+            parts.append(f"{self.filtered:,} left out by `where`")
+        if self.unmatched_labels:
+            parts.append(f"{count(self.unmatched_labels, 'late label')} with no event waiting")
         if blanks := self.blanks.total():
             parts.append(count(blanks, "blank") + _breakdown(self.blanks))
         warming = pipeline.keys_warming

@@ -94,5 +94,10 @@ class ScorerOptions(Component):
     takes_directions: ClassVar[bool] = True
     """It honours each column's `direction` and `min_deviation`."""
 
+    @property
+    def named_features(self) -> list[str]:
+        """The features that its options mention."""
+        return []
+
     @abstractmethod
     def build(self, columns: Sequence[Column]) -> Scorer: ...

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
-from stream_outlier.errors import ConfigError, suggestion
+from stream_outlier.errors import ConfigError
 from stream_outlier.jit import inlined, kernel
 from stream_outlier.options import Options
 from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
@@ -63,6 +63,10 @@ class EnsembleOptions(ScorerOptions):
     )
     """The scorers. Each may list the `features` that it sees."""
 
+    @property
+    def named_features(self) -> list[str]:
+        return [name for member in self.members for name in member.features]
+
     def definition(self) -> dict[str, Any]:
         members = [[member.scorer.definition(), list(member.features)] for member in self.members]
         return {"type": self.type, "members": members}
@@ -78,9 +82,6 @@ class _Seat(NamedTuple):
 
 def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
     names = [column.name for column in columns]
-    if unknown := [name for name in member.features if name not in names]:
-        hint = suggestion(unknown[0], names)
-        raise ConfigError(f"a member of the ensemble names no feature: {unknown[0]!r}; {hint}")
     chosen = [index for index, name in enumerate(names) if name in (member.features or names)]
     seen = [columns[index] for index in chosen]
     if not member.scorer.takes_directions and any(each != Column(each.name) for each in seen):

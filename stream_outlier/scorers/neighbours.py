@@ -68,7 +68,7 @@ class NeighbourScorer(WindowScorer):
         """Each point that a key holds against the others, oldest first."""
 
     def neighbourhoods(self, state: State, k: int, *older: Floats) -> tuple[Ints, Floats, float]:
-        """For each point of one key's dump, its neighbours and their distances; and the data's step."""
+        """Each point's neighbours and their distances, from one key's dump; and the data's step."""
         head, features = state["heads"][0], state["features"][0]
         points = np.ascontiguousarray(np.concatenate((*older, state["points"])).T)
         if points.shape[1] <= k:

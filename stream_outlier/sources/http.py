@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from stream_outlier.options import invalid_at
+from stream_outlier.options import Address, host_and_port, invalid_at
 from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.messages import MessageOptions
 
@@ -15,18 +15,10 @@ class HttpOptions(MessageOptions):
     """Takes events by POST, and replies with the score and the verdict of each."""
 
     type: Literal["http"] = "http"
-    listen: str = "127.0.0.1:9320"
+    listen: Address = "127.0.0.1:9320"
     """Where to listen. A port alone means loopback, and any other address needs a `token`."""
     token: SecretStr | None = None
     """What clients must send as `Authorization: Bearer TOKEN`. Write it as `${NAME}`."""
-
-    @field_validator("listen")
-    @classmethod
-    def _has_a_port(cls, listen: str) -> str:
-        port = listen.rpartition(":")[2]
-        if not port.isdecimal() or int(port) > 65_535 or "/" in listen:
-            raise ValueError(f"{listen!r} is not an address; write it as in 127.0.0.1:9320")
-        return listen
 
     @field_validator("token")
     @classmethod
@@ -44,8 +36,7 @@ class HttpOptions(MessageOptions):
 
     @property
     def address(self) -> tuple[str, int]:
-        host, _, port = self.listen.rpartition(":")
-        return host.strip("[]") or "127.0.0.1", int(port)
+        return host_and_port(self.listen)
 
     @property
     def answers(self) -> bool:

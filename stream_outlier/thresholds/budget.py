@@ -105,7 +105,10 @@ class BudgetThreshold(Threshold):
 
     def gauges(self) -> dict[str, float]:
         achieved = self._pool["spells"][0] / max(self._pool["seconds"][0], 1.0)
-        return {"budget_asked": self._per_second, "budget_achieved": float(achieved)}
+        return {
+            "budget_asked_per_second": self._per_second,
+            "budget_achieved_per_second": float(achieved),
+        }
 
     def dump(self, slots: Ints) -> State:
         return super().dump(slots) | {

@@ -11,7 +11,6 @@ from stream_outlier.config import load_config
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.runtime.runner import Job
 from stream_outlier.sources.messages import as_lines
 from tests.brokers.rig import ROOT, example
 
@@ -64,17 +63,15 @@ def test_loopback_needs_no_token(load, source):
     assert load("http", **source).source.address[1] == 80
 
 
-def test_a_sink_may_not_write_to_the_topic_of_the_source(load, tmp_path):
+def test_a_sink_may_not_write_to_the_topic_of_the_source(load):
     with pytest.raises(ConfigError, match="the source reads"):
-        Job.of(load("kafka", topic="incidents"), tmp_path)
-    assert Job.of(load("kafka", topic="incidents", brokers="127.0.0.1:1"), tmp_path)
+        load("kafka", topic="incidents")
+    assert load("kafka", topic="incidents", brokers="127.0.0.1:1")
 
 
-def test_labels_can_take_the_place_of_the_series_as_the_key(load, tmp_path):
-    given = load("prometheus", {"key": "job", "preset": "metrics", "features": "value"})
-    config = Job.of(given, tmp_path).config
+def test_labels_can_take_the_place_of_the_series_as_the_key(load):
+    config = load("prometheus", {"key": "job", "preset": "metrics", "features": "value"})
     assert (config.key, config.time.field) == (("job",), "time")
-    assert config.model_copy(update={"time": None}) == given
 
 
 def test_a_refused_client_setting_does_not_show_a_secret(load):

@@ -38,7 +38,7 @@ def _problems(config: Config) -> Iterator[str]:
             f"features: `by: {owner}` keeps history across keys, which are on different workers; "
             f"leave it out, or make {owner} the `key`"
         )
-    if getattr(config.label, "id", None):
+    if config.label and config.label.id:
         yield "label.id: a late label has no key, so it cannot reach the worker that has its event"
     for sink in config.sinks:
         if sink.files():
