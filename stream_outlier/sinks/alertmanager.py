@@ -11,6 +11,7 @@ import yaml
 from pydantic import Field, StringConstraints
 
 from stream_outlier.batch import SECOND
+from stream_outlier.options import OneOrMore
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.delivery import NetworkSink, Receiver
@@ -31,8 +32,9 @@ class AlertmanagerOptions(SinkOptions):
     """Keeps an alert firing in Alertmanager for each open incident."""
 
     type: Literal["alertmanager"] = "alertmanager"
-    urls: list[Url] = Field(min_length=1)
-    """The address of every replica, as in `http://127.0.0.1:9093`. It may hold `user:password@`."""
+    urls: OneOrMore[Url] = Field(min_length=1)
+    """Its address, as in `http://127.0.0.1:9093`, or a list of every replica's. An address may hold
+    `user:password@`."""
     labels: dict[LabelName, str] = Field(default_factory=dict)
     """Labels to add to every alert, for routing. `severity` is `warning` unless it is set here."""
     headers: Headers = Field(default_factory=dict)
@@ -77,11 +79,8 @@ class Alertmanager(Receiver):
         self._shown: dict[str, float] = {}
         self._lingering: dict[str, _Lingering] = {}
         self._shortest_life = 0.0
-        self._routes_due = 0.0
-        self.upkeep_due = self._renewal_due = time.monotonic() + RENEW_EVERY
-
-    def restored(self) -> None:
-        self.upkeep_due = self._renewal_due = 0.0  # The restart used up part of each lease.
+        # All is due at once, as a restart has used up part of each lease.
+        self.upkeep_due = self._renewal_due = self._routes_due = 0.0
 
     def send(self, notices: Sequence[Notice]) -> None:
         self._read_routes()
@@ -130,7 +129,8 @@ class Alertmanager(Receiver):
 
     def _post(self, alerts: list[dict[str, Any]], *, partly: bool = False) -> None:
         """A 400 keeps the valid alerts. `partly` accepts that, for alerts that were sent before."""
-        for start in range(0, len(alerts), self.most):
+        # An empty list is posted too, so that a wrong address shows before the first incident.
+        for start in range(0, max(len(alerts), 1), self.most):
             try:
                 self.endpoint.post(alerts[start : start + self.most], "/api/v2/alerts")
             except DeliveryError as error:

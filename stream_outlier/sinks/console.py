@@ -4,13 +4,12 @@ import os
 import sys
 from typing import Literal
 
-import msgspec
-
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 from stream_outlier.sinks.appender import Appender
 from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.jsonl import encode_lines
 from stream_outlier.sinks.wording import announce, to_the_second
 
 _COLOURS = {"firing": "\x1b[1;31m", "resolved": "\x1b[32m"}
@@ -32,14 +31,13 @@ class Console(Appender):
         self._pipeline = pipeline
         self._terminal = sys.stdout.isatty()
         self._coloured = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        self._encoder = msgspec.json.Encoder()
 
     def write(self, results: Results, *, backlog: bool) -> None:
         if self._terminal:
             text = "".join(map(self._line, results.incidents))
             self.append(text.encode(sys.stdout.encoding, "backslashreplace"))
         else:
-            self.append(self._encoder.encode_lines(results.incidents))
+            self.append(encode_lines(results.incidents))
 
     def _line(self, incident: IncidentRecord) -> str:
         time = incident["ended"] or incident["started"]

@@ -45,9 +45,6 @@ class Receiver(ABC):
     def send(self, notices: Sequence[Notice]) -> None:
         """Deliver one message, or raise DeliveryError."""
 
-    def restored(self) -> None:  # noqa: B027
-        """The outbox has been loaded from a checkpoint."""
-
     def upkeep(self, announced: Sequence[IncidentRecord]) -> None:  # noqa: B027
         """Do what the service needs between messages, given the incidents that it has open."""
 
@@ -74,19 +71,17 @@ class Courier:
         self._delivered = 0
         self._refused_after: dict[str, int] = {}
         self._thread = threading.Thread(target=self._run, name=receiver.name, daemon=True)
-        self._thread.start()
 
     def add(self, incidents: Sequence[IncidentRecord], *, backlog: bool) -> None:
         with self.changed:
             self._backlog = backlog
             self.outbox.add(incidents, backlog=backlog)
-            self.changed.notify()
+            self._wake()
 
     def load(self, saved: Any) -> None:
         with self.changed:
             self.outbox.load(saved)
-            self._receiver.restored()
-            self.changed.notify()
+            self._wake()
 
     def stop(self, *, patiently: bool) -> None:
         """Give up after CLOSING_TIME or, `patiently`, after that long without a delivery."""
@@ -99,9 +94,15 @@ class Courier:
         while self._thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
             self._thread.join(left)
             if self._deadline > time.monotonic() and self._thread.is_alive():
-                log.info("%s: %d alerts still to send", self._receiver.name, len(self.outbox))
+                log.info("%s: alerts still to send: %d", self._receiver.name, len(self.outbox))
         if undelivered := len(self.outbox):
-            log.warning("%s: stopping with %d alerts undelivered", self._receiver.name, undelivered)
+            log.warning("%s: stopping. Alerts undelivered: %d", self._receiver.name, undelivered)
+
+    def _wake(self) -> None:
+        """The thread starts late, so that its first upkeep knows what a checkpoint held."""
+        if self._thread.ident is None:
+            self._thread.start()
+        self.changed.notify()
 
     def _run(self) -> None:
         while (notices := self._wait_for_work()) is not None:
@@ -181,7 +182,7 @@ class Courier:
         if now - self._logged_at >= _LOG_EVERY:
             self._logged_at = now
             log.warning(
-                "%s: cannot deliver (%s); still trying, with %d alerts waiting",
+                "%s: cannot deliver (%s); still trying. Alerts waiting: %d",
                 self._receiver.name,
                 error,
                 len(self.outbox),

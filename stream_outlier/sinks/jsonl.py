@@ -17,7 +17,7 @@ from stream_outlier.sinks.base import Sink, SinkOptions
 Bytes = NDArray[np.uint8]
 Emit = Literal["incidents", "anomalies", "scores"]
 
-_encode_lines = msgspec.json.Encoder().encode_lines
+encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class JsonlOptions(SinkOptions):
@@ -45,7 +45,7 @@ class JsonlSink(Appender):
         if self._emit == "scores":
             self.append(score_lines(results))
         else:
-            self.append(_encode_lines(getattr(results, self._emit)))
+            self.append(encode_lines(getattr(results, self._emit)))
 
 
 def score_lines(results: Results) -> bytes:
@@ -60,7 +60,7 @@ def score_lines(results: Results) -> bytes:
         [results.keys[code] for code in codes.tolist()],
         results.scores.tolist(),
     )
-    seqs, stamps, keys, scores = (np.frombuffer(_encode_lines(each), np.uint8) for each in columns)
+    seqs, stamps, keys, scores = (np.frombuffer(encode_lines(each), np.uint8) for each in columns)
     return _weave(seqs, stamps, keys, key_numbers, scores, results.anomalous).tobytes()
 
 

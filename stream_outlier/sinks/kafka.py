@@ -7,20 +7,16 @@ from collections import deque
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-import msgspec
-
 from stream_outlier.extras import require
 from stream_outlier.results import Results
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.delivery import CLOSING_TIME, FIRST_RETRY
-from stream_outlier.sinks.jsonl import Emit, score_lines
+from stream_outlier.sinks.jsonl import Emit, encode_lines, score_lines
 from stream_outlier.sources.kafka_client import TopicOptions, open_client
 
 QUEUE_BYTES = 1 << 25
 _MOST_IN_FLIGHT = 50_000
 _HOPELESS = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class KafkaOptions(TopicOptions, SinkOptions):
@@ -94,12 +90,12 @@ class KafkaSink(Sink):
     def _pack(self, results: Results) -> Parcel:
         if self._emit == "incidents":
             ids = "".join(f"{incident['id']}\n" for incident in results.incidents)
-            return Parcel(len(results.incidents), ids.encode(), _encode_lines(results.incidents))
+            return Parcel(len(results.incidents), ids.encode(), encode_lines(results.incidents))
         if self._emit == "anomalies":
-            keys = _encode_lines([anomaly["key"] for anomaly in results.anomalies])
-            return Parcel(len(results.anomalies), keys, _encode_lines(results.anomalies))
+            keys = encode_lines([anomaly["key"] for anomaly in results.anomalies])
+            return Parcel(len(results.anomalies), keys, encode_lines(results.anomalies))
         codes = results.key_codes.tolist()
-        lines = {code: _encode_lines([results.keys[code]]) for code in set(codes)}
+        lines = {code: encode_lines([results.keys[code]]) for code in set(codes)}
         return Parcel(len(results), b"".join(map(lines.__getitem__, codes)), score_lines(results))
 
     def _add(self, parcel: Parcel) -> None:

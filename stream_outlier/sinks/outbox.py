@@ -148,9 +148,8 @@ class Outbox:
             worst=[],
         )
         # The same incidents give the same id on a replay, and any others a different one.
-        summary["id"] = hashlib.sha256(f"{summary['id']} {incident['id']}".encode()).hexdigest()[
-            :16
-        ]
+        chained = hashlib.sha256(f"{summary['id']} {incident['id']}".encode())
+        summary["id"] = chained.hexdigest()[:16]
         summary["count"] += 1
         summary["started"] = min(
             filter(None, (summary["started"], incident["started"])), default=None

@@ -27,12 +27,7 @@ def announce(incident: Notice, pipeline: str) -> str:
         return f"SUMMARY {text}"
     if incident["status"] == "firing":
         return f"FIRING {text}"
-    started, ended = incident["started"], incident["ended"]
-    extent = []
-    if started and ended:
-        seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(started)).total_seconds()
-        if seconds >= 1:
-            extent.append(f"lasted {_duration(seconds)}")
+    extent = [f"lasted {length}"] if (length := lasted(incident)) else []
     if incident["kind"] == "anomaly" and incident["count"] > 1:
         extent.append(f"{incident['count']:,} anomalies")
     return f"RESOLVED {text} ({', '.join(extent)})" if extent else f"RESOLVED {text}"
@@ -52,6 +47,30 @@ def printable(text: str) -> str:
 
 def to_the_second(time: str) -> str:
     return f"{time[:19]}Z"
+
+
+def duration(seconds: float) -> str:
+    """The largest unit and the one after it, as in `2h 5m`."""
+    if seconds < 1:
+        return f"{seconds:.2g}s"
+    parts: list[tuple[int, str]] = []
+    for unit, length in _UNITS:
+        count, seconds = divmod(seconds, length)
+        if count or parts:
+            parts.append((int(count), unit))
+    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+
+
+_duration = duration
+
+
+def lasted(incident: IncidentRecord) -> str:
+    """Empty for an incident that is open, has no times, or was over within a second."""
+    started, ended = incident["started"], incident["ended"]
+    if not (started and ended):
+        return ""
+    seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(started)).total_seconds()
+    return duration(seconds) if seconds >= 1 else ""
 
 
 def rounded(feature: FeatureRecord) -> tuple[float, float, float]:
@@ -95,16 +114,6 @@ def _number(number: float) -> str:
 
 def _name(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}...")
-
-
-def _duration(seconds: float) -> str:
-    """The largest unit and the one after it, as in `2h 5m`."""
-    parts: list[tuple[int, str]] = []
-    for unit, length in _UNITS:
-        count, seconds = divmod(seconds, length)
-        if count or parts:
-            parts.append((int(count), unit))
-    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
 def _summarise(summary: Summary, pipeline: str) -> str:

@@ -103,6 +103,13 @@ def test_a_replica_that_is_down_delays_no_other_and_catches_up(build, server, ho
         assert wait_for(lambda: active(late))[0]["labels"]["incident"] == "id-7"
 
 
+def test_a_wrong_address_shows_before_any_incident(build, server, caplog):
+    sink = build(type="alertmanager", urls=f"{server}/wrong")
+    write(sink)
+    wait_for(lambda: "cannot deliver (HTTP 404" in caplog.text)
+    assert sink.failures
+
+
 def test_a_backlog_is_one_alert_beside_those_still_open(build, server, hook):
     sink = build(type="alertmanager", urls=[server])
     write(sink, *finished(range(200)), firing(200), backlog=True)
