@@ -9,6 +9,8 @@ import numpy as np
 from stream_outlier.analysis.curve import Confusion, Curve, ratio
 from stream_outlier.analysis.episodes import Spans, episodes_of, spans_of
 from stream_outlier.analysis.replay import Replay, describe_unknown
+from stream_outlier.batch import Bools
+from stream_outlier.config import Config
 from stream_outlier.runtime.summary import count
 
 DAY = 86_400
@@ -32,15 +34,11 @@ def backtest(replay: Replay) -> Backtest:
     confusion = Confusion.of(replay.anomalous, replay.scored_labels).figures()
     kinds = Counter(incident["kind"] for incident in replay.incidents)
     figures = {
-        "events": len(replay),
+        **alert_figures(replay, replay.anomalous, len(replay.incidents)),
         "rejected": replay.rejected,
         "warm_up": int(np.isnan(replay.scores).sum()),
         "keys": len(replay.keys),
-        "days": replay.seconds / DAY or None,
-        "anomalies": int(replay.anomalous.sum()),
-        "incidents": len(replay.incidents),
         "incidents_by_kind": {kind: kinds[kind] for kind in ("anomaly", "silence", "stuck")},
-        "incidents_per_day": ratio(len(replay.incidents), replay.seconds / DAY),
         "labelled": labelled,
         **(confusion if labelled else dict.fromkeys(confusion)),
         "roc_auc": curve.roc_auc if curve else None,
@@ -50,6 +48,22 @@ def backtest(replay: Replay) -> Backtest:
         "notes": notes_on(replay),
     }
     return Backtest(replay, spans, curve, figures)
+
+
+def alert_figures(replay: Replay, flagged: Bools, incidents: int) -> Figures:
+    return {
+        "unit": unit_of(replay.pipeline.config),
+        "events": len(replay),
+        "days": replay.seconds / DAY or None,
+        "anomalies": int(flagged.sum()),
+        "incidents": incidents,
+        "incidents_per_day": ratio(incidents, replay.seconds / DAY),
+    }
+
+
+def unit_of(config: Config) -> str:
+    """What to call a row that reaches the scorer."""
+    return "window" if config.aggregate else "event"
 
 
 def _episode_figures(replay: Replay, spans: Spans) -> Figures:
@@ -68,9 +82,9 @@ def _episode_figures(replay: Replay, spans: Spans) -> Figures:
 
 def notes_on(replay: Replay) -> list[str]:
     """Whatever a reader must know before trusting the figures."""
-    notes = []
+    notes, unit = [], unit_of(replay.pipeline.config)
     if np.isnan(replay.scores).all():
-        notes.append("No event got a score: every key is still warming up.")
+        notes.append(f"No {unit} got a score: every key is still warming up.")
     elif not np.isfinite(replay.cutoffs).any():
         notes.append("The threshold saw too few scores to set a cut-off, so nothing was flagged.")
     if replay.times is None and replay.pipeline.config.incidents.needs_times:
@@ -78,26 +92,28 @@ def notes_on(replay: Replay) -> list[str]:
     if replay.unknown_labels:
         notes.append(describe_unknown(replay.unknown_labels))
     if label := replay.pipeline.config.label:
-        notes += _label_notes(replay, label.field)
+        notes += _label_notes(replay, label.field, unit)
     return notes
 
 
-def _label_notes(replay: Replay, field: str) -> list[str]:
+def _label_notes(replay: Replay, field: str, unit: str) -> list[str]:
     unlabelled = int(np.isnan(replay.labels).sum())
     if unlabelled == len(replay):
         return [f"No event has a label in {field!r}."]
     notes = []
     if replay.taken_as_normal:
-        others = count(replay.taken_as_normal, "event")
+        others = count(replay.taken_as_normal, unit)
         notes.append(f"Only anomalies are labelled, so the rest count as normal: {others}.")
     if (blank := unlabelled - replay.unknown_labels.total()) > 0:
-        notes.append(f"Left out for want of a label: {count(blank, 'event')}.")
+        notes.append(f"Left out for want of a label: {count(blank, unit)}.")
     judged = replay.scored_labels
     if unscored := int((replay.labels == 1).sum() - (judged == 1).sum()):
         anomalies = count(unscored, "labelled anomaly", "labelled anomalies")
         notes.append(f"Left out for want of a score, in warm-up: {anomalies}.")
     if not (judged == 1).any():
-        notes.append("No scored event is labelled an anomaly, so only false alarms can be counted.")
+        notes.append(
+            f"No scored {unit} is labelled an anomaly, so only false alarms can be counted."
+        )
     elif not (judged == 0).any():
-        notes.append("No scored event is labelled normal, so only recall can be measured.")
+        notes.append(f"No scored {unit} is labelled normal, so only recall can be measured.")
     return notes

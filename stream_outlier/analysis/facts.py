@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from stream_outlier.analysis.backtest import Figures
+from stream_outlier.analysis.backtest import DAY, Figures
 from stream_outlier.analysis.choice import SEEN
 from stream_outlier.runtime.summary import count
-from stream_outlier.sinks.wording import _duration
+from stream_outlier.sinks.wording import duration
 
 
 class Fact(NamedTuple):
@@ -22,7 +22,7 @@ def backtest_facts(figures: Figures) -> list[Fact]:
     if figures["false_incidents"] is not None and figures["incidents"]:
         kinds.append(f"{figures['false_incidents']:,} false by the labels")
     facts = [
-        Fact("Events", f"{figures['events']:,}", ", ".join(events)),
+        _events(figures, ", ".join(events)),
         _anomalies(figures),
         Fact("Incidents", f"{figures['incidents']:,}", ", ".join(kinds)),
         _incident_rate(figures),
@@ -32,7 +32,7 @@ def backtest_facts(figures: Figures) -> list[Fact]:
         for name, title in (("roc_auc", "ROC AUC"), ("average_precision", "Average precision")):
             if figures[name] is not None:
                 facts.append(Fact(title, f"{figures[name]:.3f}", "over all cut-offs"))
-        facts += _episode_facts(figures["episodes"])
+        facts += _episode_facts(figures["episodes"], figures["unit"])
     return facts
 
 
@@ -40,7 +40,7 @@ def tuning_facts(figures: Figures) -> list[Fact]:
     low, high = figures["interval"]
     alike = f"the middle of {low:.6g} to {high:.6g}" if None not in (low, high) else ""
     facts = [
-        Fact("Events", f"{figures['events']:,}"),
+        _events(figures),
         Fact("Cut-off", f"{figures['cutoff']:.6g}", alike),
     ]
     if "log_epsilon" in figures:
@@ -65,9 +65,13 @@ def _short(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
+def _events(figures: Figures, detail: str = "") -> Fact:
+    return Fact(f"{figures['unit'].title()}s", f"{figures['events']:,}", detail)
+
+
 def _anomalies(figures: Figures) -> Fact:
     share = _short(100 * figures["anomalies"] / figures["events"])
-    return Fact("Anomalies", f"{figures['anomalies']:,}", f"{share}% of events")
+    return Fact("Anomalies", f"{figures['anomalies']:,}", f"{share}% of {figures['unit']}s")
 
 
 def _incident_rate(figures: Figures) -> Fact:
@@ -76,7 +80,7 @@ def _incident_rate(figures: Figures) -> Fact:
         rate = _short(10_000 * figures["incidents"] / figures["events"])
         return Fact("Incident rate", rate, "per 10,000 events, for want of times")
     details = [f"{_short(7 * per_day)} a week"] * (0 < per_day < 1)
-    details += [f"over {_duration(max(round(figures['days'] * 86_400), 1))}"]
+    details += [f"over {duration(round(figures['days'] * DAY, 3))}"]
     return Fact("Incidents per day", _short(per_day), ", ".join(details))
 
 
@@ -94,24 +98,20 @@ def _verdict_facts(figures: Figures) -> list[Fact]:
         if figures[name] is not None
     ]
     if figures["false_alarm_rate"] is not None:
-        share = f"{_short(100 * figures['false_alarm_rate'])}% of normal events"
+        share = f"{_short(100 * figures['false_alarm_rate'])}% of normal {figures['unit']}s"
         facts.append(Fact("False alarms", f"{false_alarms:,}", share))
     return facts
 
 
-def _episode_facts(episodes: Figures) -> list[Fact]:
+def _episode_facts(episodes: Figures, unit: str) -> list[Fact]:
     if not episodes["total"]:
         return []
     caught = f"{episodes['caught']:,} of {count(episodes['total'], 'episode')}"
     facts = [Fact("Faults caught", f"{_short(100 * episodes['share_caught'])}%", caught)]
     if episodes["caught"]:
         seconds, events = episodes["median_delay_seconds"], episodes["median_delay_events"]
-        in_events = f"{_short(events)} {'event' if events == 1 else 'events'}"
-        delay = (
-            (in_events,)
-            if seconds is None
-            else (_duration(seconds) or f"{seconds:.2g}s", in_events)
-        )
+        in_events = f"{_short(events)} {unit}{'s' * (events != 1)}"
+        delay = (in_events,) if seconds is None else (duration(seconds), in_events)
         facts.append(Fact("Median delay", *delay))
     return facts
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.backtest import Figures
+from stream_outlier.analysis.backtest import Figures, unit_of
 from stream_outlier.analysis.choice import SEEN, Choice, choose, tuned, with_k
 from stream_outlier.analysis.curve import Confusion
 from stream_outlier.analysis.replay import (
@@ -66,6 +66,7 @@ def tune_by_leaving_out(
         "method": "leave_one_out",
         "f1": fit.choice.f1,
         **fit.choice.cutoffs.figures(),
+        "unit": unit_of(config),
         "events": summary.events,
         "held_out": _later(config, tables),
         "notes": notes,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,19 @@ from stream_outlier.analysis.replay import extent
 from stream_outlier.analysis.scatter import scatter_of
 from stream_outlier.analysis.tuned_config import as_yaml
 from stream_outlier.batch import SECOND, Bools, Floats, Ints
-from stream_outlier.errors import ConfigError
+from stream_outlier.extras import require
 from stream_outlier.records import IncidentRecord, rfc3339
-from stream_outlier.sinks.wording import _duration, describe, printable, subject
+from stream_outlier.sinks.wording import describe, lasted, printable, subject
 
-try:
+if TYPE_CHECKING:
     import jinja2
     import markupsafe
 
     from stream_outlier.analysis import charts
-except ModuleNotFoundError:
-    raise ConfigError("a report needs: pip install 'stream-outlier[report]'") from None
+else:  # On import, so that a missing extra stops a command before its replay.
+    jinja2 = require("jinja2", "report")
+    markupsafe = require("markupsafe", "report")
+    charts = require("stream_outlier.analysis.charts", "report")
 
 _MOST_KEYS = 6
 _MOST_FEATURES = 10
@@ -239,15 +241,11 @@ class _Page:
 
     def _row(self, number: int, incident: IncidentRecord) -> Row:
         spans, name = self._backtest.spans, self._name(incident["key"])
-        started, ended, peak = incident["started"], incident["ended"], incident["peak"]
-        lasted = "still open" if incident["status"] == "firing" else ""
-        if started and ended:
-            length = datetime.fromisoformat(ended) - datetime.fromisoformat(started)
-            lasted = _duration(length.total_seconds())
+        started, peak = incident["started"], incident["peak"]
         return Row(
             number + 1,
             _clock(started) if started else f"event {spans.first[number]:,}",
-            lasted,
+            "still open" if incident["status"] == "firing" else lasted(incident),
             name if self._config.key else "",
             incident["kind"],
             "" if peak is None else f"{peak:.3g}",

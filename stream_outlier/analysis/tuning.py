@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.backtest import DAY, Figures, notes_on
+from stream_outlier.analysis.backtest import DAY, Figures, alert_figures, notes_on
 from stream_outlier.analysis.choice import SEEN, choose, tuned, with_k
 from stream_outlier.analysis.curve import Confusion, Interval, ratio
 from stream_outlier.analysis.leave_one_out import tune_by_leaving_out
@@ -143,14 +143,9 @@ def _later_rate(whole: Replay, recount: Recount, per_second: float) -> Figures |
 def _figures(best: Replay, cutoffs: Interval, recount: Recount) -> Figures:
     """What a run with the tuned config gives on the input."""
     flagged = best.scores > cutoffs.middle
-    incidents = len(recount.openings(cutoffs.middle))
     figures: Figures = {
         **cutoffs.figures(),
-        "events": len(best),
-        "days": best.seconds / DAY or None,
-        "anomalies": int(flagged.sum()),
-        "incidents": incidents,
-        "incidents_per_day": ratio(incidents, best.seconds / DAY),
+        **alert_figures(best, flagged, len(recount.openings(cutoffs.middle))),
         "notes": notes_on(best),
     }
     if not np.isnan(best.scored_labels).all():

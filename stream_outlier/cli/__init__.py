@@ -27,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(scan)
-app.command()(init)
+app.command(short_help="Write a config for a file.")(init)
 app.command()(run)
 app.command()(check)
 app.command()(backtest)

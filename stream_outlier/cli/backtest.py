@@ -1,6 +1,7 @@
 """`stream-outlier backtest`, and what the other commands that replay files share with it."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from stream_outlier.analysis.backtest import Figures
     from stream_outlier.analysis.facts import Fact
 
+log = logging.getLogger(__name__)
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page of charts.")
@@ -28,9 +31,10 @@ def backtest(
     report: Report = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay files, to see how often a config alerts and, with labels, how rightly.
+    """Show how a config would have done on past data.
 
-    The config's sinks and state are left alone.
+    It says how often the config alerts and, with labels, how rightly. Its sinks and state are left
+    alone.
     """
     config = load(config_file, train)
 
@@ -47,6 +51,8 @@ def backtest(
         if report:
             write_report(result, paths, report)
     print_figures(result.figures, None if as_json else backtest_facts(result.figures))
+    if report:
+        log.info("wrote %s", report)
 
 
 def check_output(output: Path, inputs: Sequence[Path | None]) -> None:
@@ -65,9 +71,6 @@ def check_output(output: Path, inputs: Sequence[Path | None]) -> None:
 @contextlib.contextmanager
 def counting_rows() -> Iterator[Callable[[int], None] | None]:
     """Show progress on a terminal."""
-    from stream_outlier.runtime.tuning import tune_process
-
-    tune_process()
     if not sys.stderr.isatty():
         yield None
         return

@@ -27,9 +27,10 @@ def tune(
     force: Annotated[bool, typer.Option("--force", help="Let -o overwrite a file.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the cut-off, and k, with the best F1, or the cut-off for a rate of incidents.
+    """Choose a cut-off from past data.
 
-    The config's sinks and state are left alone.
+    With `label`, it finds the cut-off, and k, with the best F1. With --incidents, it finds the
+    cut-off for that rate. The config's sinks and state are left alone.
     """
     config, rate = load(config_file, train), _per_second(incidents)
 

@@ -146,7 +146,18 @@ def test_a_pipe_is_read_and_rejections_go_to_standard_error():
     assert "stdin:201" in done.stderr
 
 
+def test_windows_are_not_called_events():
+    arguments = config(**BASE, aggregate="5m"), table(**sensors())
+    for command in ("backtest", "tune"):
+        printed = call(command, *arguments)
+        assert printed.startswith("Windows ")
+        assert "% of windows" in printed
+        assert "event" not in printed
+
+
 def test_wrong_calls_are_refused():
+    with pytest.raises(ConfigError, match=r"init 'my data\.csv' -o"):
+        call("backtest", "my data.csv", "config.yaml")
     with pytest.raises(ConfigError, match="name input files"):
         call("backtest", config(**BASE))
     with pytest.raises(StreamOutlierError, match="no row was usable"):

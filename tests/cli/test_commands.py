@@ -209,3 +209,11 @@ def test_a_live_run_serves_metrics_and_saves_on_sigterm(command, configure, star
     (tmp_path / "live.jsonl").write_text('{"v": 1}\n{"v": 2}\n')
     configure(source={"type": "file", "path": "live.jsonl"}, state="c.state", **sections)
     assert [json.loads(line)["seq"] for line in command("run c.yaml").out.splitlines()] == [1]
+
+
+def test_check_warns_of_files_that_are_not_there(command, configure):
+    assert command("check c.yaml") == (0, "c.yaml: ok\n", "")
+    configure(source={"type": "file", "path": ["*.jsonl", "logs/*.log"]}, train="old.csv")
+    status, _, err = command("check c.yaml")
+    assert status == 0
+    assert re.findall(r"no file matches (\S+)", err) == ["logs/*.log", "old.csv"]
