@@ -4,7 +4,7 @@ import functools
 import gzip
 import math
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
@@ -72,7 +72,7 @@ def sample(
         raise StreamOutlierError(f"{path}: no row could be read as {candidate.type}: {cause}")
     raise StreamOutlierError(
         f"{path}: the first lines are not JSONL, CSV, logfmt or an access log; "
-        "the `regex` format reads any other log, by a pattern with named groups"
+        "for any other log, give --format a `regex` with named groups, such as (?P<time>...)"
     )
 
 
@@ -137,15 +137,17 @@ def _with_numbers(
         read: Callable[[str], float] = logfmt.read_number if format.type == "logfmt" else to_number
     else:
         mark = format.decimal or decimals.mark_shown(cells)
-        doubtful = (each for each in records[:100] if _is_doubtful(each.values(), mark))
-        if mark and not format.decimal and next(doubtful, None):
+        if mark and not format.decimal and _doubt_comes_first(records):
             format = CsvOptions.model_validate({"decimal": mark})
         read = functools.partial(decimals.read, mark=mark or ".")
     typed = {cell: cell if (number := as_shown(read(cell))) is None else number for cell in cells}
     return format, [{name: typed.get(cell) for name, cell in each.items()} for each in records]
 
 
-def _is_doubtful(cells: Collection[str], mark: str | None) -> bool:
-    """A lone 1.234 is read as decimals anyway."""
-    doubtful = (cell for cell in cells if mark == "," or "," in cell)
-    return any(map(decimals.is_ambiguous, doubtful)) and not decimals.mark_shown(cells)
+def _doubt_comes_first(records: list[dict[str, Any]]) -> bool:
+    for record in records:
+        if decimals.mark_shown(record.values()):
+            break
+        if any(map(decimals.is_ambiguous, record.values())):
+            return True
+    return False

@@ -57,6 +57,12 @@ def test_any_text_survives_a_config(names, reason):
     assert YamlFile(Path("c.yaml")).data == {"a": value}
 
 
+def test_a_config_pasted_with_a_no_break_space_is_told_so():
+    Path("c.yaml").write_text("name:\xa0pumps\nfeatures: [x]\n", encoding="utf-8")
+    with pytest.raises(ConfigError, match=r"c\.yaml:1: a no-break space"):
+        load_config("c.yaml")
+
+
 def test_scan_says_what_it_chose_and_prints_a_line_for_each_incident():
     path = table(id=np.arange(2_880), ts=minutes(2_880), temp=spiked())
     done = spawn("scan", path, "--report", "report.html")

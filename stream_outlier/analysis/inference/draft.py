@@ -165,5 +165,6 @@ def _watch_numbers(
     preset = (
         Choice("metrics", "windows are a series") if windows else choose_preset(watched, streams)
     )
-    features = Choice([feature_of(field, streams) for field in watched], why)
+    series = preset.value != "transactions"
+    features = Choice([feature_of(field, streams, series=series) for field in watched], why)
     return windows | {"features": features, "preset": preset}

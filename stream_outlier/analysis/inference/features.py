@@ -90,11 +90,12 @@ def _is_counter(field: Field, streams: Streams) -> bool:
     return bool(rises >= max(_FEWEST_VALUES, len(before) / 50) and resets)
 
 
-def feature_of(field: Field, streams: Streams) -> Any:
+def feature_of(field: Field, streams: Streams, *, series: bool) -> Any:
     """The entry for `features`."""
+    is_amount = not _AMOUNTS.isdisjoint(field.words)
     if _is_counter(field, streams):
         transform = "difference" if streams.times is None else "rate"
-    elif _has_long_tail(field) and (_AMOUNTS & {*field.words} or _is_static(field, streams)):
+    elif _has_long_tail(field) and (is_amount or (series and _is_static(field, streams))):
         transform = "log"
     else:
         return field.name
@@ -104,7 +105,7 @@ def feature_of(field: Field, streams: Streams) -> Any:
 def _is_static(field: Field, streams: Streams) -> bool:
     """A series of independent values, whose long tail is noise rather than its busy hours."""
     continuous = len(np.unique(field.known)) > len(field.known) / 10
-    return continuous and streams.keep_a_beat and streams.memory(field) < _INDEPENDENT
+    return continuous and streams.memory(field) < _INDEPENDENT
 
 
 def _has_long_tail(field: Field) -> bool:

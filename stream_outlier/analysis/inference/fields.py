@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,9 +13,9 @@ from stream_outlier.batch import Floats, Text
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.fields import lacking
 from stream_outlier.formats.values import to_numbers, to_texts
-from stream_outlier.limits import MAX_FEATURES
 
 _NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+_RARE = 0.005
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 
@@ -67,8 +68,9 @@ class Field:
 
 
 def fields_of(records: list[dict[str, Any]]) -> list[Field]:
-    """Records that invent names, as maps by user do, must not make the work quadratic."""
-    names = list(dict.fromkeys(itertools.chain.from_iterable(records)))[: 2 * MAX_FEATURES]
+    """Rare names are passed over, since a map by user makes as many of them as there are rows."""
+    counts = Counter(itertools.chain.from_iterable(records))
+    names = [name for name, count in counts.items() if count >= _RARE * len(records)]
     return [Field(name, [record.get(name) for record in records]) for name in names if name]
 
 

@@ -53,7 +53,7 @@ def choose_time(fields: list[Field], given: Corrections) -> Clock:
             reason = f"the rows are not in order of {listed([field.name])}; sort them to use it"
         elif has_time_name(field) and not field.is_numeric and field.filled:
             example = quoted(next(filter(None, field.values), ""))
-            reason = f"{listed([field.name])} is {example}, which needs a year or --time-format"
+            reason = f"{example} is no date with a year, or needs --time-format"
     if doubt:
         raise doubt
     if given.time_format:
