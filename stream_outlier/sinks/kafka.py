@@ -12,7 +12,7 @@ from stream_outlier.results import Results
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.delivery import CLOSING_TIME, FIRST_RETRY
 from stream_outlier.sinks.jsonl import Emit, encode_lines, score_lines
-from stream_outlier.sources.kafka_client import TopicOptions, open_client
+from stream_outlier.sinks.kafka_client import TopicOptions, open_client
 
 QUEUE_BYTES = 1 << 25
 _MOST_IN_FLIGHT = 50_000

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from stream_outlier.options import Component
+from stream_outlier.sinks.kafka_client import TopicOptions
 from stream_outlier.sources.base import Positions, Source
-from stream_outlier.sources.kafka_client import TopicOptions
 from stream_outlier.sources.messages import MessageOptions
 
 

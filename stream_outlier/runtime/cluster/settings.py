@@ -9,8 +9,8 @@ from quixstreams.models import TopicAdmin, TopicConfig, TopicManager
 from quixstreams.state.rocksdb import RocksDBOptions
 
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.sinks.kafka_client import ClientLog, open_client
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka_client import ClientLog, open_client
 
 _LARGEST_MESSAGE = 1 << 22
 _WEEK_MILLISECONDS = 7 * 86_400_000

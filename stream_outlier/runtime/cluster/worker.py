@@ -33,8 +33,8 @@ from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.metrics import STALLED_AFTER
 from stream_outlier.runtime.metrics_server import MetricsServer
 from stream_outlier.runtime.summary import Summary, count
+from stream_outlier.sinks.kafka_client import ClientLog
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka_client import ClientLog
 
 log = logging.getLogger(__name__)
 
