@@ -13,6 +13,7 @@ from stream_outlier.limits import MAX_CONFIG_BYTES, MAX_NESTING
 Keys = tuple[str | int, ...]
 
 _MOST_VALUES = 100_000
+_MOST_CHARACTERS = 10 * MAX_CONFIG_BYTES
 _VARIABLE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}")
 # The braces of ${NAME} would end a {flow: mapping}, so the parser sees private characters instead.
 _HIDDEN_VARIABLE = re.compile("\ue000(\\w+)\ue001")
@@ -55,13 +56,17 @@ class YamlFile:
             raise ConfigError(f"{self.path}: not UTF-8 text; save it as UTF-8") from None
         except RecursionError:
             raise ConfigError(f"{self.path}: nested over {MAX_NESTING} levels deep") from None
+        except (ValueError, OverflowError):
+            raise ConfigError(f"{self.path}: not valid YAML: an escape is out of range") from None
         except yaml.MarkedYAMLError as error:
             raise ConfigError(f"{self.path}:{_syntax_problem(error, text)}") from None
         return root
 
     def _convert(self, node: yaml.Node, keys: Keys) -> Any:
         self._lines.setdefault(keys, node.start_mark.line + 1)
-        if len(keys) > MAX_NESTING or len(self._lines) > _MOST_VALUES:
+        self._characters += len(node.value)
+        too_large = len(self._lines) > _MOST_VALUES or self._characters > _MOST_CHARACTERS
+        if too_large or len(keys) > MAX_NESTING:
             raise ConfigError(self.describe(keys[:1], "too deep or too large, aliases included"))
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*keys, index)) for index, item in enumerate(node.value)]

@@ -1,8 +1,6 @@
 """CSV as programs and spreadsheets save it, with commas, semicolons, tabs or bars."""
 
 import functools
-import logging
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,18 +10,13 @@ from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats import decimals
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
-from stream_outlier.formats.csv_columns import Columns, FewColumns, ManyColumns
+from stream_outlier.formats.csv_columns import FewColumns, ManyColumns, are_few
 from stream_outlier.formats.csv_header import MAX_LINES_ABOVE_HEADER, Header, split
+from stream_outlier.formats.csv_mark import Mark
 from stream_outlier.formats.csv_rows import REORDERED, UNTIDY, anagrams, find_rows, refusals
-from stream_outlier.formats.fields import Fields, quoted
+from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, Lines
 from stream_outlier.formats.values import as_shown
-
-log = logging.getLogger(__name__)
-
-_FEW_CELLS = 600
-"""Up to here, splitting rows in Python takes less time than a call to polars."""
-_SET_DECIMAL = 'set `decimal` to "." or "," in the source\'s `format`'
 
 
 class CsvOptions(FormatOptions):
@@ -76,17 +69,16 @@ class CsvDecoder(Decoder):
         good, rejected = lines.sift(refusals(header.layout[1]))
         if not len(good):
             return self._no_rows(good, rejected)
-        # The first row mostly shows the mark, which spares polars a second reading.
-        faults = self._settle_mark(good, [0], header, memory)
-        mark = self._mark or memory.get("mark")
-        columns: Columns
-        if len(good) * len(header.names) <= _FEW_CELLS:
+        mark = Mark(good, header, self._fields, {"mark": self._mark} if self._mark else memory)
+        mark.settle([0])  # The first row mostly shows it, which spares polars a second reading.
+        columns: FewColumns | ManyColumns
+        if are_few(good, header):
             columns = FewColumns(good, header, self._fields)
         else:
-            columns = ManyColumns(good, header, self._fields, untidy[lines.kinds == GOOD], mark)
-        if not mark:
-            faults = self._settle_mark(good, columns.marked_rows(), header, memory)
-        numbers = columns.numbers(mark or memory.get("mark", "."))
+            untidy = untidy[lines.kinds == GOOD]
+            columns = ManyColumns(good, header, self._fields, untidy, mark.known)
+        faults = mark.doubtful_rows(columns)
+        numbers = columns.numbers(mark.known or ".")
         absent = {name: [None] * len(good) for name in self._fields.optional}
         return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)
 
@@ -128,35 +120,6 @@ class CsvDecoder(Decoder):
             *(Rejection("malformed", f"{chunk.name}:{n}", problem, raw) for raw, n in passed),
             *rest.reject_all([("malformed", problem)] * len(rest)),
         ]
-
-    def _settle_mark(
-        self, lines: Lines, marked: Iterable[int], header: Header, memory: Memory
-    ) -> dict[int, str]:
-        """Take the decimal mark from the first row that shows it. Returns the doubtful rows."""
-        faults: dict[int, str] = {}
-        for row in marked:
-            if self._mark or "mark" in memory:
-                break
-            cells = split(lines.text(row).decode(), header.delimiter)
-            named = dict(zip(header.names, cells, strict=False))
-            wanted = [named.get(name, "") for name in self._fields.numbers]
-            doubtful = next(filter(decimals.is_ambiguous, wanted), None)
-            mark = decimals.mark_shown(wanted + cells if doubtful else wanted)
-            if doubtful and not mark:
-                problem = f"{quoted(doubtful)} may have decimals or thousands"
-                # Semicolons go with decimal commas. Elsewhere only a point is likely a decimal.
-                if "," in doubtful and header.delimiter != ";":
-                    faults[row] = f"{problem}; {_SET_DECIMAL}"
-                    continue
-                mark = "," if "," in doubtful else "."
-                if header.delimiter != "," and len(header.names) > 1:
-                    place = f"{lines.chunk.name}:{lines.numbers[row]}"
-                    log.warning(
-                        "%s: %s; reading decimals. To settle it, %s", place, problem, _SET_DECIMAL
-                    )
-            if mark:
-                memory["mark"] = mark
-        return faults
 
     def _event(self, row: bytes, memory: Memory) -> dict[str, Any]:
         header = self._header(memory["header"])

@@ -1,6 +1,7 @@
 """Reads the wanted columns of whole CSV rows: many with polars, a few without its fixed cost."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,13 +17,19 @@ from stream_outlier.formats.values import factorize, to_number
 if TYPE_CHECKING:
     import polars as pl
 
+_FEW_CELLS = 600
+"""Up to here, splitting rows in Python takes less time than a call to polars."""
 
-class Columns(Protocol):
-    values: dict[str, list[Any]]
-    """The texts and the time."""
 
-    def marked_rows(self) -> Iterable[int]:
-        """In order, at least those rows with a point or a comma in a wanted number."""
+def are_few(lines: Lines, header: Header) -> bool:
+    return len(lines) * len(header.names) <= _FEW_CELLS
+
+
+class Numbers(Protocol):
+    """The wanted numbers of some rows, whose decimal mark may not be known yet."""
+
+    def rows_with(self, pattern: str) -> Iterable[int]:
+        """In order, the rows in which a wanted number matches. Plain ones must never match."""
 
     def numbers(self, mark: str) -> dict[str, Floats]:
         """The numbers, under this decimal mark."""
@@ -35,8 +42,9 @@ class FewColumns:
         places = header.places(fields.not_numbers).items()
         self.values = {name: [row[place] for row in self._rows] for name, place in places}
 
-    def marked_rows(self) -> Iterable[int]:
-        return range(len(self._rows))
+    def rows_with(self, pattern: str) -> Iterable[int]:
+        search, places = re.compile(pattern).search, self._numbers.values()
+        return (n for n, row in enumerate(self._rows) if any(search(row[at]) for at in places))
 
     def numbers(self, mark: str) -> dict[str, Floats]:
         places = self._numbers.values()
@@ -52,64 +60,85 @@ class ManyColumns:
     ) -> None:
         import polars as pl
 
-        self._header = header
         self._numbers = header.places(fields.numbers)
         texts = header.places(fields.not_numbers)
         plain = {None: pl.Int64, ".": pl.Float64, ",": pl.String}[mark]
-        types = dict.fromkeys(self._numbers.values(), plain) | dict.fromkeys(
-            texts.values(), pl.String
-        )
+        types = dict.fromkeys(self._numbers.values(), plain)
+        types |= dict.fromkeys(texts.values(), pl.String)
         if (epoch := _epoch_place(lines, header, fields)) is not None:
             types[epoch] = pl.Float64
-        frame = self._read(lines, untidy, types)
-        if epoch is not None and frame[str(epoch)].has_nulls():
-            frame = self._read(lines, untidy, types | {epoch: pl.String})
+        frame = _read(lines, header, untidy, types)
         self.values = {name: frame[str(place)].to_list() for name, place in texts.items()}
         for name in self.values.keys() & fields.texts:  # a time is read whatever pads it
             self.values[name] = _stripped(self.values[name])
+        if epoch is not None and (column := frame[str(epoch)]).has_nulls():
+            rows, times = column.is_null().to_numpy().nonzero()[0], self.values[header.names[epoch]]
+            for row, text in zip(rows.tolist(), lines.only(rows).texts(), strict=True):
+                times[row] = split(text.decode(), header.delimiter)[epoch]
 
         names = [str(place) for place in self._numbers.values()]
         kinds = {types[place] for place in self._numbers.values()}
-        if pl.String in kinds or not kinds:
-            self._block = np.empty((len(names), len(lines)))
-            self._odd = np.arange(len(lines) if kinds else 0)
-        else:
-            self._block = frame[names].to_numpy().T.astype(np.float64)
+        self._block = np.empty((len(names), len(lines)))
+        self._odd = np.arange(len(lines) if kinds else 0)
+        if kinds and pl.String not in kinds:
+            self._block[:] = frame[names].to_numpy().T
             self._odd = np.flatnonzero(np.isnan(self._block).any(axis=0))
-        if len(self._odd):
+        odd = lines.only(self._odd)
+        self._again: Numbers
+        if are_few(odd, header) or 50 * len(odd) < len(lines):
+            self._again = FewColumns(odd, header, fields)
+        else:
             if kinds != {pl.String}:
                 as_text = dict.fromkeys(self._numbers.values(), pl.String)
-                frame = self._read(lines.only(self._odd), untidy[self._odd], as_text)
-            self._cells = pl.concat(frame[name] for name in names)
+                frame = _read(odd, header, untidy[self._odd], as_text)
+            self._again = _Texts(frame, self._numbers)
 
-    def marked_rows(self) -> Iterable[int]:
-        if not len(self._odd):
-            return []
-        marked = self._cells.str.contains("[.,]").fill_null(False).to_numpy()
-        return map(int, self._odd[marked.reshape(-1, len(self._odd)).any(axis=0)])
+    def rows_with(self, pattern: str) -> Iterable[int]:
+        return (int(self._odd[row]) for row in self._again.rows_with(pattern))
 
     def numbers(self, mark: str) -> dict[str, Floats]:
         if len(self._odd):
-            self._block[:, self._odd] = _read_numbers(self._cells, mark).reshape(-1, len(self._odd))
+            self._block[:, self._odd] = list(self._again.numbers(mark).values())
         return dict(zip(self._numbers, self._block, strict=True))
 
-    def _read(self, lines: Lines, untidy: Bools, types: dict[int, Any]) -> "pl.DataFrame":
+
+class _Texts:
+    """Many numbers that polars has read as text."""
+
+    def __init__(self, frame: "pl.DataFrame", places: dict[str, int]) -> None:
         import polars as pl
 
-        delimiter, places = self._header.delimiter, range(len(self._header.names))
-        body: Any = join(lines.data, lines.starts, lines.ends).data
-        if untidy.any():
-            rows = zip(lines.texts(), untidy.tolist(), strict=True)
-            body = b"\n".join(_requoted(row, delimiter) if fix else row for row, fix in rows)
-        return pl.read_csv(
-            b"\n".join([delimiter.join(map(str, places)).encode(), body]),
-            separator=delimiter,
-            quote_char='"' if untidy.any() or b'"' in lines.chunk.data else None,
-            schema={str(place): types.get(place, pl.String) for place in places},
-            columns=sorted(types),
-            ignore_errors=True,
-            truncate_ragged_lines=True,
-        )
+        self._names = list(places)
+        self._cells = pl.concat(frame[str(place)] for place in places.values())
+
+    def rows_with(self, pattern: str) -> Iterable[int]:
+        found = self._cells.str.contains(pattern).fill_null(False).to_numpy()
+        return map(int, np.flatnonzero(found.reshape(len(self._names), -1).any(axis=0)))
+
+    def numbers(self, mark: str) -> dict[str, Floats]:
+        block = _read_numbers(self._cells, mark).reshape(len(self._names), -1)
+        return dict(zip(self._names, block, strict=True))
+
+
+def _read(lines: Lines, header: Header, untidy: Bools, types: dict[int, Any]) -> "pl.DataFrame":
+    import polars as pl
+
+    delimiter, places = header.delimiter, range(len(header.names))
+    parts: list[Any] = [f"{delimiter.join(map(str, places))}\n".encode()]
+    body = join(lines.data, lines.starts, lines.ends).data
+    ends, done = np.cumsum(lines.ends - lines.starts + 1)[untidy] - 1, 0
+    for row, end in zip(lines.only(untidy).texts(), ends.tolist(), strict=True):
+        parts += body[done : end - len(row)], _requoted(row, delimiter)
+        done = end
+    return pl.read_csv(
+        b"".join([*parts, body[done:]]),
+        separator=delimiter,
+        quote_char='"' if done or b'"' in lines.chunk.data else None,
+        schema={str(place): types.get(place, pl.String) for place in places},
+        columns=sorted(types),
+        ignore_errors=True,
+        truncate_ragged_lines=True,
+    )
 
 
 def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
@@ -123,8 +152,8 @@ def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
 
 
 def _requoted(row: bytes, delimiter: str) -> bytes:
-    cells = (cell.replace('"', '""') for cell in split(row.decode(), delimiter))
-    return delimiter.join(f'"{cell}"' for cell in cells).encode()
+    cells = [cell.replace('"', '""') for cell in split(row.decode(), delimiter)]
+    return ('"' + f'"{delimiter}"'.join(cells) + '"').encode()
 
 
 def _stripped(cells: list[Any]) -> list[Any]:

@@ -16,11 +16,12 @@ _CELLS = {
     delimiter: re.compile(rf' *+"((?:[^"]|"")*+)" *+[{delimiter}]|([^{delimiter}]*+)[{delimiter}]')
     for delimiter in DELIMITERS
 }
+_OPENING = {delimiter: re.compile(f'[{delimiter}] *+"') for delimiter in DELIMITERS}
 
 
 def split(row: str, delimiter: str) -> list[str]:
     """One row's fields, without their quotes and stray spaces."""
-    if '"' not in row:
+    if '"' not in row or not _OPENING[delimiter].search(delimiter + row):
         return [cell.strip() for cell in row.split(delimiter)]
     cells = _CELLS[delimiter].findall(row + delimiter)
     return [(bare or inner.replace('""', '"')).strip() for inner, bare in cells]

@@ -16,6 +16,8 @@ _PATTERNS = {
     ".": re.compile(r"[-+]?(\d*+|[1-9]\d?((,\d\d)+,\d{3}|\d?([, ]\d{3})+))(\.\d*)?([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(\d*+|[1-9]\d{0,2}([. ]\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
 }
+SUSPECTS = {".": r",[^.]*$|\..*\.", ",": r"\.[^,]*$|,.*,"}
+"""A quick test for the numbers that may contradict each mark."""
 
 
 def readings(text: str) -> dict[str, float]:
@@ -35,14 +37,20 @@ def readings(text: str) -> dict[str, float]:
 def mark_shown(cells: Iterable[str]) -> str | None:
     """The first decimal mark that can be nothing else."""
     for cell in cells:
-        for mark in ".,":
-            if mark in cell and list(readings(cell)) == [mark]:
-                return mark
+        # 1.234.567 shows a comma too, but with one point more it may be an IP address.
+        if ("," in cell or 0 < cell.count(".") < 3) and len(marks := list(readings(cell))) == 1:
+            return marks[0]
     return None
 
 
 def is_ambiguous(text: str) -> bool:
     return len(readings(text)) == 2 and ("." in text or "," in text)
+
+
+def contradicts(text: str, mark: str) -> bool:
+    """Whether a number has, or may have, the other decimal mark."""
+    found = readings(text)
+    return bool(found) and (mark not in found or (mark not in text and is_ambiguous(text)))
 
 
 def read(text: str, mark: str) -> float:

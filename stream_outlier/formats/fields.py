@@ -16,6 +16,10 @@ EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
 SPREADSHEET = "excel"
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = "day-first", "month-first"
+NO_YEAR = (
+    "has no year; have the logger write one (rsyslog's RSYSLOG_FileFormat does), "
+    "or leave `time` out, and a followed file's events get the time of their arrival"
+)
 
 
 class TimeOptions(Options):
@@ -51,7 +55,7 @@ class TimeOptions(Options):
         if unknown := codes - set("aAbBcCdDefFgGhHIjklmMnpPrRsStTuUvVwWxXyYzZ%+"):
             raise ValueError(f"%{min(unknown)} is not a strftime code")
         if codes.isdisjoint("YyGgFDcxvs+"):
-            raise ValueError("has no year, so it gives no instant")
+            raise ValueError(NO_YEAR)
         return given
 
     @field_validator("zone")

@@ -1,28 +1,21 @@
 """JSON Lines: one object a line."""
 
+import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import Chunk, Ints, Rejection
+from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines, closing_quote
-from stream_outlier.formats.values import heads, members_of, reach
-from stream_outlier.jit import kernel
-from stream_outlier.limits import MAX_NESTING
-
-_TOO_DEEP = OTHER
-_REFUSALS = {_TOO_DEEP: ("too_deep", f"the JSON is nested more than {MAX_NESTING} levels deep")}
-_OPEN, _CLOSE, _COLON, _N, _A = b"{}:Na"
-_SQUARE = 0x20
-"""The one bit by which `[` and `]` differ from `{` and `}`."""
+from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
+from stream_outlier.formats.lines import Lines
+from stream_outlier.formats.values import heads, reach
 
 
 class JsonlOptions(FormatOptions):
@@ -39,62 +32,84 @@ class JsonlDecoder(Decoder):
 
     def __init__(self, fields: Fields) -> None:
         self._names = fields.names
-        members = dict.fromkeys(head for name in self._names for head in heads(name))
-        slots = {f"slot{number}": member for number, member in enumerate(members)}
         self._record: Any = dict
         with suppress(ValueError):  # a struct cannot have a quote or a backslash in a name
-            declared = [(slot, Any, None) for slot in slots]
-            self._record = msgspec.defstruct("Record", declared, rename=slots, gc=False)
+            self._record = _struct(self._names)
         self._decoder = msgspec.json.Decoder(self._record)
-        # A comprehension reads a slot three times as fast as attrgetter. No input reaches eval.
-        self._columns: dict[str, Callable[[list[Any]], list[Any]]] = {
-            member: eval(f"lambda records: [record.{slot} for record in records]")
-            for slot, member in slots.items()
-        }
+        self._untidy = False
+        """Whether the last chunk needed tidying, so that the next is likely to."""
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
         lines = Lines.of(chunk, _parse)
-        braced = _survey(lines.data, lines.starts, lines.ends, lines.kinds)
-        lines, rejected = lines.sift(_REFUSALS)
-        records = self._at_once(chunk.data, len(lines)) if braced else None
+        survey(lines.data, lines.starts, lines.ends, lines.kinds)
+        lines, rejected = lines.sift(REFUSALS)
+        records = None if rejected or self._untidy else self._at_once(chunk.data, len(lines))
         if records is None:
-            records, lines = self._one_by_one(lines, rejected)
-
-        def column(member: str) -> list[Any]:
-            return self._columns[member](records)
-
-        member = members_of(records) if self._record is dict else column
-        values = {name: reach(member, name) for name in self._names}
+            data, self._untidy = tidied(lines.data, lines.starts, lines.ends)
+            if (records := self._at_once(data.data, len(lines))) is None:
+                records, lines = self._one_by_one(data.tobytes(), lines, rejected)
+        values = {name: reach(records, name, _members) for name in self._names}
         return Rows(len(records), lines, values, rejected)
 
-    def _at_once(self, data: bytes, count: int) -> list[Any] | None:
+    def _at_once(self, data: bytes | memoryview, count: int) -> list[Any] | None:
         # decode_lines ignores line breaks. But `}` then `{` occurs only between two records,
-        # so where every line is braced and the count is right, each line is one record.
+        # so as every line is braced, each is one record if the count is right.
         with suppress(msgspec.DecodeError):
             if len(records := self._decoder.decode_lines(data)) == count:
                 return records
         return None
 
-    def _one_by_one(self, lines: Lines, rejected: list[Rejection]) -> tuple[list[Any], Lines]:
-        data = _without_nans(lines.data, lines.starts, lines.ends).tobytes()
-        texts = replace(lines, chunk=Chunk(data, "")).texts()
-        decoded = map(self._decoder.decode, texts)
+    def _one_by_one(
+        self, data: bytes, lines: Lines, rejected: list[Rejection]
+    ) -> tuple[list[Any], Lines]:
+        decoded = map(self._decoder.decode, data.split(b"\n")[:-1])
         records: list[Any] = []
         failed: dict[int, tuple[str, str]] = {}
-        while len(records) + len(failed) < len(texts):
+        count = len(lines)
+        while len(records) + len(failed) < count:
             try:
                 records.extend(decoded)  # keeps what it had, and resumes after the bad line
             except msgspec.DecodeError as error:
                 row, cause = len(records) + len(failed), str(error)
-                if "out of range" in cause or b"Infinity" in texts[row]:
+                if "out of range" in cause:
                     with suppress(ValueError):
-                        records.append(msgspec.convert(_parse(lines.text(row)), self._record))
+                        records.append(_parse(lines.text(row)))
                         continue
                 failed[row] = ("malformed", f"not a JSON object: {cause}")
-        bad = np.zeros(len(lines), bool)
+        bad = np.zeros(count, bool)
         bad[list(failed)] = True
         rejected += lines.only(bad).reject_all(list(failed.values()))
         return records, lines.only(~bad)
+
+
+def _struct(names: Sequence[str]) -> Any:
+    """A type with the members under which these fields may stand, at every level."""
+    types: dict[str, Any] = {head: Any for name in names for head in heads(name)}
+    for head in types.keys() - names:
+        inner = [name.removeprefix(f"{head}.") for name in names if name.startswith(f"{head}.")]
+        if "." not in head:
+            types[head] = _struct(inner) | list[Any] | str | float | bool | None
+    declared = [(_slot(member), kind, None) for member, kind in types.items()]
+    rename = {_slot(member): member for member in types}
+    return msgspec.defstruct("Record", declared, rename=rename, gc=False)
+
+
+def _slot(member: str) -> str:
+    return f"slot_{member.encode().hex()}"
+
+
+def _members(records: list[Any], name: str) -> list[Any]:
+    """One member of each record, which is mostly a struct but may be any JSON value."""
+    with suppress(AttributeError):
+        return _slot_reader(name)(records)
+    slot = _slot(name)
+    return [each.get(name) if type(each) is dict else getattr(each, slot, None) for each in records]
+
+
+@functools.cache
+def _slot_reader(member: str) -> Callable[[list[Any]], list[Any]]:
+    """A comprehension is three times as fast as attrgetter. Only hex digits reach eval."""
+    return eval(f"lambda records: [record.{_slot(member)} for record in records]")  # type: ignore[no-any-return]
 
 
 def _parse(line: bytes) -> Any:
@@ -114,57 +129,3 @@ def _finite(text: str) -> float | None:
 
 def _whole(text: str) -> int | None:
     return None if _finite(text) is None else int(text)
-
-
-@kernel
-def _survey(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> bool:
-    """Mark the lines that nest too deeply. True if all others are blank or stand in braces."""
-    braced = True
-    for line in range(len(starts)):
-        text = data[starts[line] : ends[line]]
-        if kinds[line] == GOOD:
-            opened = 0
-            for at in range(len(text)):
-                opened += text[at] | _SQUARE == _OPEN
-            if opened > MAX_NESTING and _depth(text) > MAX_NESTING:
-                kinds[line] = _TOO_DEEP
-        if len(text) or kinds[line] == GOOD:
-            braced &= kinds[line] == GOOD and text[0] == _OPEN and text[-1] == _CLOSE
-    return braced
-
-
-@kernel
-def _depth(text: Bytes) -> int:
-    depth = deepest = at = 0
-    while at < len(text):
-        if text[at] == QUOTE:
-            at = closing_quote(text, at)
-        else:
-            depth += int(text[at] | _SQUARE == _OPEN) - int(text[at] | _SQUARE == _CLOSE)
-            deepest = max(deepest, depth)
-        at += 1
-    return deepest
-
-
-@kernel
-def _without_nans(original: Bytes, starts: Ints, ends: Ints) -> Bytes:
-    """A copy with an empty string, which is a blank too, for each bare NaN that Python wrote."""
-    data = original.copy()
-    for line in range(len(starts)):
-        text = data[starts[line] : ends[line]]
-        suspects = 0
-        for at in range(len(text)):
-            suspects += text[at] == _N
-        at = 0
-        while suspects and at + 2 < len(text):
-            if text[at] == QUOTE:
-                at = closing_quote(text, at)
-            elif text[at] == _N and text[at + 1] == _A and text[at + 2] == _N:
-                after = at + 3
-                while after < len(text) and text[after] == SPACE:
-                    after += 1
-                if after < len(text) and text[after] != _COLON:  # NaN is no name
-                    text[at], text[at + 1], text[at + 2] = QUOTE, QUOTE, SPACE
-                at += 2
-            at += 1
-    return data

@@ -13,7 +13,7 @@ from stream_outlier.batch import Chunk, Floats, Ints, Origin, Rejection, Table, 
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields, lacking, quoted
 from stream_outlier.formats.times import TimeReader
-from stream_outlier.formats.values import flatten, members_of, reach, to_numbers, to_texts
+from stream_outlier.formats.values import flatten, reach, to_numbers, to_texts
 
 log = logging.getLogger(__name__)
 
@@ -66,14 +66,13 @@ class ChunkReader:
             del self._streams[stream]
         decoder = self._decoder(memory)
         rows = decoder.decode(chunk, memory)
-        if self._unseen:
-            self._complaint = decoder.complaint(memory)
+        self._complain(decoder.complaint(memory), chunk, memory)
         return self._table(rows, memory, chunk.arrived)
 
     def decode_records(self, records: Iterable[Mapping[str, Any]]) -> Table:
         """Read dicts as if each were a line of JSON."""
         held = [record if isinstance(record, dict) else dict(record) for record in records]
-        values = {name: reach(members_of(held), name) for name in self._fields.names}
+        values = {name: reach(held, name) for name in self._fields.names}
         self._latest.setdefault("times", {})
         return self._table(Rows(len(held), _Records(held), values), self._latest, None)
 
@@ -107,6 +106,14 @@ class ChunkReader:
             options = self._format or FormatOptions.model_validate(kind)
             self._decoders[kind] = options.build(self._fields)
         return self._decoders[kind]
+
+    def _complain(self, complaint: str | None, chunk: Chunk, memory: Memory) -> None:
+        """A live stream may hold its rows for long. `missing_fields` tells only of the first."""
+        if complaint and chunk.arrived is not None and not chunk.last and "told" not in memory:
+            memory["told"] = True
+            if self._complaint or not self._unseen:
+                log.warning("%s: so far, %s", chunk.name, complaint)
+        self._complaint = complaint
 
     def _table(self, rows: Rows, memory: Memory, arrived: int | None) -> Table:
         if self._unseen and rows.size:

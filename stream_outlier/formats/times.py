@@ -15,6 +15,7 @@ from stream_outlier.formats.fields import (
     DAY_FIRST,
     EPOCH_UNITS,
     MONTH_FIRST,
+    NO_YEAR,
     SPREADSHEET,
     TimeOptions,
     quoted,
@@ -27,6 +28,7 @@ from stream_outlier.jit import kernel
 _YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 _DAY_NUMBER_OF_1970 = 25_569
 _UNTOLD = "untold"
+_SYSLOG = re.compile(r"[A-Za-z]{3} +\d\d?[ T]\d\d:\d\d:\d\d(\.\d+)?")
 
 
 class TimeReader:
@@ -58,25 +60,37 @@ class TimeReader:
             times, local = _from_day_numbers(_as_texts(values))
         elif self._pattern:
             times, local = _by_pattern(_as_texts(values), self._pattern)
-        elif (epochs := self._all_epochs(values)) is not None:
-            times, local = epochs, None
         else:
-            times, local = self._by_spelling(_as_texts(values), memory, causes)
+            times, local = self._by_type(values, memory, causes)
         if not self._pattern and not self._unit:
             self._refuse_day_numbers(values, memory, causes)
-        if self._zone and local is not None:
+        if self._zone and local.any():
             times[local] = to_instants(times[local], self._zone, memory)
         for row in _out_of_range(times).tolist():
             causes.setdefault(row, self._cause(values[row]))
         return times, causes
 
-    def _all_epochs(self, values: list[Any]) -> Ints | None:
+    def _by_type(
+        self, values: list[Any], memory: Memory, causes: dict[int, str]
+    ) -> tuple[Ints, Bools]:
+        """Numbers are epochs. The rest go by their spelling, without slowing the numbers down."""
+        local = np.zeros(len(values), bool)
         with suppress(TypeError, OverflowError):
             sum(values)  # the quickest test that all are numbers
-            numbers = to_numbers(values)
-            if numbers.min() > 1 or bool not in set(map(type, values)):
-                return _from_epochs(numbers, self._unit)
-        return None
+            if (numbers := to_numbers(values)).min() > 1:  # and so no booleans
+                return _from_epochs(numbers, self._unit), local
+        if type(values[0]) is str and type(values[-1]) is str:
+            return self._by_spelling(_as_texts(values), memory, causes)
+        rows = [row for row, value in enumerate(values) if type(value) not in (float, int)]
+        epochs, theirs = values.copy(), dict[int, str]()
+        for row in rows:
+            epochs[row] = 0.0
+        times = _from_epochs(to_numbers(epochs), self._unit)
+        if rows:
+            texts = _as_texts([values[row] for row in rows])
+            times[rows], local[rows] = self._by_spelling(texts, memory, theirs)
+        causes.update((rows[place], cause) for place, cause in theirs.items())
+        return times, local
 
     def _by_spelling(
         self, texts: list[str], memory: Memory, causes: dict[int, str]
@@ -123,6 +137,8 @@ class TimeReader:
             return f"the row has no time in {self._field}"
         if self._pattern:
             return f"{self._field} is {quoted(text)}, which does not fit `time.format`"
+        if _SYSLOG.fullmatch(text):
+            return f"{self._field} is {quoted(text)}, which {NO_YEAR}"
         return (
             f"{self._field} is {quoted(text)}, which is not clearly a time of the years 1 to 9999; "
             "`time.format` reads other spellings"

@@ -80,16 +80,24 @@ def factorize(values: Sequence[Value]) -> tuple[Ints, list[Value]]:
     return np.frombuffer(packed, np.int64).copy(), list(places)
 
 
-def reach(member: Callable[[str], list[Any]], name: str) -> list[Any]:
-    """A column by its literal name or else its dotted path, given the columns of the top level."""
-    values = member(name)
+def members(records: list[Any], name: str) -> list[Any]:
+    with suppress(AttributeError):
+        return [each.get(name) for each in records]
+    return [each.get(name) if hasattr(each, "get") else None for each in records]
+
+
+def reach(
+    records: list[Any], name: str, members: Callable[[list[Any], str], list[Any]] = members
+) -> list[Any]:
+    """A column by its literal name or else its dotted path."""
+    values = members(records, name)
     if "." not in name:
         return values
     for head in heads(name)[:-1]:
         if not (absent := values.count(None)):
             break
-        if any(parents := member(head)):
-            nested = reach(members_of(parents), name[len(head) + 1 :])
+        if any(parents := members(records, head)):
+            nested = reach(parents, name[len(head) + 1 :], members)
             if absent < len(values):
                 nested = [n if v is None else v for v, n in zip(values, nested, strict=True)]
             values = nested
@@ -99,15 +107,6 @@ def reach(member: Callable[[str], list[Any]], name: str) -> list[Any]:
 def heads(name: str) -> list[str]:
     """The top-level names under which a field may stand: `a`, `a.b` and `a.b.c` for the last."""
     return list(itertools.accumulate(name.split("."), "{}.{}".format))
-
-
-def members_of(records: Sequence[Any]) -> Callable[[str], list[Any]]:
-    def member(name: str) -> list[Any]:
-        with suppress(AttributeError):
-            return [each.get(name) for each in records]
-        return [each.get(name) if hasattr(each, "get") else None for each in records]
-
-    return member
 
 
 def flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

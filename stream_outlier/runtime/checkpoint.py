@@ -83,5 +83,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 )
             pipeline = {name: members[f"pipeline.{name}"] for name in about["arrays"]}
             return Checkpoint(msgspec.convert(about["about"], About), pipeline)
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, RuntimeError, OSError) as error:
+        except (StreamOutlierError, DamagedError, MemoryError):
+            raise
+        except Exception as error:  # zipfile and numpy raise a dozen kinds
             raise DamagedError("it is incomplete or overwritten") from error

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from stream_outlier.errors import StreamOutlierError
 from stream_outlier.sources.base import Delivery
 
 Entry = Delivery | int
@@ -66,7 +67,19 @@ def read_journal(path: Path) -> Iterator[Entry]:
             length, checksum = _FRAME.unpack(frame)
             if not 0 < length <= size or zlib.crc32(body := file.read(length)) != checksum:
                 return
-            yield decoder.decode(body)
+            try:
+                entry = decoder.decode(body)
+            except (ValueError, TypeError, RecursionError) as error:
+                raise foreign_state(path, error) from None
+            yield entry
+
+
+def foreign_state(path: Path, cause: object) -> StreamOutlierError:
+    """For a file that is as it was written, and yet not as this program writes it."""
+    return StreamOutlierError(
+        f"{path} is not from this version of stream-outlier ({cause}); use the version that "
+        "wrote it, or move the state folder away to start afresh"
+    )
 
 
 def sync_folder(folder: Path) -> None:

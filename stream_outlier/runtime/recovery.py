@@ -3,11 +3,14 @@
 import logging
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import ValidationError
 
 from stream_outlier.runtime.checkpoint import Checkpoint
 from stream_outlier.runtime.engine import Engine
+from stream_outlier.runtime.journal import foreign_state
 from stream_outlier.runtime.store import Store
+from stream_outlier.state import State
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +25,16 @@ def recover(engine: Engine, store: Store) -> Recovery:
     checkpoint = store.load()
     if checkpoint is None:
         return Recovery(untrained=True, changed=True)
-    orphans = engine.outlets.load(checkpoint.about.sinks)
     changed = checkpoint.about.settings != engine.settings
-    # The sinks may hold results of the journal already, and only the old config repeats those.
-    before = _former_engine(checkpoint, engine) if changed else engine
-    discarded = before.restore(checkpoint)
+    try:
+        orphans = engine.outlets.load(checkpoint.about.sinks)
+        # The sinks may hold results of the journal already, and only the old config repeats those.
+        before = _former_engine(checkpoint, engine) if changed else engine
+        if not changed or before is not engine:
+            check_layout(checkpoint.pipeline, before.pipeline.dump())
+        discarded = before.restore(checkpoint)
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise foreign_state(store.folder, error) from None
     replaying = False
     for entry in store.replay():
         if not replaying:
@@ -49,6 +57,19 @@ def recover(engine: Engine, store: Store) -> Recovery:
     log.info("resuming at event %s, from %s", f"{pipeline.seq:,}", store.folder)
     relearn = not pipeline.config.learn or pipeline.keys_warming == pipeline.keys_held
     return Recovery(untrained=bool(discarded) and relearn, changed=changed)
+
+
+def check_layout(saved: State, empty: State) -> None:
+    """Kernels trust their arrays, so each must be like that of a pipeline which has no keys yet."""
+    for name, model in empty.items():
+        if (array := saved.get(name)) is None:
+            raise ValueError(f"it lacks {name}")
+        # What is empty, or packed as bytes, grows with the keys.
+        grows = model.ndim > 0 and (len(model) == 0 or model.dtype == np.uint8)
+        if (array.dtype, array.ndim) != (model.dtype, model.ndim):
+            raise ValueError(f"{name} has another type")
+        if array.shape[grows:] != model.shape[grows:]:
+            raise ValueError(f"{name} has another shape")
 
 
 def _former_engine(checkpoint: Checkpoint, engine: Engine) -> Engine:

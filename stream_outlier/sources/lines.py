@@ -13,6 +13,7 @@ from stream_outlier.sources.base import Delivery
 
 # A crash, or a writer that outlives a truncation, leaves a hole. No text has so many NULs in a row.
 _HOLE = re.compile(rb"\0\0\0\0\0\0\0\0+")
+_LINE_END = re.compile(rb"\n|\r(?=[^\r\n])")
 
 
 class Lines:
@@ -26,6 +27,7 @@ class Lines:
         self._number = 1
         self._unfinished = b""
         self._in_hole = False
+        self._line_end = b""
 
     @property
     def unfinished(self) -> bool:
@@ -37,6 +39,8 @@ class Lines:
         if self._in_hole:
             data = data.lstrip(b"\0")
             self._in_hole = not data
+        if self._line_end != b"\n":
+            data = self._with_line_feeds(data)
         holes: list[Rejection] = []
         if b"\0" in data:
             data = self._without_holes(data, holes)
@@ -58,10 +62,11 @@ class Lines:
         return Delivery([self._chunk(line and line + b"\n", last=last)])
 
     def dump(self) -> list[Any]:
-        return [self._number, self._unfinished, self._in_hole, self._decoder.getstate()]
+        undecoded = self._decoder.getstate()
+        return [self._number, self._unfinished, self._in_hole, self._line_end, *undecoded]
 
     def load(self, saved: list[Any]) -> None:
-        self._number, self._unfinished, self._in_hole, (undecoded, flags) = saved
+        self._number, self._unfinished, self._in_hole, self._line_end, undecoded, flags = saved
         self._decoder.setstate((undecoded, flags))
 
     def _chunk(self, data: bytes, *, last: bool) -> Chunk:
@@ -76,6 +81,13 @@ class Lines:
             raise StreamOutlierError(
                 f"{self.name} is not {self._encoding}: {error}; correct the source's `encoding`"
             ) from None
+
+    def _with_line_feeds(self, data: bytes) -> bytes:
+        """A lone CR ends lines only where it ends the first. Elsewhere it is somebody's text."""
+        if not self._line_end and (first := _LINE_END.search(self._unfinished[-1:] + data)):
+            self._line_end, kept = first[0], self._unfinished.rstrip(b"\r")
+            self._unfinished, data = kept, self._unfinished[len(kept) :] + data
+        return data.replace(b"\r", b"\n") if self._line_end == b"\r" else data
 
     def _without_holes(self, data: bytes, holes: list[Rejection]) -> bytes:
         # The hole may have begun in the bytes before these.

@@ -7,14 +7,16 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats import csv as csv_format
+from stream_outlier.formats import csv_columns
 from stream_outlier.formats.reader import ChunkReader
 from tests.formats.reading import plain, read, read_every_way, utc, wanted
 
 
-@pytest.fixture(autouse=True, params=["polars", "python"])
+@pytest.fixture(autouse=True, params=["polars", "both", "python"])
 def splitter(request, monkeypatch):
-    monkeypatch.setattr(csv_format, "_FEW_CELLS", 0 if request.param == "polars" else 10**9)
+    monkeypatch.setattr(
+        csv_columns, "_FEW_CELLS", {"polars": 0, "both": 6}.get(request.param, 9999)
+    )
 
 
 def rows_of(data, fields=None, format="csv"):
@@ -51,7 +53,7 @@ def test_neither_cuts_nor_the_splitter_matter_to_any_input(lines, cuts):
     data = "\n".join(["v;k;w", *lines])
     found = read(data, wanted("v w", "k"), "csv", cuts)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_format, "_FEW_CELLS", 10**9 - csv_format._FEW_CELLS)
+        patch.setattr(csv_columns, "_FEW_CELLS", 9999 - csv_columns._FEW_CELLS)
         assert found == read(data, wanted("v w", "k"), "csv")
 
 
@@ -127,7 +129,8 @@ def test_what_is_no_number_is_a_blank():
             [0.5, 1234, 1234567.5, 1234567, 1234.5],
         ),
         (",", ["2,5", "1,234", "\N{MINUS SIGN}1,5", "1.5"], [2.5, 1.234, -1.5, 1.5]),
-        (",", ["1.234", "1,234", "1,2,3"], [1.234, 1234, None]),
+        (",", ["1.234", "1,234.5", "1,2,3"], [1.234, 1234.5, None]),
+        ("\t", ["1.234.567", "1.234"], [1234567, 1234]),
     ],
 )
 def test_the_first_clear_number_shows_the_decimal_mark(delimiter, cells, numbers):
@@ -156,8 +159,23 @@ def test_an_unclear_number_names_the_option_that_settles_it(caplog):
     assert rows_of(data, format={"type": "csv", "decimal": "."}) == [(1234, "a")]
     assert rows_of(data, format={"type": "csv", "decimal": ","}) == [(1.234, "a")]
     assert not caplog.text
-    assert rows_of("v;k\n1.234;a\n") == [(1.234, "a")]
+    assert rows_of("v|k\n1.234|a\n") == [(1.234, "a")]
     assert "in:2: '1.234' may have decimals or thousands" in caplog.text
+
+
+def test_between_semicolons_an_unclear_point_is_rejected_until_a_number_shows_the_mark():
+    found = read_every_way("v;k\n987;a\n1.234;a\n2,5;a\n1.234;a\n", wanted(), "csv")
+    assert (found.rows, found.reasons) == ([(987,), (2.5,), (1234,)], [("malformed", "in:3")])
+
+
+@pytest.mark.parametrize(("delimiter", "marks"), [(",", ".,"), ("\t", ".,"), (";", ",.")])
+def test_an_assumed_mark_is_never_mixed_with_the_other(delimiter, marks):
+    cells = ["7", "1.234", "2,5", "1,234", "1.234.567", "1,234.5", "3.456"]
+    rows = [f'"{cell.translate(str.maketrans(".,", marks))}"{delimiter}a\n' for cell in cells]
+    found = read_every_way("".join([f"v{delimiter}k\n", *rows]), wanted(), "csv")
+    assert found.rows == [(7,), (1.234,), (1234.5,), (3.456,)]
+    assert [each.place for each in found.rejected] == ["in:4", "in:5", "in:6"]
+    assert f"'1{marks[0]}234' in line 3" in found.rejected[0].cause
 
 
 def test_one_field_may_be_a_number_and_a_text_and_an_optional_one_absent():
@@ -196,6 +214,16 @@ def test_a_header_still_awaited_is_reported():
     reader = ChunkReader(wanted("v"))
     reader.decode(Chunk(b"w,k\n1,a\n", "a.csv"))
     assert reader.missing_fields() == "the header has no field 'v'; its fields are 'w', 'k'"
+
+
+def test_a_live_stream_that_awaits_its_header_is_reported_once_even_after_a_good_one(caplog):
+    reader = ChunkReader(wanted("v"))
+    reader.decode(Chunk(b"v,k\n1,a\n", "a.csv", arrived=0))
+    reader.decode(Chunk(b"w,k\n1,a\n", "b.csv", arrived=0))
+    reader.decode(Chunk(b"2,a\n", "b.csv", first_line=3, arrived=0))
+    assert caplog.messages == [
+        "b.csv: so far, the header has no field 'v'; its fields are 'w', 'k'"
+    ]
 
 
 def test_each_stream_has_its_own_header():

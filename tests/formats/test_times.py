@@ -129,6 +129,11 @@ def test_day_numbers_of_a_spreadsheet_are_not_taken_for_seconds(cuts):
     assert times([0, 43_200], cuts)[1] == utc(1970, 1, 1, 12)
 
 
+def test_a_syslog_stamp_is_told_that_it_has_no_year():
+    [rejection] = read_stamps(["Apr  3 15:04:05"], ()).rejected
+    assert "has no year; have the logger write one" in rejection.cause
+
+
 def test_a_format_reads_numbers_too():
     assert times([20260403], format="%Y%m%d") == [utc(2026, 4, 3)]
     assert times([2026040315], format="%Y%m%d%H") == [utc(2026, 4, 3, 15)]

@@ -127,3 +127,13 @@ def test_lines_do_not_depend_on_how_bytes_arrive(pieces, size):
         return text, [rejection for each in given for rejection in each.rejected]
 
     assert cut(b"".join(pieces), size) == cut(b"".join(pieces), 1_000)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [(b"a=1\ra=2\r", b"a=1\na=2\n"), (b"a=1\r\r\nb=x\ry\n", b"a=1\r\r\nb=x\ry\n")],
+)
+def test_a_lone_carriage_return_ends_lines_only_if_it_ends_the_first(data, expected):
+    lines = Lines("a", "a", "utf-8")
+    chunks = [chunk for byte in data for chunk in lines.feed(bytes([byte])).chunks]
+    assert b"".join(chunk.data for chunk in chunks) == expected

@@ -1,0 +1,201 @@
+"""What must hold of each parser, whatever bytes it is given, and some good input to start from."""
+
+import contextlib
+import json
+import math
+import struct
+import tempfile
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.config import load_config
+from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.runtime.checkpoint import (
+    About,
+    Checkpoint,
+    DamagedError,
+    read_checkpoint,
+    write_checkpoint,
+)
+from stream_outlier.runtime.journal import read_journal
+from stream_outlier.sources.base import Delivery
+from stream_outlier.sources.lines import Lines
+from tests.formats.reading import read, wanted
+
+
+class Target(NamedTuple):
+    check: Callable[[bytes], None]
+    seeds: list[bytes]
+
+
+@contextlib.contextmanager
+def file_of(data):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        yield Path(file.name)
+
+
+def check_format(format, fields, data):
+    """Cuts change nothing, sinks can write what was read, and no line is lost."""
+    found = read(data, fields, format, arrived=0)
+    assert found == read(data, fields, format, range(1 + len(data) % 3, 30, 3), arrived=0)
+    msgspec.json.encode([found.events, found.rejected])
+    if format != "csv":  # Its headers are neither read nor rejected, and a row may span lines.
+        lines = [line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r") for line in data.split(b"\n")]
+        assert len(found.rows) + len(found.rejected) == sum(bool(x.strip(b" \t")) for x in lines)
+
+
+def check_jsonl(data):
+    """Python's own parser takes every line that was read, and finds the same numbers."""
+    fields = wanted("v a.b", "k", "t")
+    check_format("jsonl", fields, data)
+    found = read(data, fields)
+    bad = {int(each.place.removeprefix("in:")) for each in found.rejected}
+    lines = [x for n, x in enumerate(data.split(b"\n"), 1) if n not in bad and b"{" in x]
+    for line, row in zip(lines, found.rows, strict=True):
+        value = json.loads(line.decode("utf-8-sig")).get("v")
+        if type(value) is float:
+            assert row[0] == (value if math.isfinite(value) else None)
+
+
+def check_long_csv(data):
+    """polars, which takes over from some number of cells on, reads a row as Python does."""
+    fields, header = wanted("v w", "k", "t"), b"t;v;k;w\n"
+    format = {"type": "csv", "decimal": [".", ",", None][len(data) % 3]}
+    few = read(header + b"1;1;a;2\n" + data, fields, format)
+    assert few.rows == read(header + b"1;1;a;2\n" * 151 + data, fields, format).rows[150:]
+
+
+def check_times(data):
+    stamps = data.decode(errors="replace").split("\n")
+    lines = b"\n".join(msgspec.json.encode({"t": stamp, "c": stamp[-8:]}) for stamp in stamps)
+    options = [
+        {"zone": "Europe/Berlin"},
+        {"format": "day-first", "clock": "c"},
+        {"format": "excel", "zone": "America/St_Johns"},
+        {"format": "%d/%m/%Y %H:%M:%S,%f", "zone": "Pacific/Apia"},
+        {"format": "ns"},
+    ][len(stamps) % 5]
+    check_format("jsonl", wanted("", time={"field": "t"} | options), lines)
+
+
+def check_lines(data):
+    """How the bytes of a stream arrive, and a restart between any two, changes nothing."""
+
+    def cut(size):
+        lines, deliveries = Lines("a", "a", "utf-8"), []
+        for start in range(0, len(data), size):
+            deliveries.append(lines.feed(data[start : start + size]))
+            saved, lines = msgspec.msgpack.encode(lines.dump()), Lines("a", "a", "utf-8")
+            lines.load(msgspec.msgpack.decode(saved))
+        deliveries.append(lines.flush(last=True))
+        text = b"".join(chunk.data for each in deliveries for chunk in each.chunks)
+        return text, [rejection for each in deliveries for rejection in each.rejected]
+
+    assert cut(1) == cut(5) == cut(len(data) + 1)
+
+
+def check_config(data):
+    with file_of(data) as path, contextlib.suppress(ConfigError):
+        Pipeline(load_config(path))
+
+
+def check_journal(data):
+    """What follows an entry cannot spoil it, and one with a good checksum is read or refused."""
+
+    def framed(body):
+        return struct.pack("<II", len(body), zlib.crc32(body)) + body
+
+    with file_of(framed(b"\x07") + data) as path:
+        assert next(read_journal(path)) == 7
+    with file_of(framed(data) + data) as path, contextlib.suppress(StreamOutlierError):
+        assert all(isinstance(entry, Delivery | int) for entry in read_journal(path))
+
+
+def check_checkpoint(data):
+    """A file is refused, or gives exactly what was written."""
+    with file_of(data) as path, contextlib.suppress(DamagedError):
+        saved = read_checkpoint(path)
+        assert (saved.about, saved.pipeline["a"].tolist()) == (ABOUT, [0, 1, 2])
+
+
+def sound_checkpoint():
+    with tempfile.TemporaryDirectory() as folder:
+        write_checkpoint(path := Path(folder, "a"), Checkpoint(ABOUT, {"a": np.arange(3)}))
+        return path.read_bytes()
+
+
+def format_target(format, fields, *seeds):
+    return Target(partial(check_format, format, fields), [seed.encode() for seed in seeds])
+
+
+REQUEST = '::1 - bo [23/Apr/2026:17:04:05 +0200] "GET /a?b=\\"c\\" HTTP/1.1" 200 512'
+STAMPS = [
+    "1776956645.25",
+    "46135,5",
+    "2026-10-25T02:30:05.25",
+    "2026-04-23 17:04+02:00[Europe/Berlin]",
+    "20260423T150405Z",
+    "4/23/2026 3:04 PM",
+    "23/04/2026 15:04:05,250",
+    "23-Apr-26",
+    "Thu Apr 23 15:04:05 2026",
+    "Apr  3 15:04:05",
+    "Thu, 31 Dec 9999 23:59:60 GMT",
+]
+ABOUT = About({"config": {}}, {"file": 1}, None, [])
+DELIVERY = Delivery([Chunk(b"a\n", "a")], {"file": [1, b"b"]}, rejected=[Rejection(*"abc", b"")])
+
+TARGETS = {
+    "csv": format_target(
+        "csv",
+        wanted("v w", "k", "t"),
+        'Title\nt;v;k;w\n1;1,5;"a\n""b";(2)\n2;1.234,5; c ;$3\nv;t;k;w\n1;2;3;4\n',
+        '\ufeffT,v,k,w,\r\n2026-04-23,1.234,a,"1,234"\r\n,,,\r\n3,NaN,5" disk,1e3,\r\n',
+        "t|v|k|w\n1|1.234|a|7\n2|2,5|b|1.234\n3|2.5|c|1,234\n",
+    ),
+    "long_csv": Target(
+        check_long_csv, [b'1;1,500;"a\n""b";(2)\n2,5;1.234; c" ;1e3\n3;+.5;"";inf\n']
+    ),
+    "jsonl": Target(
+        check_jsonl,
+        [
+            b'{"t":1,"v":NaN,"k":"\\u00e9\\"NaN","a":{"b":[1e999]}}\n{"t":"2","v":-Infinity,"k":7}\n',
+            b'{"t":2.5,"v":"1","k":true,"a.b":18446744073709551616,"x":"\\ud83d\\ude00"}\n{"t":3}\n',
+        ],
+    ),
+    "logfmt": format_target(
+        "logfmt", wanted("v", "k", "t"), 't=1 v=1m30s k="a \\"b\\" \\u00e9" word\nt=2 v=250ms k=\n'
+    ),
+    "access_log": format_target(
+        "access_log",
+        wanted("status body_bytes_sent", "method path http_user_agent", "time_local"),
+        f'{REQUEST}\n{REQUEST} "-" "curl/8" more\n',
+    ),
+    "log_format": format_target(
+        {"type": "access_log", "log_format": '[$time_local] "$request" $upstream_time é$status'},
+        wanted("upstream_time status", "path"),
+        '[23/Apr/2026:17:04:05 +0200] "GET /é" 0.004, 0.012 : - é502\n',
+    ),
+    "times": Target(check_times, ["\n".join(STAMPS[start:]).encode() for start in range(11)]),
+    "lines": Target(
+        check_lines,
+        [b"a\r\nb\rc\n\r\r\nd" + b"\0" * 9 + b"e\r" + b"\0" * 8 + b"\nf", b"a\r\rb\r\nc\r"],
+    ),
+    "config": Target(
+        check_config,
+        [path.read_bytes() for path in sorted(Path(__file__).parents[2].glob("configs/*.yaml"))]
+        + [b"features: &f [a, {field: b}]\nscorer: {<<: {type: knn}, k: 1_0}\nname: ${HOME}\n"],
+    ),
+    "checkpoint": Target(check_checkpoint, [sound_checkpoint()]),
+    "journal": Target(check_journal, [msgspec.msgpack.encode(DELIVERY)]),
+}
