@@ -1,6 +1,7 @@
-"""How well the presets detect, through the real pipeline, on the public data in STREAM_OUTLIER_DATA.
+"""How well the presets detect, through the real pipeline, on the data in STREAM_OUTLIER_DATA.
 
-`python -m benchmarks.quality folds` adds a cross-validation over files of each preset's settings.
+`python -m benchmarks.quality folds` cross-validates each preset's settings over files instead,
+and `detection` leaves out noise and speed.
 """
 
 from benchmarks.timing import compare, rate_of, use_one_core
@@ -138,9 +139,9 @@ def show(name, figure, *, least=None, most=None):
     return met
 
 
-def against_targets():
+def detection():
     skab, tabular = skab_files(), tabular_files().mean(axis=0)
-    met = [
+    return [
         show("metrics: NAB, standard profile", nab_total(nab_files()), least=79),
         show("sensors: SKAB, F1", skab_f1(skab), least=0.8),
         show("sensors: SKAB, share of normal rows flagged", skab_false_alarms(skab), most=0.12),
@@ -148,6 +149,10 @@ def against_targets():
         show("transactions: tabular, mean ROC AUC", tabular[0], least=0.83),
         show("transactions: tabular, mean average precision", tabular[1], least=0.32),
     ]
+
+
+def against_targets():
+    met = detection()
     for preset, width in product(PRESETS, (1, 8, 50)):
         name = f"{preset}: incidents in 3,000 events of noise, {width} wide"
         met.append(show(name, noise_incidents(preset, width), most=1))
@@ -180,7 +185,7 @@ def over_folds():
     cross_validate("NAB", grid, nab_files, nab_total)
     grid = [
         {"scorer": {"over": over, "sigmas": bar, "half_life": life}, "threshold": {"value": bar}}
-        for over, bar, life in product((8, 12, 16), (5, 6, 7), (300, 400, 600))
+        for over, bar, life in product((8, 12, 16), (5, 5.5, 6), (300, 400, 600))
     ]
     cross_validate("SKAB F1", grid, skab_files, skab_f1)
     grid = [
@@ -194,4 +199,7 @@ def over_folds():
 
 
 if __name__ == "__main__":
-    sys.exit(over_folds() if "folds" in sys.argv else not against_targets())
+    if "folds" in sys.argv:
+        over_folds()
+    else:
+        sys.exit(not (all(detection()) if "detection" in sys.argv else against_targets()))

@@ -12,7 +12,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "sensors": {
         "scorer": {"type": "shift"},
-        "threshold": {"type": "fixed", "value": 6},
+        "threshold": {"type": "fixed", "value": 5.5},
     },
     "transactions": {
         "scorer": {
@@ -23,7 +23,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
                 {"type": "lof", "k": 50},
             ],
         },
-        "threshold": {"type": "rate"},
+        # Rescaled scores creep up while the windows fill, and the cut-off lags behind them.
+        "threshold": {"type": "rate", "rate": 2e-5},
         # Records owe nobody a rhythm, and may well repeat an amount.
         "incidents": {"close_after": "1 event", "silence": False, "stuck": False},
     },

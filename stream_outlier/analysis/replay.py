@@ -35,7 +35,7 @@ class Bands:
     """Every row's `Results.bands`. Which will be drawn is known only at the end, so they spill."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_BANDS_IN_MEMORY)
+        self._file = tempfile.SpooledTemporaryFile(_BANDS_IN_MEMORY)  # noqa: SIM115
         self._shapes: list[tuple[int, ...]] = []
 
     def __del__(self) -> None:

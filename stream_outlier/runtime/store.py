@@ -41,7 +41,10 @@ class Store:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = _lock(folder)
             # A folder that also holds the user's own files is theirs to set. Ours are 0600 anyway.
-            if all(map(_is_ours, os.listdir(folder))) and folder.stat().st_uid == os.getuid():
+            if (
+                all(_is_ours(path.name) for path in folder.iterdir())
+                and folder.stat().st_uid == os.getuid()
+            ):
                 folder.chmod(0o700)
         except OSError as error:
             raise StreamOutlierError(

@@ -17,12 +17,14 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.jit import inlined, kernel
 from stream_outlier.options import Options
 from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
-from stream_outlier.scorers.base import Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.scales import LARGEST_SIGMAS, patience_of
 from stream_outlier.selection import kth_smallest
 from stream_outlier.state import State, nest, unnest
 
-_SCALE = np.dtype([("median", "f8"), ("width", "f8"), ("count", "i8"), *RESTRAINT_FIELDS])
+_SCALE = np.dtype(
+    [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *RESTRAINT_FIELDS]
+)
 _MEDIAN_SCORE = 2.0
 _GROSS_SCORE = 7.0
 _SCORES_KEPT = 250
@@ -107,7 +109,8 @@ class EnsembleScorer(Scorer):
             _merge(scored, own, np.array(columns))
 
     def warming(self, slots: Ints) -> Bools:
-        return self.arrays["scales"]["count"][slots].max(axis=1) < _FEWEST_SCORES  # type: ignore[no-any-return]
+        counts: Ints = self.arrays["scales"]["count"][slots].max(axis=1)
+        return counts < _FEWEST_SCORES
 
     def reserve(self, slots: int) -> None:
         super().reserve(slots)
@@ -148,10 +151,13 @@ def _rescale(
     for row, slot in enumerate(slots):
         scale, score = scales[slot, member], scores[row]
         if math.isnan(score):
+            scale.waited += learn and not scale.count
             continue
+        # A member that joins others already at work can afford to know its scale better.
+        fewest = _FEWEST_SCORES if scale.waited <= WARM_UP + 10 else WARM_UP
         width = max(scale.width, resolutions[row], 1e-6 * abs(scale.median), 1e-100)
         rescaled = min(_MEDIAN_SCORE + (score - scale.median) / width, LARGEST_SIGMAS)
-        scores[row] = rescaled if scale.count >= _FEWEST_SCORES else np.nan
+        scores[row] = rescaled if scale.count >= fewest else np.nan
         resolutions[row] /= width
         patience = patience_of(scale.count, _EVERY * _SCORES_KEPT)
         if learn and not holds_back(scale, scores[row] > _GROSS_SCORE, patience):

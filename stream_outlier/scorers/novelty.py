@@ -5,7 +5,7 @@ distance to the nearest level that it has had before, as a share of the ground t
 how novel it has been of late. The score is the mean over the views, of the most novel feature.
 
 It assumes no distribution, and suits operational series with spikes, steps and cycles. It looks at
-one feature at a time, and what it has seen once is no longer novel.
+one feature at a time, and a mild anomaly that it has seen once is no longer novel.
 """
 
 import math
@@ -21,7 +21,6 @@ from stream_outlier.limits import MAX_WINDOW
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.blocks import Blocks
 from stream_outlier.scorers.moments import FIRST_ROWS, keep_first
-from stream_outlier.scorers.recent import note_value
 from stream_outlier.scorers.scales import (
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
@@ -35,26 +34,27 @@ from stream_outlier.scorers.scales import (
     spread_for,
 )
 from stream_outlier.scorers.views import (
+    CARE_FIELDS,
+    JUDGED,
     LANES,
+    LEARNED_RANGES,
+    REMEMBERED,
     VIEW,
     level_of,
     nearest_level,
     noise_sigmas,
+    note_with_care,
     remember_level,
     survey,
 )
 from stream_outlier.scorers.window import WindowScorer, end_of_key, points_of
 
-_FEATURE = np.dtype(
-    [("jitter", "f8"), ("given", "i8"), ("spiked", "i8"), *SCALE_FIELDS], align=True
-)
+_FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *CARE_FIELDS, *SCALE_FIELDS], align=True)
 
-_JUDGED, _REMEMBERED = 0, 1
 _LEAST_NOVELTY = 0.01
 _HABIT_MEMORY = 300
 _LEVELS_TO_BE_READY = 30
 _SURVEY_EVERY = 256
-_LEARNED_RANGES = 3.0
 _NOISE_SIGMAS = 4.0
 _NOISE_DISCOUNT = 0.02
 _STEPS_OF_GROUND = 10.0
@@ -148,7 +148,7 @@ def _run(
             elif learn and head.count >= FIRST_ROWS:
                 _note(event, series)
                 _learn(event, series, settings)
-            elif learn and keep_first(first[slot], head, event, _LEARNED_RANGES):
+            elif learn and keep_first(first[slot], head, event, LEARNED_RANGES):
                 for index in range(FIRST_ROWS):
                     _note(first[slot, index], series)
                     _learn(first[slot, index], series, settings)
@@ -156,25 +156,10 @@ def _run(
 
 @lean
 def _note(event: Floats, series: _Series) -> None:
-    """Add the values to the views, pulled in so that one glitch cannot dwarf all that follows."""
     for column, value in enumerate(event):
-        feature, own = series.features[column], series.views[column, 0]
-        if math.isnan(value):
-            continue
-        if feature.ready and (own.high > own.low or series.head.count >= WARM_UP):
-            reach = _LEARNED_RANGES * max(own.high - own.low, 3 * spread_for(feature, value))
-            value = min(max(value, own.low - reach), own.high + reach)
-        recent, size = series.recent[column], series.recent.shape[2]
-        excess = max(value - own.high, own.low - value) if feature.ready else 0.0
-        returned = (
-            abs(value - own.mean) < abs(recent[_JUDGED, (feature.given - 1) % size] - own.mean) / 2
-        )
-        if feature.spiked and returned:
-            # A lone spike has had its alert. It is remembered, but echoes in no view's score.
-            recent[_JUDGED, (feature.given - 1) % size] = value
-        feature.spiked = excess > (own.high - own.low) / 8
-        recent[_JUDGED, feature.given % size] = value
-        note_value(feature, recent[_REMEMBERED], value)
+        if not math.isnan(value):
+            feature, warm = series.features[column], series.head.count >= WARM_UP
+            note_with_care(feature, series.views[column, 0], series.recent[column], value, warm)
 
 
 @lean
@@ -206,7 +191,7 @@ def _judge(
             if view.count < (max(_LEVELS_TO_BE_READY, abs(spans[index])) if index else 1):
                 continue
             level = (
-                level_of(feature, series.recent[column, _JUDGED], spans[index], 0)
+                level_of(feature, series.recent[column, JUDGED], spans[index], 0)
                 if index
                 else value
             )
@@ -268,7 +253,7 @@ def _learn(event: Floats, series: _Series, settings: _Settings) -> None:
         feature, views, recent = (
             series.features[column],
             series.views[column],
-            series.recent[column, _REMEMBERED],
+            series.recent[column, REMEMBERED],
         )
         for index, view in enumerate(views):
             levels, span = series.levels[column * len(spans) + index], spans[index]

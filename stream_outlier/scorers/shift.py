@@ -71,9 +71,9 @@ class ShiftOptions(ScorerOptions):
     type: Literal["shift"] = "shift"
     over: int = Field(12, ge=2, le=1_000)
     """How many values make up a level."""
-    sigmas: float = Field(6, gt=2)
+    sigmas: float = Field(5.5, gt=2)
     """The move at which a feature counts as displaced. Use it as a fixed threshold too."""
-    half_life: float = Field(500, ge=10)
+    half_life: float = Field(400, ge=10)
     """After so many events, what a baseline has learned counts half."""
 
     def build(self, columns: Sequence[Column]) -> "ShiftScorer":
@@ -276,7 +276,7 @@ def _learn(channel: Record, value: float, level: float, warm: bool, settings: _S
     channel.centre += weight * move * unit
     channel.wander, channel.noise = math.sqrt(wander) * unit, math.sqrt(noise) * unit
     # A level that moves more than its noise explains has further still to go.
-    roaming = wander * (1 + wander / (4 * noise)) if noise > 0 else wander
+    roaming = wander * (1 + wander / noise) if noise > 0 else wander
     tolerance = math.sqrt(roaming + _LEAST_NOISE_SHARE**2 * noise) * unit
     # A mean resolves less than one step, but only where there is noise to dither it.
     least = max(_LEAST_STEP_SHARE * channel.grain, channel.grain / 4 - channel.noise)

@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Record
 from stream_outlier.jit import inlined, lean, summing
-from stream_outlier.scorers.recent import mean_change_of, mean_of
+from stream_outlier.scorers.recent import mean_change_of, mean_of, note_value
+from stream_outlier.scorers.scales import patience_of, spread_for
 
 VIEW = np.dtype(
     [
@@ -19,6 +20,38 @@ VIEW = np.dtype(
     ]
 )
 LANES = 64
+
+JUDGED, REMEMBERED = 0, 1
+"""A feature's latest values are kept twice: as views are scored on them, and as they are learned."""
+CARE_FIELDS = [("spiked", "i8"), ("gross_run", "i8"), ("spike", "f8")]
+LEARNED_RANGES = 3.0
+
+_LONGEST_SPIKE = 2
+_LONGEST_MEMORY = 1_000.0
+
+
+@lean
+def note_with_care(feature: Record, own: Record, recent: Floats, value: float, warm: bool) -> None:
+    """Add a value to the views, so that neither a glitch nor an outage hides the next one."""
+    size, tamed = recent.shape[1], value
+    if feature.ready and (own.high > own.low or warm):
+        reach = LEARNED_RANGES * max(own.high - own.low, 3 * spread_for(feature, value))
+        tamed = min(max(value, own.low - reach), own.high + reach)
+    last = (feature.given - 1) % size
+    if feature.spiked and abs(tamed - own.mean) < abs(recent[JUDGED, last] - own.mean) / 2:
+        # A lone spike has had its alert, and is not to echo in the views' scores.
+        recent[JUDGED, last] = tamed
+    excess = max(tamed - own.high, own.low - tamed) if feature.ready else 0.0
+    feature.spiked = excess > (own.high - own.low) / 8
+    recent[JUDGED, feature.given % size] = tamed
+    gross = warm and tamed != value
+    if gross and feature.gross_run < patience_of(feature.seen - feature.gross_run, _LONGEST_MEMORY):
+        # Only what follows can tell a spike, which is remembered, from a fault, which is not.
+        feature.spike, tamed = tamed, recent[REMEMBERED, last]
+    elif 0 < feature.gross_run <= _LONGEST_SPIKE:
+        tamed = feature.spike
+    feature.gross_run = feature.gross_run + 1 if gross else 0
+    note_value(feature, recent[REMEMBERED], tamed)
 
 
 @inlined

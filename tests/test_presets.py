@@ -1,0 +1,65 @@
+"""The presets keep their figures on the public data. `make quality` prints them all."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from stream_outlier.presets import PRESETS
+from tests.streams import CORE_SCORERS, openings, run
+
+
+@pytest.mark.usefixtures("data_dir")
+def test_detection_meets_its_targets(pytestconfig):
+    command = [sys.executable, "-m", "benchmarks.quality", "detection"]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(": met") == 6
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("width", [1, 2, 20])
+def test_pure_noise_opens_at_most_one_incident_in_3000_events(preset, width):
+    rng = np.random.default_rng(0)
+    opened = [len(openings(run(rng.normal(size=(3_000, width)), preset=preset))) for _ in range(8)]
+    assert np.mean(opened) <= 1
+
+
+def test_a_second_outage_is_as_novel_as_the_first():
+    values = np.random.default_rng(0).normal(100, 1, 3_000)
+    for start in (500, 1_500, 2_500):
+        values[start : start + 20] = 24
+    assert {500, 1_500, 2_500} <= set(openings(run(values, preset="metrics")))
+
+
+def test_a_displaced_channel_is_one_incident_and_a_drift_is_none():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3_000, 2)) + np.c_[np.zeros(3_000), np.linspace(0, 12, 3_000)]
+    values[2_000:2_400, 0] += 2.5
+    results = run(values, preset="sensors")
+    assert len(openings(results)) == 1
+    assert results.anomalous[2_030:2_400].all()
+    assert not results.anomalous[2_460:].any()
+
+
+@pytest.mark.parametrize("scorer", CORE_SCORERS.values(), ids=CORE_SCORERS)
+@pytest.mark.parametrize(
+    ("name", "columns", "fault"),
+    [
+        ("nab/realAWSCloudwatch/ec2_network_in_257a54.csv", [1], range(1_437, 1_840)),
+        ("skab/other/6.csv", range(1, 9), range(573, 975)),
+    ],
+)
+def test_each_scorer_finds_a_real_fault(data_dir, scorer, name, columns, fault):
+    delimiter = ";" if "skab" in name else ","
+    values = np.loadtxt(data_dir / name, delimiter=delimiter, skiprows=1, usecols=columns)
+    assert run(values, scorer=scorer).anomalous[fault].any()
+
+
+@pytest.mark.parametrize("scorer", CORE_SCORERS.values(), ids=CORE_SCORERS)
+def test_each_scorer_ranks_real_records(data_dir, scorer):
+    from sklearn.metrics import roc_auc_score
+
+    rows = np.loadtxt(data_dir / "tabular/thyroid.csv", delimiter=",", skiprows=1)
+    assert roc_auc_score(rows[256:, -1], run(rows[:, :-1], scorer=scorer).scores[256:]) > 0.85
