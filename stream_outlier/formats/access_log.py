@@ -78,7 +78,7 @@ class AccessLogDecoder(Decoder):
         if not log_format:
             cause = "the line is in neither the common nor the combined format; set `log_format`"
         self._refusals = {_MISFIT: ("malformed", cause)}
-        if missing := [n for n in fields.names if n not in (*self._names, *fields.optional)]:
+        if missing := fields.missing_among(self._names):
             raise ConfigError(f"the access log's `log_format` {lacking(missing, self._names)}")
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:

@@ -32,7 +32,7 @@ class CsvOptions(FormatOptions):
 
 
 class CsvDecoder(Decoder):
-    """Remembers a stream's `header`, its decimal `mark`, and an `unfinished` row of many lines."""
+    """Remembers a stream's `header`, its decimal mark, and an `unfinished` row of many lines."""
 
     def __init__(self, fields: Fields, mark: str | None) -> None:
         self._fields = fields

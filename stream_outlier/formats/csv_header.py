@@ -56,9 +56,8 @@ class Header:
             names[place] = name if name in wanted else inexact.get(_fold(name), name)
             wanted.get(names[place], []).append(place)
         columns = {name: places[0] for name, places in wanted.items() if places}
-        missing = [name for name in wanted if name not in columns and name not in fields.optional]
         doubled = [name for name, places in wanted.items() if len(places) > 1]
-        return cls(line, delimiter, names, columns, missing, doubled)
+        return cls(line, delimiter, names, columns, fields.missing_among(columns), doubled)
 
     @property
     def fits(self) -> bool:

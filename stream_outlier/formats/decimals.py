@@ -16,7 +16,7 @@ _PATTERNS = {
     ".": re.compile(r"[-+]?(\d*+|[1-9]\d?((,\d\d)+,\d{3}|\d?([, ]\d{3})+))(\.\d*)?([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(\d*+|[1-9]\d{0,2}([. ]\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
 }
-SUSPECTS = {".": r",[^.]*$|\..*\.", ",": r"\.[^,]*$|,.*,"}
+SUSPECTS = {".": r",[^.,]*$|\..*\.", ",": r"\.[^.,]*$|,.*,"}
 """A quick test for the numbers that may contradict each mark."""
 
 

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -89,6 +89,10 @@ class Fields:
     def not_numbers(self) -> tuple[str, ...]:
         """The texts and the time."""
         return (*self.texts, *self.time.names) if self.time else self.texts
+
+    def missing_among(self, present: Container[str]) -> list[str]:
+        """The fields that the input must have, and that are not among these."""
+        return [name for name in self.names if name not in present and name not in self.optional]
 
 
 def lacking(wanted: Sequence[str], present: Iterable[str]) -> str:

@@ -67,8 +67,7 @@ class ParquetDecoder(Decoder):
         try:
             frame = pl.read_parquet(chunk.data)
             leaves = dict(_leaves(frame, ""))
-            wanted = [name for name in self._fields.names if name not in self._fields.optional]
-            missing = [name for name in wanted if name not in leaves]
+            missing = self._fields.missing_among(leaves)
             problem = f"the file {lacking(missing, leaves)}" if missing else None
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             problem, missing = _unreadable(error), []

@@ -52,7 +52,7 @@ class ChunkReader:
         self._streams: dict[str, Memory] = {}
         self._latest: Memory = {}
         """The memory of the stream last read, even if it has ended."""
-        self._unseen = [name for name in fields.names if name not in fields.optional]
+        self._unseen = fields.missing_among(())
         self._numberless = dict(enumerate(fields.numbers))
         self._seen: dict[str, None] = {}
         self._complaint: str | None = None

@@ -55,7 +55,7 @@ class RegexDecoder(Decoder):
         self._names = _group_names(pattern)
         # An empty group that always takes part shows whether a line matched.
         self._pattern = f"()(?:{pattern}(?x)\n)"
-        if missing := [n for n in fields.names if n not in (*self._names, *fields.optional)]:
+        if missing := fields.missing_among(self._names):
             raise ConfigError(f"the format's `pattern` {lacking(missing, self._names)}")
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:

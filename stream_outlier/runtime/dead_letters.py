@@ -32,6 +32,15 @@ class Letter(msgspec.Struct, omit_defaults=True):
         text = raw.decode(errors="replace")
         return cls(reason, place, cause, text, header, b"" if text.encode() == raw else raw)
 
+    def row(self, encoding: str) -> bytes:
+        """Unless `raw` was mended, its replacement characters must not pass for the row's text."""
+        if not self.base64 or self.raw != self.base64.decode(errors="replace"):
+            return self.raw.encode()
+        try:
+            return self.base64.decode(encoding).encode()
+        except UnicodeError:
+            return self.base64
+
 
 class DeadLetters(Appender):
     header = b""
@@ -46,7 +55,8 @@ class DeadLetters(Appender):
 class DeadLetterSource(Source):
     """Delivers the rows of dead-letter files, each under the name of the file that it came from."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], encoding: str = "utf-8") -> None:
+        self._encoding = encoding
         self._letters = itertools.chain.from_iterable(map(_read_letters, existing_files(paths)))
 
     def read(self, timeout: float) -> Delivery:
@@ -54,8 +64,9 @@ class DeadLetterSource(Source):
         self.ended = not letters
         chunks = []
         for (name, header), run in itertools.groupby(letters, _stream):
-            rows = [header.rstrip("\r\n")] * bool(header) + [letter.raw for letter in run]
-            chunks.append(Chunk("\n".join([*rows, ""]).encode(), name, last=True))
+            above = [header.rstrip("\r\n").encode()] if header else []
+            rows = [letter.row(self._encoding) for letter in run]
+            chunks.append(Chunk(b"\n".join([*above, *rows, b""]), name, last=True))
         return Delivery(chunks)
 
 
