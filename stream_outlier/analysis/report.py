@@ -212,7 +212,10 @@ class _Page:
         shares = dict.fromkeys(self._names, 0.0)
         for number in incidents.tolist():
             for feature in self._replay.incidents[number]["features"]:
-                shares[feature["name"]] = shares.get(feature["name"], 0.0) + feature["share"]
+                name = feature["name"]
+                while name not in shares and "=" in name:  # A category, as in `country=BR`.
+                    name = name.rpartition("=")[0]
+                shares[name] = shares.get(name, 0.0) + feature["share"]
         largest = np.argsort([-shares[name] for name in self._names], kind="stable")
         return sorted(largest[:width].tolist())
 

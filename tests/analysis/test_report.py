@@ -91,6 +91,13 @@ def test_each_lone_spike_among_a_million_events_is_drawn(open_report):
     assert page.locator(".close-up").count() == 3
 
 
+def test_a_close_up_shows_the_category_that_was_rare(open_report):
+    events = table(x=np.arange(5_000) % 7, country=["DE", "FR"] * 2_000 + ["B=R"] + ["DE"] * 999)
+    features = ["x", {"field": "country", "transforms": "rarity"}]
+    page, _ = open_report(config(features=features, threshold=fixed(8)), events)
+    assert page.locator(".close-up h3").first.inner_text() == "country"
+
+
 def test_of_many_keys_and_features_those_that_matter_are_drawn(open_report):
     values = np.random.default_rng(0).normal(size=(30 * 80, 200)).round(2)
     values[70 * 30 + 17, 123] = 500
