@@ -11,6 +11,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
-        raise ConfigError(
-            f"{extra} needs a library that is missing: pip install 'stream-outlier[{extra}]'"
-        ) from None
+        raise ConfigError(how_to_install(extra)) from None
+
+
+def how_to_install(extra: str) -> str:
+    return f"{extra} needs a library that is missing: pip install 'stream-outlier[{extra}]'"

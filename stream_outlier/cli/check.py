@@ -2,6 +2,7 @@
 
 import json
 import logging
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,11 +10,15 @@ import typer
 
 from stream_outlier.cli.arguments import load
 from stream_outlier.errors import ConfigError
+from stream_outlier.extras import how_to_install
 
 if TYPE_CHECKING:
     from stream_outlier.config import Config
 
 log = logging.getLogger(__name__)
+
+_LIBRARIES = {"mqtt": "paho", "kafka": "confluent_kafka"}
+"""By the type of a source or sink, which is also the name of its extra."""
 
 
 def check(
@@ -30,10 +35,28 @@ def check(
 
         print(json.dumps(json_schema(), indent=2))
     elif config_file:
-        _warn_of_missing_files(load(config_file))
+        config = load(config_file)
+        _check_format(config)
+        _warn_of_missing_extras(config)
+        _warn_of_missing_files(config)
         print(f"{config_file}: ok")
     else:
         raise ConfigError("name a config, as in: stream-outlier check config.yaml")
+
+
+def _check_format(config: "Config") -> None:
+    """A format that names its fields refuses to be built without the wanted ones."""
+    if config.source and config.source.format:
+        from stream_outlier.intake import fields_for
+
+        config.source.format.build(fields_for(config))
+
+
+def _warn_of_missing_extras(config: "Config") -> None:
+    types = {part.type for part in (config.source, *config.sinks) if part}
+    for extra, library in _LIBRARIES.items():
+        if extra in types and not find_spec(library):
+            log.warning("%s", how_to_install(extra))
 
 
 def _warn_of_missing_files(config: "Config") -> None:

@@ -90,7 +90,8 @@ def _trial(config: "Config", inputs: list[Path], emit: str | None, dead_letters:
     config = config.model_copy(update={"sinks": sinks, "dead_letter": None, "metrics": None})
     if dead_letters:
         format = config.source.format if config.source else None
-        return Job(config, lambda _: DeadLetterSource(inputs), format)
+        encoding = config.source.text_encoding if config.source else "utf-8"
+        return Job(config, lambda _: DeadLetterSource(inputs, encoding), format)
     return Job(config, lambda _: open_inputs(inputs, config), input_format(inputs, config))
 
 

@@ -43,7 +43,10 @@ def sample(
     else:
         names = ("jsonl", "access_log", "logfmt", "csv")
         candidates = [FormatOptions.model_validate(name) for name in names]
-    whole = head.decode(encoding, errors="replace").lstrip("\ufeff").split("\n")
+    text = head.decode(encoding, errors="replace").lstrip("\ufeff")
+    if "\r" in text.partition("\n")[0].rstrip("\r"):  # A lone CR ends the first line, so all.
+        text = text.replace("\r", "\n")
+    whole = text.split("\n")
     lines = whole[: len(whole) - (len(head) == _HEAD_BYTES)][: count + MAX_LINES_ABOVE_HEADER]
     if told != "parquet" and head[:100].decode(encoding, "ignore").count("\0") > 10:
         raise StreamOutlierError(f"{path}: not {encoding} text; add --encoding, as in utf-16")

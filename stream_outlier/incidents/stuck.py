@@ -37,12 +37,14 @@ def learn_value(feature: Any, value: float) -> bool:
     if value == feature.value:
         feature.run = min(feature.run + 1, _LONGEST_COUNTED)
     elif value == value:
-        feature.value = value
-        feature.changes += 1
         if feature.run:
-            feature.longest = max(feature.longest, feature.run)
+            # A freeze was reported as a fault, so it takes about three to make a habit.
+            habit = feature.longest + feature.run // 10 if is_frozen(feature) else feature.run
+            feature.longest = max(feature.longest, habit)
             feature.repeats += min(feature.run, _SHORTEST_RUN)
             feature.run = 0
+        feature.value = value
+        feature.changes += 1
         if feature.changes == _MEMORY:
             feature.changes //= 2
             feature.repeats //= 2

@@ -1,5 +1,6 @@
 """The port that serves /metrics and /healthz."""
 
+import logging
 import socket
 import threading
 from collections.abc import Callable, Iterable
@@ -10,7 +11,10 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
+from stream_outlier.config import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
+
+log = logging.getLogger(__name__)
 
 
 class _Handler(WSGIRequestHandler):
@@ -58,3 +62,17 @@ class MetricsServer(ThreadingWSGIServer):
             status, text = "200 OK", "ok"
         respond(status, [("Content-Type", "text/plain; charset=utf-8")])
         return [f"{text}\n".encode()]
+
+
+def try_to_serve(configured: MetricsOptions | None, serve: Callable[[str, int], int]) -> bool:
+    """Only an address that the config names must be free. `serve` returns the port it took."""
+    host, port = (configured or MetricsOptions()).address
+    try:
+        port = serve(host, port)
+    except StreamOutlierError as error:
+        if configured:
+            raise
+        log.warning("%s. Going on without metrics", error)
+        return False
+    log.info("metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+    return True

@@ -1,4 +1,4 @@
-"""Loads or compiles a config's kernels, so that the first client does not have to wait for that."""
+"""Loads or compiles a config's kernels, so that no client or broker has to wait for that."""
 
 import msgspec
 
@@ -27,3 +27,6 @@ def rehearse(config: Config) -> None:
     lines = msgspec.json.Encoder().encode_lines(events) + b"malformed\n"
     table = ChunkReader(fields).decode(Chunk(lines, "rehearsal", arrived=SECOND))
     score_lines(pipeline.process_table(table))
+    pipeline.advance(_EVENTS * SECOND)
+    if config.source and config.source.format:
+        config.source.format.build(fields).decode(Chunk(b"name=1\n", "rehearsal"), {})

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stream_outlier.config import Config, MetricsOptions, StateOptions
+from stream_outlier.config import Config, StateOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.reader import type_by_extension
 from stream_outlier.results import Results
 from stream_outlier.runtime.engine import Engine, Outcome
 from stream_outlier.runtime.inputs import read_tables
@@ -51,7 +52,7 @@ class Job:
         source = config.source
         assert source
         state = config.state or (StateOptions() if source.resumable else None)
-        if source.answers:
+        if source.impatient:
             rehearse(config)
         return cls(
             config,
@@ -80,6 +81,7 @@ class Runner:
         self._metrics: Metrics | None = None
         self._backlog = False
         self._usable = 0
+        self._latest_name = ""
         self._missing: str | None = None
         self._quiet_ticks: list[int] = []
         """Ticks that gave nothing. They are journaled only once something else has to be."""
@@ -123,19 +125,12 @@ class Runner:
         if not configured and not self._job.live:
             return
         from stream_outlier.runtime.metrics import Metrics
+        from stream_outlier.runtime.metrics_server import try_to_serve
 
         metrics = Metrics(self._engine.pipeline, self._engine.outlets.sinks)
-        host, port = (configured or MetricsOptions()).address
-        try:
-            port = metrics.serve(host, port)
-        except StreamOutlierError as error:
-            if configured:
-                raise
-            log.warning("%s. Going on without metrics", error)
-            return
-        closing.callback(metrics.close)
-        self._metrics = metrics
-        log.info("metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+        if try_to_serve(configured, metrics.serve):
+            closing.callback(metrics.close)
+            self._metrics = metrics
 
     def _start(self) -> bool:
         """Recover or train. Returns False if told to stop while there is nothing worth saving."""
@@ -163,7 +158,8 @@ class Runner:
         if not summary.events:
             raise StreamOutlierError(f"{config.train}: no row was usable, so nothing was learned")
         rejected = f"; {summary.rejected.total():,} rejected" if summary.rejected else ""
-        log.info("learned %s from %s%s", count(summary.events, "event"), config.train, rejected)
+        learned = count(summary.events, "window" if config.aggregate else "event")
+        log.info("learned %s from %s%s", learned, config.train, rejected)
         return True
 
     def _loop(self, source: Source) -> None:
@@ -210,6 +206,7 @@ class Runner:
         for results, chunk, usable in outcomes:
             if chunk:
                 source.answer(chunk, results)
+                self._latest_name = chunk.name
             self._usable += usable
             self._observe(results, seconds)
         if self._missing is None and (missing := self._engine.reader.missing_fields()):
@@ -304,11 +301,25 @@ class Runner:
                 )
             elif sink.pending:
                 raise StreamOutlierError(f"{name}: {count(sink.pending, 'record')} not delivered")
+        hint = self._format_hint()
         if not source.ended or self._should_stop():
+            if hint:
+                log.warning("no row so far was usable%s", hint)
             return
         if missing := self._engine.reader.missing_fields():
             raise StreamOutlierError(missing)
         if not self._usable and self.summary.rejected:
-            raise StreamOutlierError("no row of the input was usable")
+            raise StreamOutlierError(f"no row of the input was usable{hint}")
         if not self._usable and not self._store:
             raise StreamOutlierError("the input has no rows")
+
+    def _format_hint(self) -> str:
+        """For input that was taken for JSONL although its name does not say so."""
+        format = self._job.format
+        told = type_by_extension(self._latest_name) or (format and format.type != "jsonl")
+        if told or self._usable or set(self.summary.rejected) != {"malformed"}:
+            return ""
+        return (
+            " as JSONL; set the source's `format:` to access_log, logfmt or regex, "
+            "or let `stream-outlier init` write the config"
+        )

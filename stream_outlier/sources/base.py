@@ -90,8 +90,8 @@ class SourceOptions(Component):
         return self.live
 
     @property
-    def answers(self) -> bool:
-        """Whether senders wait for their results, so that even the first must come quickly."""
+    def impatient(self) -> bool:
+        """Whether the other end waits for a reply, so that even the first must come quickly."""
         return False
 
     def reads(self, path: Path) -> bool:

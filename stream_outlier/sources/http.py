@@ -38,10 +38,6 @@ class HttpOptions(MessageOptions):
     def address(self) -> tuple[str, int]:
         return host_and_port(self.listen)
 
-    @property
-    def answers(self) -> bool:
-        return True
-
     def build(self, pipeline: str, positions: Positions | None) -> Source:
         from stream_outlier.sources.http_desk import Desk
 

@@ -18,6 +18,9 @@ class KafkaOptions(TopicOptions, MessageOptions):
     """The group under which offsets are committed; by default `stream-outlier-NAME`. A new group
     starts at the earliest offset."""
 
+    def group_for(self, pipeline: str) -> str:
+        return self.group or f"stream-outlier-{pipeline}"
+
     def hears(self, sink: Component) -> bool:
         if not isinstance(sink, TopicOptions):
             return False
@@ -26,4 +29,4 @@ class KafkaOptions(TopicOptions, MessageOptions):
     def build(self, pipeline: str, positions: Positions | None) -> Source:
         from stream_outlier.sources.kafka_reader import TopicReader
 
-        return TopicReader(self, self.group or f"stream-outlier-{pipeline}", positions or {})
+        return TopicReader(self, self.group_for(pipeline), positions or {})

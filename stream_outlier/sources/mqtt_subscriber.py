@@ -1,6 +1,8 @@
 """Turns MQTT messages into chunks, and acknowledges them once those are on disk."""
 
 import functools
+import logging
+import math
 import secrets
 import time
 
@@ -12,6 +14,9 @@ from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt_session import Message, Session
 from stream_outlier.sources.mqtt_topics import TopicPattern, with_members
 
+log = logging.getLogger(__name__)
+
+_FIRST_MESSAGE_SECONDS = 30
 _PACE_SECONDS = 0.5
 _IDLE_SHARE = 0.05
 
@@ -36,6 +41,8 @@ class Subscriber(Source):
         self._count = 0
         self._backlog = True
         self._paced_at = time.monotonic()
+        self._filters = filters
+        self._expected_by = self._paced_at + _FIRST_MESSAGE_SECONDS
         self.up = False
 
     def read(self, timeout: float) -> Delivery:
@@ -44,6 +51,7 @@ class Subscriber(Source):
             return Delivery(positions=positions, backlog=True)
         self._taken = self._session.receive(timeout, CHUNK_BYTES)
         self.up = self._session.link.up
+        self._expect_first_message()
         backlog = self._is_behind()
         lines, topics = [], []
         for topic, payload, retain, _, _ in self._taken:
@@ -69,6 +77,21 @@ class Subscriber(Source):
     def _find_members(self, topic: str) -> bytes | None:
         found = (pattern.members(topic) for pattern in self._patterns)
         return next((members for members in found if members is not None), None)
+
+    def _expect_first_message(self) -> None:
+        """A broker accepts a misspelt topic, and then has nothing to say."""
+        now = time.monotonic()
+        if self._taken:
+            self._expected_by = math.inf
+        elif not self.up:
+            self._expected_by = max(self._expected_by, now + _FIRST_MESSAGE_SECONDS)
+        elif now >= self._expected_by:
+            self._expected_by = math.inf
+            log.warning(
+                "no message on %s in %d s; check `topic`, and that this user may read it",
+                ", ".join(self._filters),
+                _FIRST_MESSAGE_SECONDS,
+            )
 
     def _is_behind(self) -> bool:
         """A broker does not say what it has queued, but we are behind if we never have to wait."""

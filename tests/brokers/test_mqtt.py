@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from paho.mqtt.client import MQTTv5, topic_matches_sub
@@ -12,6 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.publish import multiple
 
+from stream_outlier.sources import mqtt_subscriber
 from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt_topics import TopicPattern
 from tests.brokers.rig import Mosquitto
@@ -199,3 +201,20 @@ def test_topics_match_as_in_paho(pattern):
 
 def test_a_shared_subscription_has_fields_too():
     assert TopicPattern("$share/us/plant/{site}/#").members("plant/north/x") == b'"site":"north"'
+
+
+@pytest.mark.parametrize(("topic", "warnings"), [("plant/#", 0), ("plnat/#", 1)])
+def test_a_topic_without_messages_is_warned_of_once(broker, monkeypatch, caplog, topic, warnings):
+    broker.publish([(BOILER, "20")], retain=True)
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(mqtt_subscriber, "time", clock)
+    now = 0
+    with subscriber(broker.url, topic=topic) as source:
+        read_until(source, lambda _: source.up)
+        now = 29
+        source.read(0.2)
+        assert "no message" not in caplog.text
+        for _ in range(3):
+            now += 31
+            source.read(0)
+    assert caplog.text.count(f"no message on {topic} in 30 s") == warnings

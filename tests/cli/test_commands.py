@@ -164,7 +164,9 @@ def test_check_version_and_schema(command):
 
 @pytest.mark.parametrize("line", ["--help", "check c.yaml"])
 def test_help_and_check_load_nothing_heavy(configure, line):
-    configure(sinks=[{"type": "jsonl", "path": "out"}], scorer="lof")
+    source = {"type": "file", "path": "in.jsonl", "format": "access_log"}
+    sinks = [{"type": "jsonl", "path": "out"}]
+    configure(source=source, features=["status"], sinks=sinks, scorer="lof")
     timing = [sys.executable, "-X", "importtime", *COMMAND[1:], *line.split()]
     imports = subprocess.run(timing, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
@@ -217,3 +219,47 @@ def test_check_warns_of_files_that_are_not_there(command, configure):
     status, _, err = command("check c.yaml")
     assert status == 0
     assert re.findall(r"no file matches (\S+)", err) == ["logs/*.log", "old.csv"]
+
+
+def test_check_warns_of_a_missing_extra(command, configure, monkeypatch):
+    configure(
+        source={"type": "mqtt", "url": "mqtt://127.0.0.1", "topic": "#"},
+        sinks=[{"type": "kafka", "brokers": ["127.0.0.1:9092"], "topic": "t"}],
+    )
+    assert command("check c.yaml") == (0, "c.yaml: ok\n", "")
+    for library in ("paho", "confluent_kafka"):
+        monkeypatch.setitem(sys.modules, library, None)
+    status, _, err = command("check c.yaml")
+    assert (status, re.findall(r"stream-outlier\[(\w+)]", err)) == (0, ["mqtt", "kafka"])
+
+
+@pytest.mark.parametrize("format", ["access_log", {"type": "regex", "pattern": "(?P<status>.+)"}])
+def test_check_refuses_a_format_that_lacks_a_field(command, configure, format):
+    source = {"type": "file", "path": "in.jsonl", "format": format}
+    configure(source=source, features=["status"])
+    assert command("check c.yaml").status == 0
+    configure(source=source, features=["request_time"])
+    status, _, err = command("check c.yaml")
+    assert status == 2
+    assert "request_time" in err
+
+
+def test_training_counts_windows_under_aggregate(command, configure):
+    configure(time="ts", aggregate="10s", train="in.jsonl")
+    assert re.search(r"learned \d\d windows", command("run c.yaml").err)
+
+
+@pytest.mark.parametrize(("name", "hinted"), [("a.log", True), ("a.jsonl", False)])
+def test_a_log_that_is_not_jsonl_ends_with_a_hint(command, tmp_path, name, hinted):
+    (tmp_path / name).write_text("v=1\nv=2\n")
+    status, _, err = command(f"run c.yaml {name}")
+    assert (status, "`format:`" in err.splitlines()[-1]) == (1, hinted)
+
+
+def test_dead_letters_are_replayed_in_the_sources_encoding(command, configure, tmp_path):
+    (tmp_path / "in.jsonl").write_bytes(b'{"k": "caf\xe9", "v": 1}\n')
+    configure(key="k", dead_letter="dead")
+    command("run c.yaml")
+    configure(key="k", source={"type": "file", "path": "in.jsonl", "encoding": "cp1252"})
+    out = command("run c.yaml dead --dead-letters --emit scores").out
+    assert json.loads(out)["key"] == {"k": "caf\xe9"}

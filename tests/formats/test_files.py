@@ -115,3 +115,10 @@ def test_a_sample_of_something_else_says_so(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(StreamOutlierError, match=message):
         sample(tmp_path / name, 3)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_sample_takes_any_line_end_and_settles_a_doubtful_point(tmp_path, end):
+    (tmp_path / "a.csv").write_bytes(end.join(["k;v", "a;1.234", "b;1.5", ""]).encode())
+    format, records, *_ = sample(tmp_path / "a.csv", 3)
+    assert (format.decimal, records) == (".", [{"k": "a", "v": 1.234}, {"k": "b", "v": 1.5}])

@@ -43,3 +43,10 @@ def test_in_public_data_only_the_labelled_freeze_is_stuck(data_dir):
             if Feed(width=values.shape[1]).send(values=values.to_numpy()):
                 stuck.append(path.stem)
     assert stuck == ["art_daily_flatmiddle"]
+
+
+def test_a_freeze_becomes_a_habit_only_after_a_few_repeats():
+    values = np.random.default_rng(2).normal(size=(6, 500))
+    values[:, 400:451] = 4.5
+    records = Feed(width=1).send(values=values.reshape(-1, 1))
+    assert [each["seq"] for each in records if each["status"] == "firing"] == [430, 930, 1440]

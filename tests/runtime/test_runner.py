@@ -8,7 +8,7 @@ from stream_outlier.config import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime import runner
+from stream_outlier.runtime import metrics_server, runner
 from stream_outlier.runtime.inputs import read_tables
 from stream_outlier.runtime.journal import read_journal
 from stream_outlier.runtime.runner import Job, Runner
@@ -145,7 +145,7 @@ def test_only_a_configured_port_that_is_taken_is_an_error(tmp_path, monkeypatch,
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         with pytest.raises(StreamOutlierError, match="cannot serve metrics"):
             live(tmp_path, lambda positions: Feed(events(5), positions), metrics={"listen": listen})
-        monkeypatch.setattr(runner, "MetricsOptions", lambda: MetricsOptions(listen=listen))
+        monkeypatch.setattr(metrics_server, "MetricsOptions", lambda: MetricsOptions(listen=listen))
         live(tmp_path, lambda positions: Feed(events(5), positions), metrics=None)
     assert "Going on without metrics" in caplog.text
     assert len(records(tmp_path / "scores.jsonl")) == 5
@@ -189,3 +189,20 @@ def test_acknowledged_input_that_cannot_be_decoded_goes_to_the_dead_letters(tmp_
     with pytest.raises(StreamOutlierError):
         Runner(Job(settings, lambda positions: Broker(["1", "2"], positions), format)).run()
     assert [letter["raw"] for letter in records(tmp_path / "dead")] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("source", "rehearsals"),
+    [
+        ({"type": "mqtt", "url": "mqtt://127.0.0.1", "topic": "#"}, 1),
+        ({"type": "kafka", "brokers": ["127.0.0.1:9092"], "topic": "t", "format": "logfmt"}, 1),
+        ({"type": "http"}, 1),
+        ({"type": "file", "path": "in.jsonl"}, 0),
+    ],
+)
+def test_kernels_are_ready_before_anyone_waits(tmp_path, monkeypatch, caplog, source, rehearsals):
+    done, rehearse = [], runner.rehearse
+    monkeypatch.setattr(runner, "rehearse", lambda config: done.append(rehearse(config)))
+    Job.of(config(tmp_path, source=source), tmp_path)
+    assert len(done) == rehearsals
+    assert "WARNING" not in caplog.text

@@ -15,7 +15,7 @@ def cluster_source(config: Config) -> KafkaOptions:
     source = config.source
     if not isinstance(source, KafkaOptions):
         raise ConfigError("--engine quix needs a source of type kafka, which workers can share")
-    group = source.group or f"stream-outlier-{config.name}"
+    group = source.group_for(config.name)
     problems = list(_problems(config))
     if not re.fullmatch(r"\w[\w.-]*", group, re.ASCII):
         problems.append(

@@ -22,7 +22,7 @@ from quixstreams import Application
 from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
 from quixstreams.exceptions import QuixException
 
-from stream_outlier.config import Config, MetricsOptions, StateOptions
+from stream_outlier.config import Config, StateOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
 from stream_outlier.runtime.cluster.parcels import Sorter
@@ -31,7 +31,7 @@ from stream_outlier.runtime.cluster.settings import application_settings, own_to
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.metrics import STALLED_AFTER
-from stream_outlier.runtime.metrics_server import MetricsServer
+from stream_outlier.runtime.metrics_server import MetricsServer, try_to_serve
 from stream_outlier.runtime.summary import Summary, count
 from stream_outlier.sinks.kafka_client import ClientLog
 from stream_outlier.sources.kafka import KafkaOptions
@@ -101,17 +101,13 @@ class Worker(Application):
     def serve_metrics(self, closing: ExitStack) -> None:
         config, registry = self._pipeline_config, CollectorRegistry()
         registry.register(WorkerMetrics(config.name, lambda: list(self._shards.values())))
-        host, port = (config.metrics or MetricsOptions()).address
-        try:
+
+        def serve(host: str, port: int) -> int:
             server = MetricsServer(host, port, registry, self._ailment)
-        except StreamOutlierError as error:
-            if config.metrics:
-                raise
-            log.warning("%s. Going on without metrics", error)
-            return
-        closing.callback(server.close)
-        host = f"[{host}]" if ":" in host else host
-        log.info("metrics at http://%s:%d/metrics", host, server.server_port)
+            closing.callback(server.close)
+            return server.server_port
+
+        try_to_serve(config.metrics, serve)
 
     def _process_message(self, dataframe_composed: Any) -> None:
         """One turn of Quix's loop. None comes while it restores the state of a partition."""
