@@ -211,7 +211,8 @@ class Config(Options):
         ]
         if self.dead_letter:
             outputs.append((("dead_letter",), self.dead_letter))
-        problems, taken = [], {self.train.resolve()} if self.train else set()
+        problems: list[tuple[Keys, str]] = []
+        taken = {self.train.resolve()} if self.train else set()
         for index, sink in enumerate(self.sinks):
             if self.source and self.source.hears(sink):
                 problems.append((("sinks", index), "the source reads this; write somewhere else"))

@@ -47,6 +47,7 @@ def fields_for(config: Config) -> Fields:
         tuple(dict.fromkeys(texts + label)),
         config.time,
         frozenset(label),
+        config.label.field if config.label and config.label.id else None,
     )
 
 

@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -18,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _preparing = threading.RLock()
+
+alone_in_process = False
+"""Set by the command, where no other code uses numba."""
 
 
 def kernel(function: Function) -> Function:
@@ -92,6 +96,9 @@ def _numba() -> Any:
     import numba
     from numba.core import event
 
+    if alone_in_process:
+        _skip_the_look_for_blas()
+
     class Announcer(event.Listener):  # type: ignore[misc]
         announced = False
 
@@ -99,13 +106,24 @@ def _numba() -> Any:
             module = started.data["dispatcher"].py_func.__module__ or ""
             if not self.announced and module.startswith(_PACKAGE.name):
                 self.announced = True
-                log.info("compiling kernels for this machine; later runs start at once")
+                log.info("compiling kernels for this machine, once; it can take a minute")
 
         def on_end(self, ended: Any) -> None:
             pass
 
     event.register("numba:compile", Announcer())
     return numba
+
+
+def _skip_the_look_for_blas() -> None:
+    """No kernel uses BLAS, and numba's look for it imports scipy.linalg: slow, and 20 MB."""
+    blas = "scipy.linalg.cython_blas"
+    if blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            import numba.np.arraymath  # noqa: F401
+        finally:
+            del sys.modules[blas]
 
 
 @functools.cache

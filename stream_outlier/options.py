@@ -2,6 +2,7 @@
 
 import builtins
 import importlib
+import os
 import pkgutil
 import re
 from pathlib import Path
@@ -83,8 +84,11 @@ class Component(Options):
             cls._members[cls.model_fields["type"].default] = cls
 
     def definition(self) -> dict[str, Any]:
-        """Whatever gives this component's stored state its meaning."""
-        return self.model_dump(mode="json")
+        """Whatever gives this component's stored state its meaning.
+
+        Defaults are left out, so that a release can add an option and keep old state.
+        """
+        return {"type": self.type} | self.model_dump(mode="json", exclude_defaults=True)
 
     @classmethod
     def registered(cls) -> dict[str, builtins.type[Self]]:
@@ -143,7 +147,7 @@ Address = Annotated[str, AfterValidator(_is_an_address)]
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     if path == STANDARD_STREAM or not info.context:
         return path
-    return Path(info.context["folder"], path.expanduser())
+    return Path(info.context["folder"], os.path.expanduser(path))  # noqa: PTH111 (it never raises)
 
 
 STANDARD_STREAM = Path("-")

@@ -16,6 +16,8 @@ class FeatureRecord(TypedDict):
     share: float
     view: NotRequired[str]
     """What `value` and `expected` are of, if not the event: `mean of 16`, `mean change over 16`."""
+    rarity: NotRequired[bool]
+    """True for a category, whose `value` is N for "one event in N"."""
     combination: NotRequired[bool]
     """True where the value is ordinary by itself, and `expected` is given the other features."""
 

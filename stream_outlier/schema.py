@@ -65,7 +65,7 @@ class _Generator(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     members = {family: list(family.registered().values()) for family in FAMILIES.values()}
-    models = [Config, *itertools.chain(*members.values())]
+    models: list[type[Options]] = [Config, *itertools.chain(*members.values())]
     references, schema = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator
     )

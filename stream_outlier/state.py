@@ -1,5 +1,7 @@
 """The one state protocol, which serves checkpoints, eviction and the cluster alike."""
 
+import math
+import mmap
 from typing import Any
 
 import msgspec
@@ -13,6 +15,7 @@ State = dict[str, NDArray[Any]]
 
 
 _KEYS_WORTH_LENDING = 20_000
+_BYTES_WORTH_MAPPING = 1 << 18
 
 
 def is_lent(entry: NDArray[Any]) -> bool:
@@ -41,6 +44,14 @@ def unnest(prefix: str, state: State) -> State:
     return {name[len(start) :]: entry for name, entry in state.items() if name.startswith(start)}
 
 
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Large arrays bypass the allocator, which would keep the memory of each one outgrown."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _BYTES_WORTH_MAPPING:
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+
+
 class Stage:
     """Keeps state for each key in arrays indexed by slot. All zeros is a key not seen yet.
 
@@ -62,8 +73,14 @@ class Stage:
             return
         self.capacity = max(slots, self.capacity * 3 // 2)
         for name, array in self.arrays.items():
-            self.arrays[name] = np.zeros((self.capacity, *array.shape[1:]), array.dtype)
-            self.arrays[name][: len(array)] = array
+            self.arrays[name] = _zeros((self.capacity, *array.shape[1:]), array.dtype)
+            # Pages that are never written take no memory, so zeros are not copied.
+            if array.reshape(-1).view(np.uint8).any():
+                self.arrays[name][: len(array)] = array
+
+    def clear(self, name: str) -> None:
+        """Make an array all zeros, which gives its memory back."""
+        self.arrays[name] = _zeros(self.arrays[name].shape, self.arrays[name].dtype)
 
     def dump(self, slots: Ints) -> State:
         """These keys' state, and whatever the stage pools over all keys.
@@ -77,6 +94,8 @@ class Stage:
     def load(self, slots: Ints, state: State) -> None:
         """Take back a dump, into slots that are reserved and may differ from those dumped."""
         for name, array in self.arrays.items():
+            if state[name].shape != (len(slots), *array.shape[1:]):
+                raise ValueError(f"the stored {name} do not fit these keys and options")
             array[slots] = state[name]
 
     def drop(self, slots: Ints) -> None:

@@ -12,6 +12,7 @@ from stream_outlier.pipeline import Pipeline
 
 SECTIONS = {
     "key": "shop",
+    "time": "ts",
     "features": ["amount", "hour"],
     "label": {"field": "fraud", "id": "id"},
     "scorer": {"type": "labeled_knn", "k": 3, "window": 100},
@@ -30,6 +31,7 @@ def payments(delay, size=1_500):
     for number in range(size):
         amount, hour = rng.normal(size=2) + 8 * (number % 25 == 0)
         records.append({"id": f"p{number}", "shop": number % 2, "amount": amount, "hour": hour})
+        records[-1]["ts"] = 1.7e9 + number
         if number % 25 == 0:
             due[number + delay] = {"id": f"p{number}", "fraud": "yes"}
         if number in due:
@@ -86,9 +88,10 @@ def test_cuts_and_restarts_never_matter(cuts):
 
 def test_a_label_does_not_reach_the_key_that_took_an_evicted_ones_place():
     current = pipeline()
-    current.process([{"id": "x", "shop": "old", "amount": 9, "hour": 9}])
+    current.process([{"id": "x", "shop": "old", "amount": 9, "hour": 9, "ts": 1e9}])
     current.drop([("old",)])
-    current.process([{"id": "y", "shop": "new", "amount": 1, "hour": 1}, {"id": "x", "fraud": 1}])
+    current.process([{"id": "y", "shop": "new", "amount": 1, "hour": 1, "ts": 1e9}])
+    assert current.process([{"id": "x", "fraud": 1}]).late_labels == {0: 1}
     assert not len(current.dump()["scorer.archive"])
 
 

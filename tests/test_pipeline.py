@@ -7,8 +7,9 @@ import pytest
 
 from stream_outlier.limits import MAX_KEY_CHARACTERS
 from stream_outlier.results import join
+from stream_outlier.state import is_lent
 from tests.features.traffic import pipeline_of
-from tests.streams import openings, table_of
+from tests.streams import openings, pipeline_for, table_of
 
 COUNT = {"aggregate": "count"}
 
@@ -162,3 +163,26 @@ def test_open_windows_survive_a_new_lateness():
     pipeline = pipeline_of(COUNT, aggregate={"every": "1h", "lateness": "5h"})
     assert pipeline.load(former.dump()) == []
     assert pipeline.finish().event(0)["count"] == 20
+
+
+def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_lent():
+    pipeline, keys = pipeline_for(1, key="k"), np.arange(30_000)
+    pipeline.process_table(table_of(np.ones(len(keys)), keys))
+    copied, lent = pipeline.dump(), pipeline.dump(lend=True)
+    pipeline.process_table(table_of(np.ones(len(keys)), keys))
+    assert is_lent(lent["scorer.heads"])
+    assert set(lent["scorer.heads"]["count"]) == {2}
+    assert set(copied["scorer.heads"]["count"]) == {1}
+    assert pipeline_for(1, key="k").load(copied) == []
+
+
+def test_giving_back_the_first_rows_of_very_many_keys_changes_no_score():
+    keys, values = np.arange(12_000), np.random.default_rng(0).normal(size=(70, 12_000))
+    pipeline, scores = pipeline_for(1, key="k"), []
+    for turn, row in enumerate(values):
+        # Key 0 joins late, and is still collecting its first rows when the others are done.
+        skip = int(turn < 12)
+        scores.append(pipeline.process_table(table_of(row[skip:], keys[skip:])).scores[0])
+    assert not pipeline.dump()["scorer.first"].any()
+    alone = pipeline_for(1).process_table(table_of(values[12:, 0])).scores
+    np.testing.assert_array_equal(scores[12:], alone)

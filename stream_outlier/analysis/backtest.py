@@ -36,6 +36,7 @@ def backtest(replay: Replay) -> Backtest:
     figures = {
         **alert_figures(replay, replay.anomalous, len(replay.incidents)),
         "rejected": replay.rejected,
+        "filtered": replay.filtered,
         "warm_up": int(np.isnan(replay.scores).sum()),
         "keys": len(replay.keys),
         "incidents_by_kind": {kind: kinds[kind] for kind in ("anomaly", "silence", "stuck")},

@@ -80,6 +80,8 @@ class Replay:
     incidents: list[IncidentRecord]
     """The same incidents, as they resolved or as they stood at the end."""
     rejected: int
+    filtered: int
+    """Input rows that `where` left out."""
     unknown_labels: Counter[str]
     bands: Bands | None
 
@@ -157,7 +159,8 @@ def replay_each(
             recorder.process(table)
     replays = [recorder.finish() for recorder in recorders]
     if not len(replays[0]):
-        raise StreamOutlierError(f"{', '.join(map(str, paths))}: no row was usable")
+        left_out = f"; `where` left out {summary.filtered:,}" if summary.filtered else ""
+        raise StreamOutlierError(f"{', '.join(map(str, paths))}: no row was usable{left_out}")
     return replays
 
 
@@ -216,7 +219,7 @@ class Recorder:
         self._keys: Sequence[dict[str, str]] = ()
         self._code_of = np.empty(0, np.int64)
         self._late: dict[int, float] = {}
-        self._rejected = 0
+        self._rejected = self._filtered = 0
         self._unknown: Counter[str] = Counter()
 
     def process(self, table: Table) -> Results:
@@ -252,12 +255,14 @@ class Recorder:
             self._fired,
             self._latest,
             self._rejected,
+            self._filtered,
             self._unknown,
             self._bands,
         )
 
     def _keep(self, results: Results) -> None:
         self._rejected += len(results.rejected)
+        self._filtered += results.filtered
         self._late.update(results.late_labels)
         self._records += results.incidents
         for incident in results.incidents:

@@ -92,13 +92,13 @@ def _readable_twice(file: Path) -> Iterator[Path]:
 
 def log_outcome(result: "Backtest") -> None:
     from stream_outlier.runtime.summary import count
-    from stream_outlier.sinks.wording import _duration
+    from stream_outlier.sinks.wording import duration
 
     figures = result.figures
     rows = count(
         figures["events"], "window" if result.replay.pipeline.config.aggregate else "event"
     )
-    span = f" over {_duration(max(round(result.replay.seconds), 1))}" if figures["days"] else ""
+    span = f" over {duration(max(round(result.replay.seconds), 1))}" if figures["days"] else ""
     parts = [f"{count(figures['incidents'], 'incident')} in {rows}{span}"]
     if figures["warm_up"]:
         parts.append(f"{figures['warm_up']:,} went into warm-up")

@@ -29,14 +29,17 @@ class _Entry(NamedTuple):
     view: int
     name: str
     value: float
+    rarity: bool
 
     @property
     def is_ordinary(self) -> bool:
         return self.low <= self.value <= self.high
 
     def record(self, total: float, jointly: bool) -> FeatureRecord:
-        share, low, high, joint_low, joint_high, level, view, name, value = self
+        share, low, high, joint_low, joint_high, level, view, name, value, rarity = self
         record = FeatureRecord(name=name, value=value, expected=[low, high], share=share / total)
+        if rarity:
+            record["rarity"] = True
         judged = level if view > 1 or view < 0 else value
         if not share or joint_low <= judged <= joint_high:
             return record
@@ -102,7 +105,7 @@ class Explanation:
         accounts, values = self._accounts[row].tolist(), self._values[row].tolist()
         if not self._traces:
             return [
-                _Entry._make((*account, column.name, value))
+                _Entry._make((*account, column.name, value, False))
                 for column, value, account in zip(
                     self._chains.columns, values, accounts, strict=True
                 )
@@ -119,8 +122,9 @@ class Explanation:
             if view < 0:  # A change of transformed values has no way back to the user's units.
                 view, joint_low, joint_high = 0, low, high
             share, name = sum(each[0] for each in views), self._name(column, row)
+            rarity = self._firsts[column][2] is not None
             entries.append(
-                _Entry(share, low, high, joint_low, joint_high, level, view, name, value)
+                _Entry(share, low, high, joint_low, joint_high, level, view, name, value, rarity)
             )
         return entries
 

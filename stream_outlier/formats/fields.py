@@ -79,6 +79,8 @@ class Fields:
     time: TimeOptions | None
     optional: frozenset[str] = frozenset()
     """Fields that the input may lack altogether, such as a label."""
+    timeless: str | None = None
+    """A row that has this text and no number needs no time: it only labels an earlier event."""
 
     @property
     def names(self) -> tuple[str, ...]:

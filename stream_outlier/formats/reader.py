@@ -130,6 +130,9 @@ class ChunkReader:
         faults = {row: ("malformed", cause) for row, cause in rows.faults.items()}
         if self._times:
             times, unread = self._times.read(rows.values, memory["times"])
+            if unread and self._fields.timeless:
+                exempt = (texts[self._fields.timeless].codes >= 0) & np.isnan(block).all(axis=0)
+                unread = {row: cause for row, cause in unread.items() if not exempt[row]}
             faults = {row: ("time", cause) for row, cause in unread.items()} | faults
         origin, rejected = rows.origin, rows.rejected
         if faults:

@@ -3,6 +3,8 @@
 import atexit
 import gc
 
+from stream_outlier import jit
+
 
 def tune_process() -> None:
     # A chunk makes thousands of short-lived objects and no cycles. By default each 700 of them
@@ -12,3 +14,4 @@ def tune_process() -> None:
     # Once glibc has freed a block this large, it serves smaller ones from a heap that it keeps,
     # where it would otherwise map fresh pages, and fault each one in, for every chunk.
     bytes(1 << 22)
+    jit.alone_in_process = True

@@ -52,6 +52,7 @@ from stream_outlier.scorers.scales import (
 )
 
 _REFRESH_EVERY = 16
+_MANY_KEYS = 10_000
 
 
 class GaussianOptions(ScorerOptions):
@@ -78,6 +79,7 @@ class GaussianScorer(Scorer):
         width = len(columns)
         self._full = options.covariance == "full"
         self._rules = rules_of(columns)
+        self._rows_since_look = 0
         half_life = float(options.half_life or math.inf)
         self._settings = Settings(
             warm_up=max(WARM_UP, 3 * width) if self._full else WARM_UP,
@@ -94,6 +96,12 @@ class GaussianScorer(Scorer):
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         run, *arguments = self._call(batch, scored)
         run(*arguments, score, learn)
+        self._rows_since_look += len(batch)
+        if self._rows_since_look > self.capacity > _MANY_KEYS:
+            self._rows_since_look, counts = 0, self.arrays["heads"]["count"]
+            # The first rows are nearly half of a key's state, and of no use once they are learned.
+            if not ((counts > 0) & (counts < FIRST_ROWS)).any():
+                self.clear("first")
 
     def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
         return bound(*self._call(batch, scored))

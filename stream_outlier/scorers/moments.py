@@ -21,7 +21,7 @@ from stream_outlier.selection import kth_smallest
 HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 
-FIRST_ROWS = 9
+FIRST_ROWS = 8
 """Kept aside until there are enough to tell a glitch among them."""
 
 FIRST_ROWS_REACH = 10.0

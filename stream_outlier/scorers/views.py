@@ -22,7 +22,7 @@ VIEW = np.dtype(
 LANES = 64
 
 JUDGED, REMEMBERED = 0, 1
-"""A feature's latest values are kept twice: as views are scored on them, and as they are learned."""
+"""A feature's latest values are kept twice: as views are scored, and as they are learned."""
 CARE_FIELDS = [("spiked", "i8"), ("gross_run", "i8"), ("spike", "f8")]
 LEARNED_RANGES = 3.0
 

@@ -61,9 +61,6 @@ def duration(seconds: float) -> str:
     return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
-_duration = duration
-
-
 def lasted(incident: IncidentRecord) -> str:
     """Empty for an incident that is open, has no times, or was over within a second."""
     started, ended = incident["started"], incident["ended"]
@@ -153,6 +150,9 @@ def _first_few(phrases: list[str]) -> str:
 
 def _deviation(feature: FeatureRecord) -> str:
     value, low, high = rounded(feature)
+    if feature.get("rarity") and value > high and "view" not in feature:
+        roughly = round(value, _places(value) + 1)
+        return f"{_name(feature['name'])}, as rare as one event in {roughly:,.0f}"
     if low == high:
         expected = _number(low)
     elif low == -math.inf:

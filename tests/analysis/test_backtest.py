@@ -146,6 +146,14 @@ def test_a_pipe_is_read_and_rejections_go_to_standard_error():
     assert "stdin:201" in done.stderr
 
 
+def test_rows_that_where_leaves_out_are_counted():
+    events = table(**sensors(keys=4))
+    assert figures("backtest", config(**BASE, where={"unit": "unit-0"}), events)["filtered"] == 3000
+    assert "3,000 left out by `where`" in call("backtest", "config.yaml", events)
+    with pytest.raises(StreamOutlierError, match="`where` left out 4,000"):
+        call("backtest", config(**BASE, where={"unit": "Unit-0"}), events)
+
+
 def test_windows_are_not_called_events():
     arguments = config(**BASE, aggregate="5m"), table(**sensors())
     for command in ("backtest", "tune"):

@@ -124,6 +124,7 @@ def test_a_common_country_that_is_new_for_its_card_alerts_by_name(entries, monke
     (anomaly,) = pipeline.process(events).anomalies
     (feature,) = anomaly["features"]
     assert (anomaly["seq"], feature["name"]) == (3_500, "country=F")
+    assert feature["rarity"]
     history = sum(event["card"] == "c0" for event in events[:3_500])
     assert feature["value"] == pytest.approx(2 * history, rel=0.22)
 

@@ -23,6 +23,11 @@ def test_an_incident_names_its_key_and_only_the_feature_that_matters():
     assert describe(firing(key={"site": "north", "n": "7"}), "pumps").startswith("north/7: ")
 
 
+def test_a_rare_category_is_told_in_words():
+    rare = feature("country=BR", 23170.5, (1, 2.8), rarity=True)
+    assert trouble(rare) == "country=BR, as rare as one event in 23,000"
+
+
 def test_a_value_that_is_not_the_events_own_says_what_it_is():
     assert trouble(feature(view="mean of 16")) == "pressure 9.1 (mean of 16), expected 4.8 to 5.6"
 

@@ -8,7 +8,7 @@ from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.replay import extent
 from stream_outlier.batch import SECOND, Floats
 from stream_outlier.options import parse_duration
-from stream_outlier.sinks.wording import _duration
+from stream_outlier.sinks.wording import duration
 
 _WINDOWS = (
     "100ms",
@@ -61,7 +61,7 @@ class Traffic(NamedTuple):
         lengths = {name: parse_duration(name) for name in _WINDOWS}
         shortest, longest = max(self.tick, 1 / self.rate), self.span / _FEWEST_WINDOWS
         possible = [name for name, length in lengths.items() if shortest <= length <= longest]
-        log = f"about {_duration(max(round(self.span), 1))} of log"
+        log = f"about {duration(max(round(self.span), 1))} of log"
         if not possible:
             return Choice(None, f"{log} is too short or too sparse for windows")
         window = possible[0]
