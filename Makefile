@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WATER_FLOW = $$($(BIN)/python -c 'import importlib.resources as r; print(r.files("river") / "datasets/water-flow.csv")')
 
-.PHONY: demo test lint bench quality soak pins
+.PHONY: demo test lint bench bench-all quality soak pins
 
 demo: .venv/base
 	@$(BIN)/stream-outlier run configs/water-flow.yaml "$(WATER_FLOW)"
@@ -19,6 +19,10 @@ lint: .venv/dev
 bench: .venv/dev .venv-dsalmon/ready
 	$(BIN)/python -m benchmarks.scorers
 	$(BIN)/python -m benchmarks.pipeline
+
+bench-all: bench
+	$(BIN)/python -m benchmarks.scorers shapes
+	for name in formats runtime brokers cluster; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 quality: .venv/dev
 	$(BIN)/python -m benchmarks.quality

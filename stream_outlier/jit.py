@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import logging
 import os
 import re
@@ -63,6 +62,8 @@ class _Kernel:
         functools.update_wrapper(self, function)
         self._function = function
         self._flags = flags
+        # Taken at import: by the first call an upgrade may have replaced the files.
+        self._fingerprint = _fingerprint(Path(function.__code__.co_filename))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
@@ -77,8 +78,7 @@ class _Kernel:
                 if isinstance(scope.get(name), _Kernel):
                     scope[name] = scope[name].dispatcher
             users_folder = numba.config.CACHE_DIR
-            source = Path(inspect.getfile(self._function))
-            numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(source))
+            numba.config.CACHE_DIR = str(_cache_root() / self._fingerprint)
             try:
                 return numba.njit(
                     cache=True,
