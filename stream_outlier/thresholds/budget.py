@@ -33,15 +33,15 @@ from stream_outlier.thresholds.tail import Top
 
 _KEY = np.dtype(
     [
-        *CALIBRATOR_FIELDS,
         ("excess", "f8"),  # the fading sum of the log excesses over the anchor
         ("exceeded", "f8"),
         ("peak", "f8"),  # the largest surprise of this stretch
         ("quiet", "i8"),
         ("alarmed", "i8"),
+        *CALIBRATOR_FIELDS,  # last, or numba would take this for a subtype and warn
     ]
 )
-_POOL = np.dtype([*CALIBRATOR_FIELDS, ("time", "i8"), ("seconds", "f8"), ("spells", "f8")])
+_POOL = np.dtype([("time", "i8"), ("seconds", "f8"), ("spells", "f8"), *CALIBRATOR_FIELDS])
 
 _DAY = 86_400
 _ANCHOR_RATE = 0.02
