@@ -72,8 +72,9 @@ class Bench:
         (self.folder / "bench.yaml").write_text(json.dumps(config | sections))
         return self.folder / "bench.yaml"
 
-    def seconds(self, path, cores=None, **sections):
-        return seconds_of([*COMMAND, "run", self.config(path, **sections)], cores=cores)
+    def seconds(self, path, cores=None, repeats=3, **sections):
+        command = [*COMMAND, "run", self.config(path, **sections)]
+        return seconds_of(command, cores=cores, repeats=repeats)
 
     def rates(self, path, events=EVENTS, **options):
         return events / (self.seconds(path, **options) - self.seconds(self.tiny, **options))
@@ -94,11 +95,13 @@ def main(folder):
     short = write_events(folder / "short.jsonl", 400_000)
     fixed = {"type": "fixed", "value": 5.7}
 
-    default, glue = bench.rate(clean), bench.glue_rate(short, 400_000)
-    compare("JSONL to anomalies", default, "tuned river glue", glue, 6)
-    compare("with `rate`", default, "with `fixed`", bench.rate(clean, threshold=fixed), 0.85)
     off = {"silence": False, "stuck": False, "open_after": "999999999 events"}
-    incidents, plain = bench.rate(clean, sinks=[]), bench.rate(clean, incidents=off)
+    variants = [{}, {"threshold": fixed}, {"sinks": []}, {"incidents": off}]
+    # These differ by little, so they take turns and a slow minute hits them alike.
+    rounds = [[bench.rate(clean, repeats=2, **each) for each in variants] for _ in range(3)]
+    default, with_fixed, incidents, plain = np.median(rounds, axis=0)
+    compare("JSONL to anomalies", default, "tuned river glue", bench.glue_rate(short, 400_000), 6)
+    compare("with `rate`", default, "with `fixed`", with_fixed, 0.85)
     compare("incidents to standard output", incidents, "none can open", plain, 0.9)
     path = write_events(folder / "other.jsonl", EVENTS, anomalous=0.5)
     flood = bench.rate(path, sinks=[], threshold=fixed, scorer={"type": "gaussian", "clip": 1.01})

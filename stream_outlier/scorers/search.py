@@ -78,7 +78,7 @@ def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> No
     for column in range(len(weights)):
         columns[used] = column
         used += weights[column] > 0
-    for position in range(held):
+    for position in range(held if used < 4 else 0):
         gaps[position] = 0.0
     # Four features at a time, so that the sums are read and written less often.
     for start in range(0, used - 3, 4):
@@ -86,11 +86,12 @@ def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> No
         at = (probe[a], probe[b], probe[c], probe[d])
         by = (weights[a], weights[b], weights[c], weights[d])
         for position in range(held):
-            gap = gap_of((points[a, position] - at[0]) * by[0], squared)
+            gap = gaps[position] if start else 0.0
+            gap += gap_of((points[a, position] - at[0]) * by[0], squared)
             gap += gap_of((points[b, position] - at[1]) * by[1], squared)
             gap += gap_of((points[c, position] - at[2]) * by[2], squared)
             gap += gap_of((points[d, position] - at[3]) * by[3], squared)
-            gaps[position] = min(gaps[position] + gap, _LARGEST_GAP)
+            gaps[position] = min(gap, _LARGEST_GAP)
     for start in range(used - used % 4, used):
         column = columns[start]
         value, weight = probe[column], weights[column]
@@ -129,7 +130,7 @@ def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     for start in range(lanes, held, lanes):
         for lane in range(min(lanes, held - start)):
             minima[lane] = min(minima[lane], gaps[np.uint64(start + lane)])
-    bound = kth_or_little_more(minima, lanes, wanted - 1, wanted // 5, search.spare)
+    bound = kth_or_little_more(minima, lanes, wanted - 1, wanted // 8, search.spare)
     for position in range(held):
         search.flags[position] = gaps[position] < bound
     count = list_flagged(held, search)
