@@ -24,7 +24,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             ],
         },
         # Rescaled scores creep up while the windows fill, and the cut-off lags behind them.
-        "threshold": {"type": "rate", "rate": 2e-5},
+        "threshold": {"type": "rate", "rate": 1e-5},
         # Records owe nobody a rhythm, and may well repeat an amount.
         "incidents": {"close_after": "1 event", "silence": False, "stuck": False},
     },
