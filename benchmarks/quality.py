@@ -190,7 +190,7 @@ def over_folds():
     cross_validate("SKAB F1", grid, skab_files, skab_f1)
     grid = [
         {"scorer": {"members": ["gaussian", *members]}}
-        for k, metric in product((20, 35, 50), ("euclidean", "manhattan"))
+        for k, metric in product((20, 40, 50), ("euclidean", "manhattan"))
         for knn in [{"type": "knn", "k": 50, "metric": "manhattan"}]
         for lof in [{"type": "lof", "k": k, "metric": metric}]
         for members in ([lof], [knn, lof])

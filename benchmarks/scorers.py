@@ -16,7 +16,8 @@ import numpy as np
 from river import anomaly
 from sklearn.covariance import MinCovDet
 
-from stream_outlier import KNN, LOF, Gaussian, Mahalanobis
+from stream_outlier import KNN, LOF, Gaussian, Mahalanobis, Pipeline
+from stream_outlier.config import Config
 
 HERE = Path(__file__).parent
 DSALMON_PYTHON = HERE.parent / ".venv-dsalmon/bin/python"
@@ -131,5 +132,23 @@ def over_shapes():
         print(f"{name:<18}", *(f"{rate:>12,.0f}" for rate in rates), flush=True)
 
 
+def over_batches():
+    events = [
+        each | {"key": n % 100, "ts": 1.8e9 + n} for n, each in enumerate(dicts(normal(100_000)))
+    ]
+    pipeline = Pipeline(Config(features=[f"f{index}" for index in range(8)], key="key", time="ts"))
+    pipeline.process(events)
+    for size in (1, 100, 1_000, 100_000):
+        lists = [events[start : start + size] for start in range(0, len(events), size)][:2_000]
+        rate = rate_of(
+            lambda lists=lists: [*map(len, map(pipeline.process, lists))], size * len(lists)
+        )
+        print(f"Pipeline.process, lists of {size:,}: {rate:,.0f}/s")
+
+
 if __name__ == "__main__":
-    over_shapes() if "shapes" in sys.argv else against_peers()
+    if "shapes" in sys.argv:
+        over_shapes()
+        over_batches()
+    else:
+        against_peers()

@@ -20,7 +20,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "members": [
                 {"type": "gaussian"},
                 {"type": "knn", "k": 50, "metric": "manhattan"},
-                {"type": "lof", "k": 50},
+                {"type": "lof", "k": 40},
             ],
         },
         # Rescaled scores creep up while the windows fill, and the cut-off lags behind them.

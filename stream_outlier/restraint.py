@@ -7,10 +7,11 @@ and is held back. A run that outlasts the learner's patience is the new normal, 
 from stream_outlier.batch import Record
 from stream_outlier.jit import inlined
 
-RESTRAINT_FIELDS = [("pressure", "f8"), ("held", "f8"), ("accepting", "i8")]
+RESTRAINT_FIELDS = [("pressure", "f8"), ("held", "f8"), ("accepting", "i4"), ("in_run", "i4")]
 
-# Three strange events in a row start a run, and three ordinary ones end it.
-_RESPONSE = 0.25
+# Three strange events in a row start a run. It takes about ten ordinary ones to end it, since a
+# noisy or mild fault has many.
+_RESPONSE, _STARTS, _ENDS = 0.25, 0.5, 0.05
 # A regime that keeps coming back, for more than a tenth of the time, wears patience out too.
 _RECOVERY = 0.1
 
@@ -21,9 +22,10 @@ def holds_back(head: Record, strange: bool, patience: float) -> bool:
     # Without the cut to zero the decay would pass through slow subnormal numbers.
     head.pressure = head.pressure * (1 - _RESPONSE) if head.pressure > 1e-6 else 0.0
     head.pressure += _RESPONSE * strange
+    head.in_run = head.pressure >= (_ENDS if head.in_run else _STARTS)
     if head.accepting > 0:
         head.accepting -= not strange
-    elif head.pressure < 0.5:
+    elif not head.in_run:
         head.held = max(0.0, head.held - _RECOVERY)
     elif head.held < patience:
         head.held += 1

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from stream_outlier.runtime.metrics import Metrics
 from stream_outlier.thresholds.budget import parse_frequency
 from tests.streams import openings, pipeline_for, table_of
 
@@ -68,3 +69,19 @@ def test_frequencies(text, seconds):
 def test_what_is_no_frequency(text):
     with pytest.raises(ValueError, match="as in 2/week"):
         parse_frequency(text)
+
+
+def test_the_achieved_rate_is_exported():
+    pipeline = pipeline_for(1, time="t", threshold={"type": "budget", "incidents": "4/day"})
+    values = np.random.default_rng(0).normal(size=200_000)
+    opened = openings(pipeline.process_table(table_of(values, times=np.arange(200_000) * 10)))
+    metrics = Metrics(pipeline, {})
+    metrics.heartbeat(source_up=True, backlog=False)
+    asked, achieved = (
+        metrics.registry.get_sample_value(
+            f"stream_outlier_budget_{name}_per_second", {"pipeline": "pipeline"}
+        )
+        for name in ("asked", "achieved")
+    )
+    assert asked == pytest.approx(4 / 86_400)
+    assert achieved == pytest.approx(len(opened) / 2e6, rel=0.4)

@@ -74,6 +74,14 @@ def test_a_spike_alerts_on_a_young_key_and_after_a_long_fault(scorer, width, see
     assert results.anomalous[[300, 950]].all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_noisy_fault_is_held_back_through_its_ordinary_moments(scorer, seed):
+    values = np.random.default_rng(seed).normal(size=(3_600, 3))
+    values[3_000:3_500] *= 10
+    values[-1, 0] = 20
+    assert run(values, scorer=scorer).anomalous[-1]
+
+
 @pytest.mark.parametrize("every", [100, 1_000])
 def test_frequent_anomalies_do_not_raise_the_bar(scorer, every):
     rng = np.random.default_rng(0)
