@@ -59,11 +59,11 @@ def take_in(table: Table, config: Config) -> Intake:
     rejected, taken = list(table.rejected), select(config.where, table)
     labels = read_labels(table.texts[config.label.field]) if config.label else None
     ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
-    late_rows = (
-        _late_rows(table, config, labels + ids)
-        if ids is not None and labels is not None
-        else _NO_ROWS
-    )
+    late_rows = _NO_ROWS
+    if ids is not None and labels is not None:
+        # A late label has an id, a label and no field of any feature.
+        from_fields = values[:, [feature.field is not None for feature in features]]
+        late_rows = np.flatnonzero(~np.isnan(ids + labels) & np.isnan(from_fields).all(axis=1))
     taken[late_rows] = False
     filtered = table.size - np.count_nonzero(taken) - len(late_rows) if config.where else 0
 
@@ -97,15 +97,6 @@ def take_in(table: Table, config: Config) -> Intake:
     labels = None if labels is None else labels[rows]
     codes, keys = combine(key_columns, len(rows))
     return Intake(rows, values, times, labels, codes, keys, rejected, blanks, int(filtered), late)
-
-
-def _late_rows(table: Table, config: Config, id_and_label: Floats) -> Ints:
-    """The rows that have both, and no feature."""
-    alone = ~np.isnan(id_and_label)
-    for feature in config.features:
-        if feature.field:
-            alone &= np.isnan(_input_of(feature, table))
-    return np.flatnonzero(alone)
 
 
 def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:

@@ -51,9 +51,6 @@ class Keys(Stage):
     def __len__(self) -> int:
         return len(self._slots)
 
-    def key(self, slot: int) -> Key:
-        return self.objects.keys[slot]
-
     def as_object(self, slot: int) -> dict[str, str]:
         key: dict[str, str] = self.objects[slot]
         return key

@@ -120,11 +120,12 @@ class Component(Options):
         return cls._members[name].model_validate(given, context=info.context)
 
 
+def as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
 Item = TypeVar("Item")
-OneOrMore = Annotated[
-    tuple[Item, ...],
-    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
-]
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
 """A list, or its only entry."""
 
 

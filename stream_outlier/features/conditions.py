@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from stream_outlier.batch import Bools, Table, Text
-from stream_outlier.options import Options, invalid_at
+from stream_outlier.options import Options, as_list, invalid_at
 
 _LARGEST_EXACT = 2**53
 
@@ -32,7 +32,7 @@ class Condition(Options):
     @field_validator("one_of", mode="before")
     @classmethod
     def _as_list(cls, given: Any) -> Any:
-        values = given if isinstance(given, list | tuple) else [given]
+        values = as_list(given)
         if not all(isinstance(value, int | float | str | None) for value in values):
             raise ValueError("should be a value, or a list of values")
         return values

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
 from stream_outlier.features.conditions import Condition, definition_of
 from stream_outlier.features.transforms.base import TransformOptions
-from stream_outlier.options import Duration, Options, invalid_at
+from stream_outlier.options import Duration, OneOrMore, Options, invalid_at
 
 MOST_WINDOWS_LATE = 60
 
@@ -50,7 +50,7 @@ class FeatureOptions(Options):
     """Which quantile, such as 0.95."""
     where: dict[str, Condition] = Field(default_factory=dict)
     """Which of a window's events to aggregate or, for `share`, whose share to take."""
-    transforms: tuple[SerializeAsAny[TransformOptions], ...] = Field((), max_length=16)
+    transforms: OneOrMore[SerializeAsAny[TransformOptions]] = Field((), max_length=16)
     """What to do to the value before it is scored, in order."""
     direction: Literal["both", "high", "low"] = "both"
     """Which side of the feature's usual level is worth an alert."""
@@ -80,11 +80,6 @@ class FeatureOptions(Options):
     def source(self) -> list[Any]:
         """What defines the value that goes into the transforms."""
         return [self.field, self.aggregate or "mean", self.q, definition_of(self.where)]
-
-    @field_validator("transforms", mode="before")
-    @classmethod
-    def _as_list(cls, given: Any) -> Any:
-        return given if isinstance(given, list | tuple) else [given]
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -5,8 +5,9 @@ import zoneinfo
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Annotated
 
-from pydantic import field_validator
+from pydantic import AfterValidator, field_validator
 
 from stream_outlier.errors import suggestion
 from stream_outlier.limits import MAX_FEATURES
@@ -22,6 +23,19 @@ NO_YEAR = (
 )
 
 
+def _check_zone(given: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(given)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggestion(given, zoneinfo.available_timezones())
+        hint = hint if hint.startswith("did") else "write it as in Europe/Berlin"
+        raise ValueError(f"unknown zone {given!r}; {hint}") from None
+    return given
+
+
+Zone = Annotated[str, AfterValidator(_check_zone)]
+
+
 class TimeOptions(Options):
     """Where an event's time stands, and how to read it."""
 
@@ -35,7 +49,7 @@ class TimeOptions(Options):
     """A strftime pattern, `day-first` or `month-first` for dates such as 03/04/2026, an epoch's
     unit (`s`, `ms`, `us`, `ns`), or `excel` for a spreadsheet's day numbers. Epochs, ISO 8601 and
     the like need none."""
-    zone: str = "UTC"
+    zone: Zone = "UTC"
     """The zone of times that state no offset, such as `Europe/Berlin`."""
 
     @property
@@ -56,17 +70,6 @@ class TimeOptions(Options):
             raise ValueError(f"%{min(unknown)} is not a strftime code")
         if codes.isdisjoint("YyGgFDcxvs+"):
             raise ValueError(NO_YEAR)
-        return given
-
-    @field_validator("zone")
-    @classmethod
-    def _check_zone(cls, given: str) -> str:
-        try:
-            zoneinfo.ZoneInfo(given)
-        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-            hint = suggestion(given, zoneinfo.available_timezones())
-            hint = hint if hint.startswith("did") else "write it as in Europe/Berlin"
-            raise ValueError(f"unknown zone {given!r}; {hint}") from None
         return given
 
 

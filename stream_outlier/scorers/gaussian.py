@@ -31,7 +31,6 @@ from stream_outlier.scorers.moments import (
     FEATURE,
     FIRST_ROWS,
     FIRST_ROWS_REACH,
-    HEAD,
     Settings,
     absorb,
     clipped_sigmas,
@@ -42,6 +41,7 @@ from stream_outlier.scorers.moments import (
 )
 from stream_outlier.scorers.scales import (
     GROSS_SIGMAS,
+    HEAD,
     account_for,
     finest_grain,
     is_ignored,

@@ -141,12 +141,12 @@ def _run(
                 continue
             if remember(event, search.found[0], head, features, points, settings):
                 forget(lists)
-            elif whole:
+                continue
+            if whole:
                 start_list(lists, count % window, size, count, settings, search)
-                announce(lists, count % window, count + 1, settings, search)
             else:
                 search_afresh(lists, count % window, count + 1, settings, features, points, search)
-                announce(lists, count % window, count + 1, settings, search)
+            announce(lists, count % window, count + 1, settings, search)
 
 
 @lean

@@ -7,8 +7,9 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Record, Records
 from stream_outlier.jit import inlined, kernel
-from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
+from stream_outlier.restraint import holds_back
 from stream_outlier.scorers.scales import (
+    LONGEST_MEMORY,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
     observe,
@@ -18,14 +19,12 @@ from stream_outlier.scorers.scales import (
 )
 from stream_outlier.selection import kth_smallest
 
-HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 
 FIRST_ROWS = 8
 """Kept aside until there are enough to tell a glitch among them."""
 
 FIRST_ROWS_REACH = 10.0
-_LONGEST_MEMORY = 1_000.0
 
 
 class Settings(NamedTuple):
@@ -39,7 +38,7 @@ class Settings(NamedTuple):
 def learns(head: Record, strange: bool, settings: Settings) -> bool:
     if math.isinf(settings.clip):
         return True
-    patience = patience_of(head.count, min(settings.half_life, _LONGEST_MEMORY))
+    patience = patience_of(head.count, min(settings.half_life, LONGEST_MEMORY))
     return not holds_back(head, strange, patience)
 
 

@@ -7,7 +7,10 @@ import numpy as np
 
 from stream_outlier.batch import Column, Floats, Record, Records
 from stream_outlier.jit import inlined
+from stream_outlier.restraint import RESTRAINT_FIELDS
 
+HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
+"""What a scorer keeps for a key as a whole."""
 SCALE_FIELDS = [
     ("centre", "f8"),
     ("spread", "f8"),  # never below the grain, and zero only for a feature that is all zeros
@@ -27,6 +30,8 @@ LARGEST_SIGMAS = 1e150
 VALUES_TO_BE_READY = 10
 GROSS_SIGMAS = 5.0
 EXPECTED_SIGMAS = 3.0
+LONGEST_MEMORY = 1_000.0
+"""What patience goes by, for a scorer whose memory has no end."""
 
 _SHARE_OF_MAGNITUDE = 0.01
 _SMALLEST_GRAIN = 1e-300

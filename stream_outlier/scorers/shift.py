@@ -16,11 +16,13 @@ from pydantic import Field
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, HEAD, keep_first
+from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, keep_first
 from stream_outlier.scorers.recent import mean_of, note_value
 from stream_outlier.scorers.scales import (
     EXPECTED_SIGMAS,
+    HEAD,
     LARGEST_SIGMAS,
+    LONGEST_MEMORY,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
     account_for,
@@ -62,7 +64,6 @@ _HEADROOM = 1.5
 _AFTER_A_SPIKE = 0.6
 _LEAST_NOISE_SHARE = 0.15
 _LEAST_STEP_SHARE = 0.1
-_LONGEST_MEMORY = 1_000.0
 
 
 class ShiftOptions(ScorerOptions):
@@ -245,7 +246,7 @@ def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) 
         near = _BACK_SHARE * channel.peak
         back = lasting * channel.side < max(_BACK_SIGMAS, near)
         back &= shift * channel.side < max(settings.sigmas, near)
-        if back or channel.displaced > patience_of(channel.seen, _LONGEST_MEMORY):
+        if back or channel.displaced > patience_of(channel.seen, LONGEST_MEMORY):
             channel.side = 0.0
             if abs(shift) > settings.sigmas:
                 _settle(channel, settings)

@@ -7,7 +7,7 @@ import numpy as np
 from stream_outlier.batch import Floats, Record
 from stream_outlier.jit import inlined, lean, summing
 from stream_outlier.scorers.recent import mean_change_of, mean_of, note_value
-from stream_outlier.scorers.scales import patience_of, spread_for
+from stream_outlier.scorers.scales import LONGEST_MEMORY, patience_of, spread_for
 
 VIEW = np.dtype(
     [
@@ -27,7 +27,6 @@ CARE_FIELDS = [("spiked", "i8"), ("gross_run", "i8"), ("spike", "f8")]
 LEARNED_RANGES = 3.0
 
 _LONGEST_SPIKE = 2
-_LONGEST_MEMORY = 1_000.0
 
 
 @lean
@@ -45,7 +44,7 @@ def note_with_care(feature: Record, own: Record, recent: Floats, value: float, w
     feature.spiked = excess > (own.high - own.low) / 8
     recent[JUDGED, feature.given % size] = tamed
     gross = warm and tamed != value
-    if gross and feature.gross_run < patience_of(feature.seen - feature.gross_run, _LONGEST_MEMORY):
+    if gross and feature.gross_run < patience_of(feature.seen - feature.gross_run, LONGEST_MEMORY):
         # Only what follows can tell a spike, which is remembered, from a fault, which is not.
         feature.spike, tamed = tamed, recent[REMEMBERED, last]
     elif 0 < feature.gross_run <= _LONGEST_SPIKE:

@@ -13,14 +13,12 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import bound, inlined, kernel, lean, summing
-from stream_outlier.restraint import RESTRAINT_FIELDS
 from stream_outlier.scorers.base import Scored, Scorer
 from stream_outlier.scorers.blocks import Blocks, aligned_zeros, extend, new_blocks, release
-from stream_outlier.scorers.scales import SCALE_FIELDS, VALUES_TO_BE_READY, observe, rules_of
+from stream_outlier.scorers.scales import HEAD, SCALE_FIELDS, VALUES_TO_BE_READY, observe, rules_of
 from stream_outlier.state import State
 from stream_outlier.threads import share_keys
 
-HEAD = np.dtype([("count", "i8"), ("resolution", "f8"), *RESTRAINT_FIELDS], align=True)
 FEATURE = np.dtype([("weight", "f8"), ("filled", "i8"), *SCALE_FIELDS], align=True)
 
 _VECTOR = 8

@@ -5,14 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from stream_outlier.options import STANDARD_STREAM, ConfigPath
+from stream_outlier.options import STANDARD_STREAM, ConfigPath, as_list
 from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.patterns import Pattern, before_rotation
 from stream_outlier.sources.text import TextSourceOptions
-
-
-def _as_list(given: object) -> object:
-    return given if isinstance(given, list | tuple) else [given]
 
 
 class FileOptions(TextSourceOptions):
@@ -22,7 +18,7 @@ class FileOptions(TextSourceOptions):
     path: Annotated[
         tuple[ConfigPath, ...],
         Field(min_length=1),
-        BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ]
     """A path or a glob, or a list of them. The files of a glob are read oldest first."""
     follow: bool = False

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from stream_outlier.extras import require
-from stream_outlier.options import ConfigPath, Options, invalid_at
+from stream_outlier.options import ConfigPath, Options, as_list, invalid_at
 from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.messages import MessageOptions
 from stream_outlier.sources.mqtt_topics import TopicPattern
@@ -49,7 +49,7 @@ class MqttOptions(MessageOptions):
         tuple[Annotated[str, AfterValidator(_check_topic)], ...],
         Field(min_length=1),
         BeforeValidator(
-            lambda given: given if isinstance(given, list | tuple) else [given],
+            as_list,
             json_schema_input_type=str | list[str],
         ),
     ]

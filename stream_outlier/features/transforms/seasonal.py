@@ -4,7 +4,6 @@ import math
 from typing import Literal
 
 import numpy as np
-from pydantic import field_validator
 
 from stream_outlier.batch import Floats, Ints, Record, Records
 from stream_outlier.features.transforms.base import (
@@ -16,7 +15,7 @@ from stream_outlier.features.transforms.base import (
 )
 from stream_outlier.features.transforms.local_time import QUARTERS, local_quarters
 from stream_outlier.features.transforms.profile import CELL, DAYS, OUTLOOK_FIELDS, look_ahead
-from stream_outlier.formats.fields import TimeOptions
+from stream_outlier.formats.fields import Zone
 from stream_outlier.jit import inlined, kernel
 
 _KEY = np.dtype(
@@ -45,13 +44,8 @@ class SeasonalOptions(TransformOptions):
     needs_times = True
 
     type: Literal["seasonal"] = "seasonal"
-    zone: str | None = None
+    zone: Zone | None = None
     """The zone whose clock the pattern follows; by default that of `time`."""
-
-    @field_validator("zone")
-    @classmethod
-    def _check_zone(cls, given: str | None) -> str | None:
-        return given and TimeOptions._check_zone(given)
 
     def meaning(self, setting: Setting) -> object:
         return [self.type, self.zone or setting.zone]
