@@ -19,6 +19,8 @@ Record = Any
 Records = NDArray[np.void]
 
 SECOND = 1_000_000
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
 
 
 @dataclass(frozen=True, slots=True)
