@@ -6,9 +6,9 @@ from stream_outlier.batch import SECOND, Chunk
 from stream_outlier.config import Config
 from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.jsonl import score_lines
 from stream_outlier.pipeline import Pipeline
 from stream_outlier.records import rfc3339
-from stream_outlier.sinks.jsonl import score_lines
 
 _EVENTS = 200
 

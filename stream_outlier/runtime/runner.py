@@ -125,7 +125,7 @@ class Runner:
         if not configured and not self._job.live:
             return
         from stream_outlier.runtime.metrics import Metrics
-        from stream_outlier.runtime.metrics_server import try_to_serve
+        from stream_outlier.runtime.metrics.server import try_to_serve
 
         metrics = Metrics(self._engine.pipeline, self._engine.outlets.sinks)
         if try_to_serve(configured, metrics.serve):

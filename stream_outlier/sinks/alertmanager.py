@@ -11,11 +11,11 @@ import yaml
 from pydantic import Field, StringConstraints
 
 from stream_outlier.batch import SECOND
+from stream_outlier.clients.http import DeliveryError, Endpoint, Headers, Url
 from stream_outlier.options import OneOrMore
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.delivery import NetworkSink, Receiver
-from stream_outlier.sinks.endpoint import DeliveryError, Endpoint, Headers, Url
 from stream_outlier.sinks.labels import key_labels
 from stream_outlier.sinks.outbox import QUEUE_LIMIT, Notice
 from stream_outlier.sinks.wording import describe

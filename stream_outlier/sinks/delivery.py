@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
+from stream_outlier.clients.http import DeliveryError, Endpoint
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 from stream_outlier.sinks.base import Sink
-from stream_outlier.sinks.endpoint import DeliveryError, Endpoint
 from stream_outlier.sinks.outbox import Notice, Outbox
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from stream_outlier.clients.http import DeliveryError, Endpoint, Headers, Url
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.delivery import NetworkSink, Receiver
-from stream_outlier.sinks.endpoint import DeliveryError, Endpoint, Headers, Url
 from stream_outlier.sinks.outbox import Notice
 from stream_outlier.sinks.wording import announce, printable
 

@@ -12,8 +12,8 @@ from stream_outlier.config import Config
 from stream_outlier.pipeline import Pipeline
 from stream_outlier.results import Results
 from stream_outlier.sinks import kafka as sinks
-from stream_outlier.sources import kafka_reader
 from stream_outlier.sources.kafka import KafkaOptions
+from stream_outlier.sources.kafka import reader as kafka_reader
 from tests.brokers.rig import example, kafka_cluster
 from tests.servers import wait_for, webhook
 

@@ -13,9 +13,9 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.publish import multiple
 
-from stream_outlier.sources import mqtt_subscriber
 from stream_outlier.sources.mqtt import MqttOptions
-from stream_outlier.sources.mqtt_topics import TopicPattern
+from stream_outlier.sources.mqtt import subscriber as mqtt_subscriber
+from stream_outlier.sources.mqtt.topics import TopicPattern
 from tests.brokers.rig import Mosquitto
 from tests.servers import require, wait_for, webhook
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pytest
 
+from stream_outlier.clients import http as endpoint
 from stream_outlier.errors import ConfigError
-from stream_outlier.sinks import endpoint
 from stream_outlier.sources.prometheus import PrometheusOptions
 from tests import servers
 from tests.servers import free_port, require, wait_for

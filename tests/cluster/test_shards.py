@@ -19,7 +19,7 @@ from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka_merge import Messages
+from stream_outlier.sources.kafka.merge import Messages
 from tests.cluster.feed import readings
 
 SOURCE = {"type": "kafka", "brokers": "127.0.0.1:9092", "topic": "t"}

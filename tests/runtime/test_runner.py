@@ -8,9 +8,10 @@ from stream_outlier.config import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime import metrics_server, runner
+from stream_outlier.runtime import runner
 from stream_outlier.runtime.inputs import read_tables
 from stream_outlier.runtime.journal import read_journal
+from stream_outlier.runtime.metrics import server as metrics_server
 from stream_outlier.runtime.runner import Job, Runner
 from stream_outlier.sources.base import Delivery
 from tests.runtime.running import CrashError, Feed, config, events, records, run

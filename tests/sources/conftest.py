@@ -1,6 +1,6 @@
 import pytest
 
-from stream_outlier.sources import follower
+from stream_outlier.sources.file import follower
 
 
 @pytest.fixture(autouse=True)

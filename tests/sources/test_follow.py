@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from stream_outlier.limits import MAX_LINE_BYTES
-from stream_outlier.sources import follower, rotation
+from stream_outlier.sources.file import follower, rotation
 from tests.sources.following import Following, append, compress
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from stream_outlier.sources import rotation
+from stream_outlier.sources.file import rotation
 from tests.sources.following import Following, append, compress
 
 

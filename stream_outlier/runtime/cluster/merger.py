@@ -16,7 +16,7 @@ from stream_outlier.runtime.cluster.parcels import Mark, Parcel
 from stream_outlier.runtime.journal import Entry
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery
 from stream_outlier.sources.envelopes import Envelopes
-from stream_outlier.sources.kafka_merge import Messages, merge
+from stream_outlier.sources.kafka.merge import Messages, merge
 
 
 class _Progress(msgspec.Struct):

@@ -13,7 +13,7 @@ from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.keys import combine
 from stream_outlier.sources.envelopes import line_of
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka_merge import Messages
+from stream_outlier.sources.kafka.merge import Messages
 from stream_outlier.sources.messages import as_lines
 
 _PARCEL_BYTES = 1 << 18

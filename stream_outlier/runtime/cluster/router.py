@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from stream_outlier.runtime.cluster.merger import joined
 from stream_outlier.runtime.cluster.parcels import Mark, Sorter
-from stream_outlier.sources.kafka_merge import Messages
+from stream_outlier.sources.kafka.merge import Messages
 
 MOST_AT_ONCE = 10_000
 REPLY_SECONDS = 10.0

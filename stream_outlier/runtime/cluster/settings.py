@@ -8,8 +8,8 @@ from confluent_kafka import KafkaException
 from quixstreams.models import TopicAdmin, TopicConfig, TopicManager
 from quixstreams.state.rocksdb import RocksDBOptions
 
+from stream_outlier.clients.kafka import ClientLog, open_client
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.sinks.kafka_client import ClientLog, open_client
 from stream_outlier.sources.kafka import KafkaOptions
 
 _LARGEST_MESSAGE = 1 << 22

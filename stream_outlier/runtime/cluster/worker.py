@@ -22,6 +22,7 @@ from quixstreams import Application
 from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
 from quixstreams.exceptions import QuixException
 
+from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config, StateOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
@@ -31,9 +32,8 @@ from stream_outlier.runtime.cluster.settings import application_settings, own_to
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.metrics import STALLED_AFTER
-from stream_outlier.runtime.metrics_server import MetricsServer, try_to_serve
+from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
 from stream_outlier.runtime.summary import Summary, count
-from stream_outlier.sinks.kafka_client import ClientLog
 from stream_outlier.sources.kafka import KafkaOptions
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from stream_outlier.clients.http import DeliveryError, Endpoint
 from stream_outlier.limits import MAX_KEY_CHARACTERS
-from stream_outlier.sinks.endpoint import DeliveryError, Endpoint
-from stream_outlier.sinks.wording import printable
 
 _NO_READING = ("NaN", "+Inf", "-Inf")
 
@@ -33,7 +32,7 @@ class QueryError(Exception):
     """Prometheus's own words on a query. `hopeless` is for one that it cannot even parse."""
 
     def __init__(self, cause: str, *, hopeless: bool = False) -> None:
-        super().__init__(printable(cause[:500]))
+        super().__init__(cause[:500])
         self.hopeless = hopeless
 
 

@@ -10,7 +10,7 @@ from stream_outlier.extras import require
 from stream_outlier.options import ConfigPath, Options, as_list, invalid_at
 from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.messages import MessageOptions
-from stream_outlier.sources.mqtt_topics import TopicPattern
+from stream_outlier.sources.mqtt.topics import TopicPattern
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -80,7 +80,7 @@ class MqttOptions(MessageOptions):
         return self
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.mqtt_subscriber import Subscriber
+        from stream_outlier.sources.mqtt.subscriber import Subscriber
 
         require("paho.mqtt.client", "mqtt")
         return Subscriber(self, positions or {})

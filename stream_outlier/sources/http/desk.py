@@ -6,8 +6,8 @@ from stream_outlier.batch import Chunk
 from stream_outlier.results import Results
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Source
 from stream_outlier.sources.http import HttpOptions
-from stream_outlier.sources.http_bodies import verdicts
-from stream_outlier.sources.http_server import Post, Server
+from stream_outlier.sources.http.bodies import verdicts
+from stream_outlier.sources.http.server import Post, Server
 
 
 class Desk(Source):

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from stream_outlier.clients.http import Headers, Url
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.options import Duration, Length, Span
-from stream_outlier.sinks.endpoint import Headers, Url
 from stream_outlier.sources.base import Positions, Source, SourceOptions
 
 
@@ -37,6 +37,6 @@ class PrometheusOptions(SourceOptions):
         return {"time": "time", "key": "series"}
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.prometheus_poller import Poller
+        from stream_outlier.sources.prometheus.poller import Poller
 
         return Poller(self, positions or {})

@@ -5,13 +5,13 @@ import logging
 import time
 
 from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.clients.http import DeliveryError
 from stream_outlier.errors import ConfigError
 from stream_outlier.records import rfc3339
-from stream_outlier.sinks.endpoint import DeliveryError
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
 from stream_outlier.sources.link import Link
 from stream_outlier.sources.prometheus import PrometheusOptions
-from stream_outlier.sources.prometheus_api import Api, QueryError, as_events
+from stream_outlier.sources.prometheus.api import Api, QueryError, as_events
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Bools, Chunk
+from stream_outlier.jsonl import score_lines
 from stream_outlier.results import Results
-from stream_outlier.sinks.jsonl import score_lines
 from stream_outlier.sources.envelopes import line_of
 
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])

@@ -12,10 +12,10 @@ from pathlib import Path
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Delivery, Positions, Source
+from stream_outlier.sources.file.rotation import Streams
+from stream_outlier.sources.file.tail import Stamp, Tail, stamp
 from stream_outlier.sources.patterns import Pattern
-from stream_outlier.sources.rotation import Streams
 from stream_outlier.sources.sequence import UNREADABLE, cannot_read
-from stream_outlier.sources.tail import Stamp, Tail, stamp
 
 log = logging.getLogger(__name__)
 

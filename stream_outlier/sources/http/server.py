@@ -14,7 +14,7 @@ import msgspec
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.sources.http import HttpOptions
-from stream_outlier.sources.http_bodies import Body
+from stream_outlier.sources.http.bodies import Body
 from stream_outlier.sources.messages import as_lines
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from stream_outlier.clients.kafka import TopicOptions
 from stream_outlier.options import Component
-from stream_outlier.sinks.kafka_client import TopicOptions
 from stream_outlier.sources.base import Positions, Source
 from stream_outlier.sources.messages import MessageOptions
 
@@ -27,6 +27,6 @@ class KafkaOptions(TopicOptions, MessageOptions):
         return sink.topic == self.topic and not set(self.brokers).isdisjoint(sink.brokers)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.kafka_reader import TopicReader
+        from stream_outlier.sources.kafka.reader import TopicReader
 
         return TopicReader(self, self.group_for(pipeline), positions or {})

@@ -39,7 +39,7 @@ class HttpOptions(MessageOptions):
         return host_and_port(self.listen)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.http_desk import Desk
+        from stream_outlier.sources.http.desk import Desk
 
         return Desk(self)
 

@@ -15,9 +15,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stream_outlier.sources.base import Delivery, Positions
-from stream_outlier.sources.listing import Inode, Listed, list_files, list_folders
+from stream_outlier.sources.file.listing import Inode, Listed, list_files, list_folders
+from stream_outlier.sources.file.tail import (
+    DAMAGED_GZIP,
+    SAMPLE_BYTES,
+    OpenFile,
+    Stamp,
+    Tail,
+    stamp,
+)
 from stream_outlier.sources.patterns import Pattern, is_gzip, oldest_first
-from stream_outlier.sources.tail import DAMAGED_GZIP, SAMPLE_BYTES, OpenFile, Stamp, Tail, stamp
 
 GRACE_SECONDS = 5.0
 """How long a deleted file may still be written to, and a lost one may turn up again."""

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from stream_outlier.errors import ConfigError
 from stream_outlier.extras import require
 from stream_outlier.options import Options
-from stream_outlier.sinks.wording import printable
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +87,7 @@ class ClientLog:
     def redact(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return printable(text)
+        return text
 
     def log(self, level: int, format: str, facility: str, client: str, text: str) -> None:
         if level >= logging.WARNING:

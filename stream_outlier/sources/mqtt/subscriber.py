@@ -11,8 +11,8 @@ from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
 from stream_outlier.sources.envelopes import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
-from stream_outlier.sources.mqtt_session import Message, Session
-from stream_outlier.sources.mqtt_topics import TopicPattern, with_members
+from stream_outlier.sources.mqtt.session import Message, Session
+from stream_outlier.sources.mqtt.topics import TopicPattern, with_members
 
 log = logging.getLogger(__name__)
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Chunk
+from stream_outlier.clients.kafka import open_client
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.extras import require
 from stream_outlier.results import Results
-from stream_outlier.sinks.kafka_client import open_client
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
 from stream_outlier.sources.envelopes import Envelopes
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka_merge import Messages, merge
+from stream_outlier.sources.kafka.merge import Messages, merge
 from stream_outlier.sources.link import Link
 from stream_outlier.sources.messages import as_lines
 

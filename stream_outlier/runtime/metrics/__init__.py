@@ -15,14 +15,14 @@ from prometheus_client import CollectorRegistry, Metric
 from stream_outlier.batch import REJECTION_REASONS, SECOND, Bools, Floats, Ints
 from stream_outlier.jit import kernel
 from stream_outlier.results import Results
-from stream_outlier.runtime.metrics_keys import (
+from stream_outlier.runtime.metrics.keys import (
     LatestScores,
     Reading,
     RecentIncidents,
     Sighting,
     most_pressing,
 )
-from stream_outlier.runtime.metrics_server import MetricsServer
+from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.sinks.base import Sink
 from stream_outlier.sinks.labels import key_labels
 from stream_outlier.sinks.wording import printable, rounded

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from stream_outlier.errors import ConfigError
-from stream_outlier.sinks.delivery import FIRST_RETRY
 from stream_outlier.sources.link import Link
 from stream_outlier.sources.mqtt import PORTS, MqttOptions, TlsOptions
 
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from paho.mqtt.client import Client
 
 _KEEPALIVE = 20
+_FIRST_RETRY = 0.5
 _LONGEST_RETRY = 5.0
 _SESSION_SECONDS = 7 * 86_400
 _WINDOW = 10_000
@@ -144,7 +144,7 @@ class Session:
     def _give_up(self, problem: str) -> None:
         self.close()
         self.link.fails(problem)
-        self._delay = min(max(2 * self._delay, FIRST_RETRY), _LONGEST_RETRY)
+        self._delay = min(max(2 * self._delay, _FIRST_RETRY), _LONGEST_RETRY)
         self._retry_at = time.monotonic() + self._delay
 
     def _on_publish(self, client: "Client") -> Any:
