@@ -16,7 +16,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from stream_outlier.batch import SECOND, Batch, Column, Floats, Ints, Record, Records
+from stream_outlier.batch import DAY, SECOND, Batch, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, lean
 from stream_outlier.options import parse_duration
 from stream_outlier.state import State
@@ -43,9 +43,8 @@ _KEY = np.dtype(
 )
 _POOL = np.dtype([("time", "i8"), ("seconds", "f8"), ("spells", "f8"), *CALIBRATOR_FIELDS])
 
-_DAY = 86_400
 _ANCHOR_RATE = 0.02
-_PRIOR_HEAVINESS, _PRIOR_WORTH = 0.25, 3.0
+_PRIOR_HEAVINESS, _PRIOR_WORTH = 0.15, 3.0
 _EXCESS_KEPT = 0.998
 _STRETCH = 30
 """The quiet events that end an incident by default."""
@@ -67,7 +66,7 @@ def parse_frequency(given: object) -> float:
 Frequency = Annotated[
     float,
     PlainValidator(parse_frequency, str),
-    PlainSerializer(lambda per_second: f"{per_second * _DAY:.12g}/day"),
+    PlainSerializer(lambda per_second: f"{per_second * (DAY / SECOND):.12g}/day"),
 ]
 
 
@@ -91,7 +90,7 @@ class BudgetThreshold(Threshold):
         self._per_second = per_second
         self._pool = np.zeros(1, _POOL)
         self._pool_tops = np.zeros(TOPS_SHAPE, np.float32)
-        self.per_key("heads", _KEY)
+        self.per_key("keys", _KEY)
         self.per_key("tops", np.float32, *TOPS_SHAPE)
 
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
@@ -139,16 +138,16 @@ def _run(
             continue
         anchor = cutoff_of(head, step)
         if math.isfinite(anchor):
-            unit = max(abs(anchor), step, 1e-12)
-            heaviness = (head.excess + _PRIOR_WORTH * _PRIOR_HEAVINESS) / (
-                head.exceeded + _PRIOR_WORTH
-            )
+            unit, evidence = max(abs(anchor), step, 1e-12), head.exceeded + _PRIOR_WORTH
+            heaviness = (head.excess + _PRIOR_WORTH * _PRIOR_HEAVINESS) / evidence
             # A generalised Pareto tail: a power law if it is heavy, and near exponential if light.
             scale, shape = unit * heaviness, heaviness * min(1.0, 0.25 + 2.5 * heaviness)
-            bar = min(cutoff_of(pool, 0.0), _GROSS_SURPRISE)
-            cutoffs[row] = anchor + scale * math.expm1(shape * bar) / shape
+            # The less evidence a tail rests on, the less surprising is a score far out in it.
+            bar = min(_excess_at(cutoff_of(pool, 0.0), 1 / evidence), _GROSS_SURPRISE)
+            cutoffs[row] = anchor + scale * _excess_at(bar, shape)
             if learn and score > anchor:
-                head.peak = max(head.peak, math.log1p(shape * (score - anchor) / scale) / shape)
+                surprise = _surprise_of(_surprise_of((score - anchor) / scale, shape), 1 / evidence)
+                head.peak = max(head.peak, surprise)
                 _note_excess(head, min(math.log1p((score - anchor) / unit), 5 * heaviness))
             if learn and _ends_stretch(head, pool, score > cutoffs[row]) and head.peak > 0:
                 allowance = _allowance(pool, times[row], per_second)
@@ -156,6 +155,17 @@ def _run(
                 head.peak = 0.0
         if learn:
             learn_unless_faulty(head, tops[slot], score, anchor, step, _ANCHOR_RATE)
+
+
+@inlined
+def _excess_at(surprise: float, shape: float) -> float:
+    """How far out a generalised Pareto tail of this shape is so surprising, in its own scale."""
+    return math.expm1(shape * surprise) / shape
+
+
+@inlined
+def _surprise_of(excess: float, shape: float) -> float:
+    return math.log1p(shape * excess) / shape
 
 
 @inlined
@@ -182,7 +192,7 @@ def _ends_stretch(head: Record, pool: Record, anomalous: bool) -> bool:
 def _allowance(pool: Record, time: int, per_second: float) -> float:
     """The incidents that the time since the last stretch pays for."""
     seconds = (time - pool.time) / SECOND if pool.seen else 0.0
-    if seconds >= 0 or seconds < -_DAY:
+    if seconds >= 0 or seconds < -DAY / SECOND:
         pool.time = time
     allowance = min(max(seconds, 0.0) * per_second, LARGEST_ALLOWANCE)
     fading = math.exp(-allowance / _INCIDENTS_REMEMBERED)

@@ -40,6 +40,8 @@ _OUTLIERS_KEPT = 8
 _FEWEST_SCORES = 16
 _FIRST_GENERATION = 256
 _GROSS = 0.25
+_CALM = 0.05
+"""The pressure that is left six ordinary scores after a lone gross one."""
 _PATIENCE = 1_000
 _MOST_ANOMALOUS = 0.03
 """Whatever is more common than this is normal, however far out."""
@@ -66,9 +68,10 @@ def learn_unless_faulty(
     if head.accepting:
         _start_over(head)
     elif gross:
-        # Only the next score can tell whether this one is alone or the start of a fault.
         head.suspect = max(head.suspect, score) if head.waiting else score
         head.waiting = True
+    # Only the next few scores can tell whether a gross one is alone or the start of a fault.
+    if head.waiting and head.pressure >= _CALM:
         return
     if head.waiting:
         head.waiting = False

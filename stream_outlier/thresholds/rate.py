@@ -35,7 +35,7 @@ class RateThreshold(Threshold):
     def __init__(self, rate: float) -> None:
         super().__init__()
         self._rate = rate
-        self.per_key("heads", np.dtype(CALIBRATOR_FIELDS))
+        self.per_key("keys", np.dtype(CALIBRATOR_FIELDS))
         self.per_key("tops", np.float32, *TOPS_SHAPE)
 
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:

@@ -47,6 +47,11 @@ def test_clean_keys_land_within_a_factor_of_two(draw, asked, expected):
     assert expected / 2 <= len(opened) <= expected * 2
 
 
+def test_the_first_extremes_of_skewed_keys_do_not_hold_the_bar_up():
+    opened, _ = simulate("2/week", lambda rng, shape: rng.lognormal(size=shape))
+    assert 10 <= len(opened) <= 24
+
+
 def test_one_key_does_too():
     opened, _ = simulate("1/day", normal, keys=1, every=10)
     assert 28 <= len(opened) <= 112

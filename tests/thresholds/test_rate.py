@@ -82,6 +82,14 @@ def test_a_noisy_fault_is_held_back_through_its_ordinary_moments(scorer, seed):
     assert run(values, scorer=scorer).anomalous[-1]
 
 
+def test_the_start_of_a_noisy_fault_does_not_raise_the_bar():
+    """With one feature, half of its scores are ordinary, so it takes a while to look like a run."""
+    scores = np.abs(np.random.default_rng(0).normal(size=(200, 3_600)))
+    scores[:, 3_000:3_500] *= 10
+    scores[:, -1] = 20
+    assert np.mean([verdicts(each, 1e-4)[-1] for each in scores]) >= 0.95
+
+
 @pytest.mark.parametrize("every", [100, 1_000])
 def test_frequent_anomalies_do_not_raise_the_bar(scorer, every):
     rng = np.random.default_rng(0)
