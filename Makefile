@@ -21,8 +21,9 @@ bench: .venv/dev .venv-dsalmon/ready
 	$(BIN)/python -m benchmarks.pipeline
 
 bench-all: bench
-	$(BIN)/python -m benchmarks.scorers shapes
-	for name in formats runtime brokers cluster; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in shapes stages formats sinks runtime brokers cluster; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
 
 quality: .venv/dev
 	$(BIN)/python -m benchmarks.quality

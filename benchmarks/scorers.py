@@ -1,7 +1,6 @@
 """Each scorer beside its fastest peers, in one run, on one core, with the window full.
 
-Every event is scored and then learned. `python -m benchmarks.scorers shapes` times ours alone over
-other shapes and kinds of data instead.
+Every event is scored and then learned.
 """
 
 from benchmarks.timing import compare, rate_of, use_one_core
@@ -9,15 +8,13 @@ from benchmarks.timing import compare, rate_of, use_one_core
 use_one_core()
 
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 from river import anomaly
 from sklearn.covariance import MinCovDet
 
-from stream_outlier import KNN, LOF, Gaussian, Mahalanobis, Pipeline
-from stream_outlier.config import Config
+from stream_outlier import KNN, LOF, Gaussian, Mahalanobis
 
 HERE = Path(__file__).parent
 DSALMON_PYTHON = HERE.parent / ".venv-dsalmon/bin/python"
@@ -32,9 +29,9 @@ def dicts(values):
     return [{f"f{index}": value for index, value in enumerate(row)} for row in values.tolist()]
 
 
-def array_rate(detector, width=8, events=50_000, draw=normal):
-    filling = 2 * getattr(detector, "window", 1_000)
-    values = draw(filling + 3 * events, width)
+def array_rate(detector, width=8, events=50_000):
+    filling = 2_000
+    values = normal(filling + 3 * events, width)
     detector.score_learn_many(values[:filling])
     parts = iter(np.split(values[filling:], 3))
     return rate_of(lambda: detector.score_learn_many(next(parts)), events)
@@ -107,48 +104,5 @@ def against_peers():
     compare("Gaussian, one event at a time", one_event_rate(Gaussian()), "river", river_gaussian, 1)
 
 
-def blanks(rows, width):
-    return np.where(RNG.random((rows, width)) < 0.05, np.nan, normal(rows, width))
-
-
-def over_shapes():
-    draws = {
-        "drifting": lambda rows, width: normal(rows, width).cumsum(axis=0),
-        "sorted": lambda rows, width: np.sort(normal(rows, width), axis=0),
-        "5 distinct rows": lambda rows, width: normal(5, width)[RNG.integers(5, size=rows)],
-        "small counts": lambda rows, width: RNG.poisson(0.3, (rows, width)),
-        "5% blanks": blanks,
-    }
-    cases = {f"{width} features": ({}, width, normal) for width in (1, 8, 32, 200)}
-    cases |= {f"window {size:,}": ({"window": size}, 8, normal) for size in (50, 5_000, 50_000)}
-    cases |= {name: ({}, 8, draw) for name, draw in draws.items()}
-    print(
-        f"{'events/s':<18}",
-        *(f"{name:>12}" for name in ("Gaussian", "full", "Mahalanobis", "kNN", "LOF")),
-    )
-    for name, (options, width, draw) in cases.items():
-        detectors = [Gaussian(), Gaussian("full"), *(d(**options) for d in (Mahalanobis, KNN, LOF))]
-        rates = [array_rate(detector, width, 3_000, draw) for detector in detectors]
-        print(f"{name:<18}", *(f"{rate:>12,.0f}" for rate in rates), flush=True)
-
-
-def over_batches():
-    events = [
-        each | {"key": n % 100, "ts": 1.8e9 + n} for n, each in enumerate(dicts(normal(100_000)))
-    ]
-    pipeline = Pipeline(Config(features=[f"f{index}" for index in range(8)], key="key", time="ts"))
-    pipeline.process(events)
-    for size in (1, 100, 1_000, 100_000):
-        lists = [events[start : start + size] for start in range(0, len(events), size)][:2_000]
-        rate = rate_of(
-            lambda lists=lists: [*map(len, map(pipeline.process, lists))], size * len(lists)
-        )
-        print(f"Pipeline.process, lists of {size:,}: {rate:,.0f}/s")
-
-
 if __name__ == "__main__":
-    if "shapes" in sys.argv:
-        over_shapes()
-        over_batches()
-    else:
-        against_peers()
+    against_peers()

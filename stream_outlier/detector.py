@@ -138,7 +138,7 @@ class Detector(AnomalyDetector):
             # The columns of an array get their names.
             self._build(names, state)
         else:
-            self._build(self._names + new, state and self._scorer.widen(state, len(new)))
+            self._build(self._names + new, state and _widened(state, len(new)))
 
     def _build(self, names: list[Hashable], state: State | None) -> None:
         if len(names) > MAX_FEATURES:
@@ -154,3 +154,17 @@ class Detector(AnomalyDetector):
         scored = Scored.blank(1, len(names), explain=False)
         self._score: Any = memoryview(scored.scores)  # type: ignore[arg-type]
         self._run_one = self._scorer.bind(Batch(self._row, ONLY_SLOT, labels=self._label), scored)
+
+
+def _widened(state: State, more: int) -> State:
+    """A scorer's dump as it would be with more features, which have been blank so far."""
+    features = state["features"]
+    unseen = np.zeros((len(features), more), features.dtype)
+    wider = state | {"features": np.concatenate((features, unseen), axis=1, dtype=unseen.dtype)}
+    for name in state.keys() & {"first", "points", "archive"}:
+        blanks = np.full((*state[name].shape[:-1], more), np.nan)
+        wider[name] = np.concatenate((state[name], blanks), axis=-1)
+    if "models" in state:
+        wider["models"] = np.pad(state["models"], [(0, 0), (0, 0), (0, more), (0, more)])
+        wider["models"][..., -more:, -more:] = np.eye(more)
+    return wider

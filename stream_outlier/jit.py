@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar, cast
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ class _Kernel:
             numba = _numba()
             # numba can call only its own dispatchers, so swap them in for the kernels used here.
             scope = self._function.__globals__
-            for name in self._function.__code__.co_names:
+            for name in _names_in(self._function.__code__):
                 if isinstance(scope.get(name), _Kernel):
                     scope[name] = scope[name].dispatcher
             users_folder = numba.config.CACHE_DIR
@@ -89,6 +90,11 @@ class _Kernel:
                 )(self._function)
             finally:
                 numba.config.CACHE_DIR = users_folder
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Order statistics without sorting."""
+"""Selecting and sorting, with no branch that a processor could not predict."""
 
 import numpy as np
 
@@ -16,8 +16,7 @@ def kth_smallest(values: Floats, count: int, rank: int, spare: Floats) -> float:
 def kth_or_little_more(values: Floats, count: int, rank: int, slack: int, spare: Floats) -> float:
     """Some value that sorting would put between the indices `rank` and `rank + slack`.
 
-    This is quickselect with no branch in its loop, which a processor could not predict. It works
-    in the two rows of `spare`.
+    This is quickselect. It works in the two rows of `spare`.
     """
     for index in range(count):
         spare[0, index] = values[index]
@@ -39,3 +38,23 @@ def kth_or_little_more(values: Floats, count: int, rank: int, slack: int, spare:
             side, count = 1, int(np.int64(above))
         else:
             return pivot
+
+
+@lean
+def sort(values: Floats, spare: Floats) -> None:
+    """Merge sort, in place. `spare` is at least as long, and no value may be NaN."""
+    size, run = len(values), 1
+    while run < size:
+        for index in range(size):
+            spare[index] = values[index]
+        for start in range(0, size - run, 2 * run):
+            end = min(start + 2 * run, size)
+            left, right = np.uint64(start), np.uint64(start + run)
+            middle, last = right, np.uint64(end - 1)
+            for index in range(np.uint64(start), np.uint64(end)):
+                low, high = spare[left], spare[min(right, last)]
+                from_left = (left < middle) & ((right > last) | (low <= high))
+                values[index] = low if from_left else high
+                left += np.uint64(from_left)
+                right += np.uint64(not from_left)
+        run *= 2

@@ -18,8 +18,8 @@ def share_keys(slots: Ints, work: Callable[[Ints], None]) -> None:
     Grouping also keeps each key's model in the processor's cache while its rows are scored.
     """
     rows = np.argsort(slots, kind="stable")
-    shares = min(_cores(), len(rows) // _ROWS_WORTH_A_THREAD)
-    if shares < 2:
+    shares = len(rows) // _ROWS_WORTH_A_THREAD
+    if shares < 2 or (shares := min(shares, _cores())) < 2:
         return work(rows)
     grouped = slots[rows]
     cuts = np.searchsorted(grouped, grouped[np.arange(1, shares) * len(rows) // shares])

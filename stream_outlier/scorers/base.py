@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Records
 from stream_outlier.options import Component
-from stream_outlier.state import Stage, State
+from stream_outlier.state import Stage
 
 WARM_UP = 50
 
@@ -65,19 +65,6 @@ class Scorer(Stage, ABC):
 
     def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
         """Take a label that came after its event was learned. Only supervised scorers care."""
-
-    def widen(self, state: State, more: int) -> State:
-        """A dump as it would be with more features, which no event has had yet."""
-        features = state["features"]
-        unseen = np.zeros((len(features), more), features.dtype)
-        wider = state | {"features": np.concatenate((features, unseen), axis=1, dtype=unseen.dtype)}
-        for name in state.keys() & {"first", "points"}:
-            blanks = np.full((*state[name].shape[:-1], more), np.nan)
-            wider[name] = np.concatenate((state[name], blanks), axis=-1)
-        if "models" in state:
-            wider["models"] = np.pad(state["models"], [(0, 0), (0, 0), (0, more), (0, more)])
-            wider["models"][..., -more:, -more:] = np.eye(more)
-        return wider
 
     @abstractmethod
     def warming(self, slots: Ints) -> Bools:

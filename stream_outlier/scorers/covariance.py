@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Records
+from stream_outlier.batch import Bools, Floats, Ints, Records
 from stream_outlier.jit import inlined, kernel, lean, summing
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.scales import (
@@ -39,6 +39,8 @@ class Measure(NamedTuple):
     doubt: Floats
     """The variance of each prediction, and zero for the features that were used."""
     used: Bools
+    unused: Ints
+    """Room to list the others."""
     matrix: Floats
 
 
@@ -49,6 +51,7 @@ def new_measure(features: int) -> Measure:
         np.zeros(features),
         np.zeros(features),
         np.zeros(features, np.bool_),
+        np.zeros(features, np.int64),
         np.zeros((features, features)),
     )
 
@@ -106,32 +109,39 @@ def _pull(precision: Floats, sigmas: Floats, pull: Floats) -> float:
     return max(squared, 0.0)
 
 
-@lean
+@summing
 def _predict_unused(precision: Floats, measure: Measure) -> None:
-    """Sweep the unused features out of the precision, which regresses them on the others."""
-    size, swept = len(precision), measure.matrix
-    for row in range(size):
+    """Regress the unused features on the others, by inverting their block of the precision."""
+    unused, block, count = measure.unused, measure.matrix, 0
+    for column in range(len(precision)):
+        unused[count] = column
+        count += not measure.used[column]
+    for row in range(count):
+        total = 0.0
+        for column in range(len(precision)):
+            total += precision[unused[row], column] * measure.sigmas[column]
+        measure.pull[row] = total
+        for column in range(count):
+            block[row, column] = precision[unused[row], unused[column]]
+    _invert_in_place(block, count)
+    for row in range(count):
+        measure.doubt[unused[row]] = block[row, row]
+        for column in range(count):
+            measure.sigmas[unused[row]] -= block[row, column] * measure.pull[column]
+
+
+@inlined
+def _invert_in_place(matrix: Floats, size: int) -> None:
+    """Gauss and Jordan's elimination, which needs no pivoting in a positive definite matrix."""
+    for step in range(size):
+        pivot, matrix[step, step] = matrix[step, step], 1.0
         for column in range(size):
-            swept[row, column] = precision[row, column]
-    for blank in range(size):
-        if measure.used[blank]:
-            continue
-        pivot = swept[blank, blank]
+            matrix[step, column] /= pivot
         for row in range(size):
-            if row != blank:
-                factor = swept[row, blank] / pivot
+            if row != step:
+                factor, matrix[row, step] = matrix[row, step], 0.0
                 for column in range(size):
-                    swept[row, column] -= factor * swept[blank, column]
-                swept[row, blank] = factor
-        for column in range(size):
-            swept[blank, column] /= pivot
-        swept[blank, blank] = -1 / pivot
-    for blank in range(size):
-        if not measure.used[blank]:
-            measure.doubt[blank] = -swept[blank, blank]
-            for column in range(size):
-                if measure.used[column]:
-                    measure.sigmas[blank] -= swept[blank, column] * measure.sigmas[column]
+                    matrix[row, column] -= factor * matrix[step, column]
 
 
 @inlined

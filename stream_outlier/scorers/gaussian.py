@@ -34,7 +34,7 @@ from stream_outlier.scorers.moments import (
     Settings,
     absorb,
     clipped_sigmas,
-    keep_first,
+    early_rows,
     learns,
     log_normaliser,
     move,
@@ -146,11 +146,9 @@ def _run_diagonal(
             scored.resolutions[row] = head.resolution
             if learn and learns(head, strange, settings):
                 _learn_diagonal(event, head, features[slot], settings)
-        elif learn and head.count >= first.shape[1]:
-            _learn_diagonal(event, head, features[slot], settings)
-        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
-            for index in range(first.shape[1]):
-                _learn_diagonal(first[slot, index], head, features[slot], settings)
+        elif learn:
+            for early in early_rows(first[slot], head, event, FIRST_ROWS_REACH):
+                _learn_diagonal(early, head, features[slot], settings)
 
 
 @inlined
@@ -214,11 +212,9 @@ def _run_full(
                 # Shrinking the whole deviation, unlike clipping each feature, keeps correlations.
                 shrink = min(1.0, radius / distance)
                 _learn_full(event, head, scales, model, measure, shrink, settings)
-        elif learn and head.count >= first.shape[1]:
-            _learn_full(event, head, scales, model, measure, 1.0, settings)
-        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
-            for index in range(first.shape[1]):
-                _learn_full(first[slot, index], head, scales, model, measure, 1.0, settings)
+        elif learn:
+            for early in early_rows(first[slot], head, event, FIRST_ROWS_REACH):
+                _learn_full(early, head, scales, model, measure, 1.0, settings)
 
 
 @lean

@@ -31,7 +31,7 @@ from stream_outlier.scorers.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import end_of_key, points_of
+from stream_outlier.scorers.window import by_key, points_of
 
 
 class KNNOptions(NeighbourOptions):
@@ -69,13 +69,10 @@ def _run(
 ) -> None:
     width, k, window = values.shape[1], settings.k, settings.window
     event, search = np.empty(width), new_search(width, window)
-    end = 0
-    while end < len(rows):
-        start, end = end, end_of_key(slots, rows, end)
-        slot = slots[rows[start]]
+    for slot, own in by_key(slots, rows):
         head, features = heads[slot], all_features[slot]
-        points = points_of(blocks, slot, width, head.count + learn * (end - start), window)
-        for row in rows[start:end]:
+        points = points_of(blocks, slot, width, head.count + learn * len(own), window)
+        for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue

@@ -29,9 +29,15 @@ from stream_outlier.scorers.neighbours import (
     remember,
 )
 from stream_outlier.scorers.scales import read_row
-from stream_outlier.scorers.search import Search, find_nearest, measure_gaps, new_search
-from stream_outlier.scorers.window import end_of_key, points_of
-from stream_outlier.state import State
+from stream_outlier.scorers.search import (
+    LARGEST_GAP,
+    Search,
+    find_nearest,
+    list_flagged,
+    measure_gaps,
+    new_search,
+)
+from stream_outlier.scorers.window import by_key, points_of
 
 _SMOOTHING = 1e-4
 
@@ -81,10 +87,6 @@ class LabeledKNNScorer(NeighbourScorer):
         )
         return labels, np.log(odds)
 
-    def widen(self, state: State, more: int) -> State:
-        archive = np.pad(state["archive"], [(0, 0), (0, more)], constant_values=np.nan)
-        return super().widen(state, more) | {"archive": archive}
-
     @property
     def _state(self) -> tuple[Any, ...]:
         return self.settings, *self.arrays.values(), self.blocks, self._labels, self._archive
@@ -124,20 +126,14 @@ def _run(
     learn: bool,
 ) -> None:
     width, window = values.shape[1], settings.window
-    event, normal, anomalous = (
-        np.empty(width),
-        new_search(width, window),
-        new_search(width, 2 * window),
-    )
-    end = 0
-    while end < len(rows):
-        start, end = end, end_of_key(slots, rows, end)
-        slot = slots[rows[start]]
+    event = np.empty(width)
+    normal, anomalous = new_search(width, window), new_search(width, 2 * window)
+    for slot, own in by_key(slots, rows):
         head, features = heads[slot], all_features[slot]
-        reached = head.count + learn * (end - start)
+        reached = head.count + learn * len(own)
         points = points_of(blocks, slot, width, reached, window)
         labels = points_of(label_blocks, slot, 1, reached, window)[0]
-        for row in rows[start:end]:
+        for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue
@@ -169,15 +165,17 @@ def _vote(
     held, anomalies = min(known.head.count, settings.window), min(archived, settings.window)
     measure_gaps(known.points, held, settings.squared, normal)
     measure_gaps(known.archive, anomalies, settings.squared, anomalous)
-    normals = held
     for position in range(anomalies):
         # An example from before a feature turned up cannot be compared.
-        if math.isnan(anomalous.gaps[position]):
-            anomalous.gaps[position] = 1e300
+        gap = anomalous.gaps[position]
+        anomalous.gaps[position] = LARGEST_GAP if math.isnan(gap) else gap
     for position in range(held):
-        if known.labels[position]:
-            anomalous.gaps[anomalies], normal.gaps[position] = normal.gaps[position], np.inf
-            anomalies, normals = anomalies + 1, normals - 1
+        normal.flags[position] = known.labels[position] != 0
+    normals = held - list_flagged(held, normal)
+    for index in range(held - normals):
+        position = normal.found[index]
+        anomalous.gaps[anomalies], normal.gaps[position] = normal.gaps[position], np.inf
+        anomalies += 1
     near_normal, near_anomalous = min(settings.k, normals), min(settings.k, anomalies)
     if near_normal:
         find_nearest(held, (known.head.count - 1) % settings.window, near_normal, normal)

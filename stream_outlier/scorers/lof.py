@@ -45,7 +45,7 @@ from stream_outlier.scorers.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import end_of_key, points_of, rooms_for
+from stream_outlier.scorers.window import by_key, points_of, rooms_for
 
 # Points closer than this share of the data's smallest step are copies, but for rounding.
 _COPY = 1e-6
@@ -109,16 +109,13 @@ def _run(
 ) -> None:
     width, window = values.shape[1], settings.window
     event, search, aside = np.empty(width), new_search(width, window), new_search(width, window)
-    end = 0
-    while end < len(rows):
-        start, end = end, end_of_key(slots, rows, end)
-        slot = slots[rows[start]]
+    for slot, own in by_key(slots, rows):
         head, features = heads[slot], all_features[slot]
-        reached = head.count + learn * (end - start)
+        reached = head.count + learn * len(own)
         points = points_of(blocks, slot, width, reached, window)
         room = points.shape[1] if reached >= settings.warm_up else 0
         lists = neighbourhoods_of(list_blocks, slot, room, settings.k)
-        for row in rows[start:end]:
+        for row in own:
             if not read_row(values, row, event):
                 continue
             count = head.count

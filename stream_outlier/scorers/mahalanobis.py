@@ -21,7 +21,7 @@ from stream_outlier.scorers.blocks import Blocks
 from stream_outlier.scorers.covariance import PRECISION, Measure, is_gross, judge, new_measure
 from stream_outlier.scorers.mcd import Trimming, refit, trimming_for
 from stream_outlier.scorers.scales import finest_grain, patience_of, read_row
-from stream_outlier.scorers.window import WindowScorer, admit, end_of_key, make_ready, points_of
+from stream_outlier.scorers.window import WindowScorer, admit, by_key, make_ready, points_of
 
 
 class MahalanobisOptions(ScorerOptions):
@@ -78,14 +78,11 @@ def _run(
 ) -> None:
     width, window = values.shape[1], settings.window
     event, filled, measure = np.empty(width), np.empty(width), new_measure(width)
-    end = 0
-    while end < len(rows):
-        start, end = end, end_of_key(slots, rows, end)
-        slot = slots[rows[start]]
+    for slot, own in by_key(slots, rows):
         head, features, model = heads[slot], all_features[slot], models[slot]
-        points = points_of(blocks, slot, width, head.count + learn * (end - start), window)
+        points = points_of(blocks, slot, width, head.count + learn * len(own), window)
         precision = model[PRECISION]
-        for row in rows[start:end]:
+        for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue

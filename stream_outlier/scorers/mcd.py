@@ -19,6 +19,7 @@ from stream_outlier.scorers.covariance import (
     invert,
     whiten,
 )
+from stream_outlier.scorers.products import BLOCK, TILE, squared_lengths, sum_products
 from stream_outlier.scorers.scales import sigmas_of
 from stream_outlier.scorers.window import winsorised
 from stream_outlier.selection import kth_smallest
@@ -57,6 +58,7 @@ class _Window(NamedTuple):
     """The points in rough sigmas from their median, and room to work on them."""
 
     points: Floats
+    """With rows of zeros to make whole blocks."""
     held: int
     rough: Records
     """Each feature with the centre and spread that `points` is measured in."""
@@ -65,14 +67,17 @@ class _Window(NamedTuple):
     moved: Ints
     spare: Floats
     whitener: Floats
+    vector: Floats
 
 
 class _Subset(NamedTuple):
     """Some of the points, their sums, and the fit that follows from those."""
 
     members: Bools
+    count: Ints
     sums: Floats
-    """The products of each two features, with a last row for the plain sums and the count."""
+    products: Floats
+    """Of each two features, summed."""
     features: Records
     """Each feature with its centre, spread and grain in rough sigmas."""
     correlation: Floats
@@ -114,15 +119,17 @@ def refit(points: Floats, held: int, features: Records, model: Floats, trimming:
 @kernel
 def _standardise(points: Floats, held: int, features: Records) -> _Window:
     width, room = points.shape
+    padded = -(-width // BLOCK) * BLOCK
     window = _Window(
-        aligned_zeros(width * room).reshape((width, room)),
+        aligned_zeros(padded * room).reshape((padded, room)),
         held,
         features.copy(),
         aligned_zeros(room),
-        aligned_zeros(room),
+        aligned_zeros(BLOCK * TILE),
         np.empty(held + 1, np.int64),
         np.empty((2, held + 1)),
-        np.empty((width, width)),
+        np.empty((padded, padded)),
+        np.zeros(padded),
     )
     sample, size = window.distances, min(held, _SAMPLE_FOR_MEDIAN)
     for column, rough in enumerate(window.rough):
@@ -157,8 +164,9 @@ def _empty_subset(window: _Window) -> _Subset:
     for feature in features:
         feature.grain = feature.grain / feature.spread if feature.spread > 0 else 1.0
         feature.centre, feature.spread = 0.0, 1.0
-    members = np.zeros(window.held, np.bool_)
-    return _Subset(members, np.zeros((width + 1, width + 1)), features, np.zeros((width, width)))
+    members, products = np.zeros(window.held, np.bool_), np.zeros(window.whitener.shape)
+    count, sums = np.zeros(1, np.int64), np.zeros(width)
+    return _Subset(members, count, sums, products, features, np.zeros((width, width)))
 
 
 @kernel
@@ -189,31 +197,20 @@ def _concentrate(window: _Window, subset: _Subset, size: int, steps: int) -> flo
     return volume
 
 
-@summing
+@lean
 def _measure(window: _Window, subset: _Subset) -> None:
     """Every point's squared distance under a subset's fit."""
-    whitener, points, projected = window.whitener, window.points, window.projected
+    whitener, offsets = window.whitener, window.vector
     whiten(subset.correlation, subset.features, _least_residual(subset), whitener)
-    for position in range(window.held):
-        window.distances[position] = 0.0
-    for row in range(len(whitener)):
+    for row in range(len(subset.features)):
         offset = 0.0
         for column in range(row + 1):
             whitener[row, column] /= subset.features[column].spread
             offset += whitener[row, column] * subset.features[column].centre
-        for position in range(window.held):
-            projected[position] = -offset
-        # Four features at a time; above the diagonal the whitener is zero.
-        for a in range(0, row + 1, 4):
-            b, c, d = min(a + 1, row), min(a + 2, row), min(a + 3, row)
-            by = (whitener[row, a], whitener[row, b] * (b > a))
-            by_more = (whitener[row, c] * (c > b), whitener[row, d] * (d > c))
-            for position in range(window.held):
-                first = by[0] * points[a, position] + by[1] * points[b, position]
-                second = by_more[0] * points[c, position] + by_more[1] * points[d, position]
-                projected[position] += first + second
-        for position in range(window.held):
-            window.distances[position] += projected[position] * projected[position]
+        offsets[row] = offset
+    squared_lengths(
+        whitener, offsets, window.points, window.held, window.projected, window.distances
+    )
 
 
 @lean
@@ -235,53 +232,43 @@ def _select(window: _Window, subset: _Subset, limit: float) -> int:
 @lean
 def _adjust_sums(window: _Window, subset: _Subset, moved: int) -> bool:
     """Add and take away the points that moved, unless one is so far out as to swamp the rest."""
-    width, sums = len(window.rough), subset.sums
-    for index in range(moved):
-        position = window.moved[index]
-        sign = 1.0 if subset.members[position] else -1.0
-        sums[width, width] += sign
-        for row in range(width):
-            value = sign * window.points[row, position]
+    point = window.vector
+    for position in window.moved[:moved]:
+        sign = 1 if subset.members[position] else -1
+        subset.count[0] += sign
+        for row in range(len(subset.sums)):
+            point[row] = window.points[row, position]
+            value = sign * point[row]
             if abs(value) > 100:
                 return False
-            sums[width, row] += value
+            subset.sums[row] += value
             for column in range(row + 1):
-                sums[row, column] += value * window.points[column, position]
+                subset.products[row, column] += value * point[column]
     return True
 
 
 @summing
 def _sum_afresh(window: _Window, subset: _Subset) -> None:
-    width, sums, masked = len(window.rough), subset.sums, window.projected
-    count = 0
-    for position in range(window.held):
-        count += subset.members[position]
-    sums[width, width] = count
-    for row in range(width):
+    subset.count[0] = subset.members.sum()
+    for row in range(len(subset.sums)):
         total = 0.0
         for position in range(window.held):
-            masked[position] = window.points[row, position] * subset.members[position]
-            total += masked[position]
-        sums[width, row] = total
-        for column in range(row + 1):
-            total = 0.0
-            for position in range(window.held):
-                total += masked[position] * window.points[column, position]
-            sums[row, column] = total
+            total += window.points[row, position] * subset.members[position]
+        subset.sums[row] = total
+    sum_products(window.points, subset.members, subset.products)
 
 
 @lean
 def _fit(subset: _Subset) -> None:
-    width, sums = len(subset.features), subset.sums
-    count = sums[width, width]
+    count, products = subset.count[0], subset.products
     for row, feature in enumerate(subset.features):
-        feature.centre = sums[width, row] / count
-        variance = sums[row, row] / count - feature.centre**2
+        feature.centre = subset.sums[row] / count
+        variance = products[row, row] / count - feature.centre**2
         feature.spread = max(math.sqrt(max(variance, 0.0)), feature.grain, 1e-50)
         subset.correlation[row, row] = 1.0
         for column in range(row):
             other = subset.features[column]
-            covariance = sums[row, column] / count - feature.centre * other.centre
+            covariance = products[row, column] / count - feature.centre * other.centre
             correlation = min(max(covariance / (feature.spread * other.spread), -1.0), 1.0)
             subset.correlation[row, column] = subset.correlation[column, row] = correlation
 
@@ -289,13 +276,11 @@ def _fit(subset: _Subset) -> None:
 @lean
 def _least_residual(subset: _Subset) -> float:
     """With few points for each feature, features would seem to predict one another by chance."""
-    width = len(subset.features)
-    return max(float(1 - subset.sums[width, width] / (3 * width)) / 2, LEAST_RESIDUAL)
+    return max(float(1 - subset.count[0] / (3 * len(subset.features))) / 2, LEAST_RESIDUAL)
 
 
 @lean
 def _small_sample_factor(subset: _Subset) -> float:
     """New points lie farther from a fit, on average, than the points that made it."""
-    width = len(subset.features)
-    count = subset.sums[width, width]
+    width, count = len(subset.features), subset.count[0]
     return float((count + 1) / max(count - width - 2, count / 4))

@@ -75,17 +75,19 @@ def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: 
     feature.spread = max(feature.deviation, feature.grain)
 
 
-@inlined
-def keep_first(first: Floats, head: Record, event: Floats, ranges: float) -> bool:
-    """Keep one of a key's first rows. Returns whether they are all there, tamed for learning."""
-    for column in range(len(event)):
-        first[head.count, column] = event[column]
+@kernel
+def early_rows(first: Floats, head: Record, event: Floats, ranges: float) -> Floats:
+    """What to learn in warm-up: nothing while the first rows gather, then those, then the event."""
+    if head.count >= len(first):
+        return event.reshape((1, len(event)))
+    for column, value in enumerate(event):
+        first[head.count, column] = value
     head.count += 1
     if head.count < len(first):
-        return False
+        return first[:0]
     _tame(first, ranges)
     head.count = 0
-    return True
+    return first
 
 
 @kernel

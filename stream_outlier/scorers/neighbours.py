@@ -22,7 +22,7 @@ from stream_outlier.scorers.scales import (
     patience_of,
     spread_for,
 )
-from stream_outlier.scorers.search import Search, gap_of, neighbours_within
+from stream_outlier.scorers.search import LARGEST_GAP, Search, gap_of, neighbours_within
 from stream_outlier.scorers.window import WindowScorer, admit, make_ready, winsorised
 from stream_outlier.state import State
 
@@ -169,6 +169,6 @@ def explain(
             share += gap_of((near - value) * weight, settings.squared)
             low, high = min(low, near), max(high, near)
         account = accounts[column]
-        account_for(account, feature, min(share, 1e300))
+        account_for(account, feature, min(share, LARGEST_GAP))
         if low <= high:
             account.joint_low, account.joint_high = low, high

@@ -20,7 +20,15 @@ from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.limits import MAX_WINDOW
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.moments import FIRST_ROWS, keep_first
+from stream_outlier.scorers.levels import (
+    NO_LEVEL,
+    Pages,
+    nearest_level,
+    new_pages,
+    turn_page,
+    whole_pages,
+)
+from stream_outlier.scorers.moments import FIRST_ROWS, early_rows
 from stream_outlier.scorers.scales import (
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
@@ -31,30 +39,28 @@ from stream_outlier.scorers.scales import (
     is_known,
     observe,
     read_row,
+    reading_of,
     spread_for,
 )
 from stream_outlier.scorers.views import (
     CARE_FIELDS,
     JUDGED,
-    LANES,
     LEARNED_RANGES,
     REMEMBERED,
     VIEW,
     level_of,
-    nearest_level,
     noise_sigmas,
     note_with_care,
     remember_level,
     survey,
 )
-from stream_outlier.scorers.window import WindowScorer, end_of_key, points_of
+from stream_outlier.scorers.window import WindowScorer, by_key, points_of
 
 _FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *CARE_FIELDS, *SCALE_FIELDS], align=True)
 
 _LEAST_NOVELTY = 0.01
 _HABIT_MEMORY = 300
 _LEVELS_TO_BE_READY = 30
-_SURVEY_EVERY = 256
 _NOISE_SIGMAS = 4.0
 _NOISE_DISCOUNT = 0.02
 _STEPS_OF_GROUND = 10.0
@@ -68,7 +74,7 @@ class NoveltyOptions(ScorerOptions):
 
     type: Literal["novelty"] = "novelty"
     window: int = Field(8_192, ge=50, le=MAX_WINDOW)
-    """How many of each key's latest events are remembered."""
+    """How many of each key's latest events are remembered. Up to an eighth leave at a time."""
     means: Spans = Field((4, 16, 64), max_length=8)
     """The numbers of events over which the value is averaged, beside the value itself."""
     changes: Spans = Field((16,), max_length=8)
@@ -80,6 +86,7 @@ class NoveltyOptions(ScorerOptions):
 
 class _Settings(NamedTuple):
     window: int
+    page: int
     spans: Ints
     """Positive for a mean, negative for a mean change. The first is 1: the value itself."""
 
@@ -87,12 +94,11 @@ class _Settings(NamedTuple):
 class NoveltyScorer(WindowScorer):
     def __init__(self, options: NoveltyOptions, columns: Sequence[Column]) -> None:
         spans = np.array([1, *options.means, *(-span for span in options.changes)])
-        width = len(columns)
-        super().__init__(columns, options.window, WARM_UP, points_width=width * len(spans))
-        self._settings = _Settings(options.window, spans)
+        width, self._settings = len(columns), _Settings(*whole_pages(options.window), spans)
+        super().__init__(columns, self._settings.window, WARM_UP, points_width=width * len(spans))
         self.per_key("features", _FEATURE, width)
         self.per_key("views", VIEW, width, len(spans))
-        self.per_key("first", np.float64, FIRST_ROWS, width)
+        self.per_key("first", np.float64, width, FIRST_ROWS, 1)
         self.per_key("recent", np.float64, width, 2, 2 * abs(spans).max() + 1)
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
@@ -101,14 +107,17 @@ class NoveltyScorer(WindowScorer):
 
 
 class _Series(NamedTuple):
-    """What one key holds."""
+    """What one key holds of one feature."""
 
     head: Record
-    features: Records
+    feature: Record
     views: Records
+    first: Floats
     recent: Floats
     levels: Floats
-    """The window: a row for each view of each feature."""
+    """The window: a row for each view."""
+    pages: Pages
+    spans: Ints
 
 
 @kernel
@@ -128,93 +137,95 @@ def _run(
     score: bool,
     learn: bool,
 ) -> None:
-    event, lanes = np.empty(values.shape[1]), np.empty(LANES)
-    end = 0
-    while end < len(rows):
-        start, end = end, end_of_key(slots, rows, end)
-        slot = slots[rows[start]]
+    width, spans = values.shape[1], settings.spans
+    event, pages = np.empty(width), new_pages(settings.window, settings.page)
+    for slot, own in by_key(slots, rows):
+        usable = [row for row in own if read_row(values, row, event)]
         head = heads[slot]
-        reached = head.count + learn * (end - start)
-        levels = points_of(blocks, slot, len(event) * len(settings.spans), reached, settings.window)
-        series = _Series(head, features[slot], views[slot], recent[slot], levels)
-        for row in rows[start:end]:
-            if not read_row(values, row, event):
-                continue
-            if head.count >= WARM_UP:
-                _note(event, series)
-                _judge(event, series, rules, settings, lanes, scored, row, learn)
-                if learn:
-                    _learn(event, series, settings)
-            elif learn and head.count >= FIRST_ROWS:
-                _note(event, series)
-                _learn(event, series, settings)
-            elif learn and keep_first(first[slot], head, event, LEARNED_RANGES):
-                for index in range(FIRST_ROWS):
-                    _note(first[slot, index], series)
-                    _learn(first[slot, index], series, settings)
+        count = head.count
+        levels = points_of(blocks, slot, width * len(spans), count + learn * len(own), pages.window)
+        # Features are independent, and taking one at a time keeps its levels in the cache.
+        for column in range(width):
+            head.count = count
+            series = _Series(
+                head,
+                features[slot, column],
+                views[slot, column],
+                first[slot, column],
+                recent[slot, column],
+                levels[column * len(spans) : (column + 1) * len(spans)],
+                pages,
+                spans,
+            )
+            for row in usable:
+                value = event[0] = reading_of(values[row, column])
+                if head.count >= WARM_UP:
+                    _note(value, series)
+                    _judge(value, series, rules, scored, row, column, learn)
+                    if learn:
+                        _learn(value, series)
+                elif learn:
+                    for early in early_rows(series.first, head, event[:1], LEARNED_RANGES):
+                        _note(early[0], series)
+                        _learn(early[0], series)
 
 
-@lean
-def _note(event: Floats, series: _Series) -> None:
-    for column, value in enumerate(event):
-        if not math.isnan(value):
-            feature, warm = series.features[column], series.head.count >= WARM_UP
-            note_with_care(feature, series.views[column, 0], series.recent[column], value, warm)
+@inlined
+def _note(value: float, series: _Series) -> None:
+    if not math.isnan(value):
+        warm = series.head.count >= WARM_UP
+        note_with_care(series.feature, series.views[0], series.recent, value, warm)
 
 
 @lean
 def _judge(
-    event: Floats,
+    value: float,
     series: _Series,
     rules: Records,
-    settings: _Settings,
-    lanes: Floats,
     scored: Scored,
     row: int,
+    column: int,
     learn: bool,
 ) -> None:
-    spans, held = settings.spans, min(series.head.count, settings.window)
-    bar = math.sqrt(_NOISE_SIGMAS**2 + 2 * math.log(len(event)))
-    largest = 0.0
-    for column, value in enumerate(event):
-        feature, views = series.features[column], series.views[column]
-        if len(scored.accounts):
-            account_for(scored.accounts[row, column], feature, 0.0)
-        if not is_known(feature, value):
+    """Raise a row's score to this feature's, and explain the feature."""
+    feature, spans, explain = series.feature, series.spans, len(scored.accounts) > 0
+    if column == 0:
+        scored.scores[row] = 0.0
+    if explain:
+        account_for(scored.accounts[row, column], feature, 0.0)
+    if not is_known(feature, value):
+        return
+    bar = math.sqrt(_NOISE_SIGMAS**2 + 2 * math.log(len(rules)))
+    step = feature.grain or spread_for(feature, value)
+    # A mean resolves less than one step only if the value moves between steps.
+    varies = has_varied(feature)
+    total = most = 0.0
+    beyond_noise = _is_structured(feature, series.views[0], bar)
+    for index, view in enumerate(series.views):
+        span = spans[index]
+        if view.count < (max(_LEVELS_TO_BE_READY, abs(span)) if index else 1):
             continue
-        step = feature.grain or spread_for(feature, value)
-        # A mean resolves less than one step only if the value moves between steps.
-        varies = has_varied(feature)
-        total = most = 0.0
-        beyond_noise = _is_structured(feature, views[0], bar)
-        for index, view in enumerate(views):
-            if view.count < (max(_LEVELS_TO_BE_READY, abs(spans[index])) if index else 1):
-                continue
-            level = (
-                level_of(feature, series.recent[column, JUDGED], spans[index], 0)
-                if index
-                else value
-            )
-            near = nearest_level(series.levels[column * len(spans) + index], held, level, lanes)
-            novelty = _novelty(view, level, near, step / (abs(spans[index]) if varies else 1))
-            # A view that has had few separate levels is easily surprised.
-            youth = (abs(spans[index]) / view.count) ** 2
-            surprise = novelty / (view.habit + _LEAST_NOVELTY + youth)
-            total += surprise
-            sigmas = noise_sigmas(view, level, spans[index], feature.jitter, step)
-            beyond_noise |= sigmas > bar * (1 + 10 / feature.seen)
-            if surprise > most and len(scored.accounts):
-                most = surprise
-                _account(scored.accounts[row, column], view, spans[index], level, near)
-            if learn:
-                view.habit += (min(novelty, 1.0) - view.habit) / min(feature.seen, _HABIT_MEMORY)
-        # White noise breaks its own records now and then, which is no news.
-        total *= (1.0 if beyond_noise else _NOISE_DISCOUNT) / len(spans)
-        if not is_ignored(feature, rules[column], value):
-            largest = max(largest, total)
-            if len(scored.accounts):
-                scored.accounts[row, column].share = total
-    scored.scores[row] = largest
+        level = level_of(feature, series.recent[JUDGED], span, 0) if index else value
+        near = nearest_level(series.levels[index], series.head.count, series.pages, level)
+        novelty = _novelty(view, level, near, step / (abs(span) if varies else 1))
+        # A view that has had few separate levels is easily surprised.
+        youth = (span / view.count) ** 2
+        surprise = novelty / (view.habit + _LEAST_NOVELTY + youth)
+        total += surprise
+        if not beyond_noise:
+            sigmas = noise_sigmas(view, level, span, feature.jitter, step)
+            beyond_noise = sigmas > bar * (1 + 10 / feature.seen)
+        if surprise > most and explain:
+            most = surprise
+            _account(scored.accounts[row, column], view, span, level, near)
+        if learn:
+            view.habit += (min(novelty, 1.0) - view.habit) / min(feature.seen, _HABIT_MEMORY)
+    # White noise breaks its own records now and then, which is no news.
+    total *= (1.0 if beyond_noise else _NOISE_DISCOUNT) / len(spans)
+    if not is_ignored(feature, rules[column], value):
+        scored.scores[row] = max(scored.scores[row], total)
+        if explain:
+            scored.accounts[row, column].share = total
 
 
 @inlined
@@ -245,32 +256,35 @@ def _account(account: Record, view: Record, span: int, level: float, near: float
 
 
 @lean
-def _learn(event: Floats, series: _Series, settings: _Settings) -> None:
-    head, spans = series.head, settings.spans
-    position, warm = head.count % settings.window, head.count >= WARM_UP
+def _learn(value: float, series: _Series) -> None:
+    head, feature, pages, recent = (
+        series.head,
+        series.feature,
+        series.pages,
+        series.recent[REMEMBERED],
+    )
+    position, warm = head.count % pages.window, head.count >= WARM_UP
     head.count += 1
-    for column, value in enumerate(event):
-        feature, views, recent = (
-            series.features[column],
-            series.views[column],
-            series.recent[column, REMEMBERED],
-        )
-        for index, view in enumerate(views):
-            levels, span = series.levels[column * len(spans) + index], spans[index]
-            # A level is remembered once the view has moved past every value in it.
-            back = abs(span) - 1
-            usable = not math.isnan(value) and feature.given >= back + abs(span) + (span < 0)
-            levels[position] = level_of(feature, recent, span, back) if usable else np.nan
-            if usable:
-                remember_level(view, levels[position])
-            if head.count > settings.window and head.count % _SURVEY_EVERY == 0:
-                survey(view, levels, settings.window)
-        if math.isnan(value):
-            continue
-        observe(feature, value, warm and feature.ready)
-        feature.ready = feature.seen >= VALUES_TO_BE_READY
-        feature.centre, feature.spread = views[0].mean, max(views[0].deviation, feature.grain)
-        if feature.given > 1:
-            # The deviation of the white noise that has changes of this mean size.
-            jitter = level_of(feature, recent, -1, 0) * math.sqrt(math.pi) / 2
-            feature.jitter += (jitter - feature.jitter) / min(feature.seen - 1, settings.window)
+    page_is_full = head.count % pages.length == 0
+    for index, view in enumerate(series.views):
+        levels, span = series.levels[index], series.spans[index]
+        # A level is remembered once the view has moved past every value in it.
+        back = abs(span) - 1
+        usable = not math.isnan(value) and feature.given >= back + abs(span) + (span < 0)
+        levels[position] = level_of(feature, recent, span, back) if usable else NO_LEVEL
+        if usable:
+            remember_level(view, levels[position])
+        if page_is_full:
+            turn_page(levels, head.count, pages)
+            if head.count >= pages.window:
+                survey(view, levels, pages.window)
+    if math.isnan(value):
+        return
+    observe(feature, value, warm and feature.ready)
+    feature.ready = feature.seen >= VALUES_TO_BE_READY
+    feature.centre = series.views[0].mean
+    feature.spread = max(series.views[0].deviation, feature.grain)
+    if feature.given > 1:
+        # The deviation of the white noise that has changes of this mean size.
+        jitter = level_of(feature, recent, -1, 0) * math.sqrt(math.pi) / 2
+        feature.jitter += (jitter - feature.jitter) / min(feature.seen - 1, pages.window)

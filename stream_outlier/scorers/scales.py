@@ -24,7 +24,6 @@ SCALE_FIELDS = [
 ]
 RULE = np.dtype([("ignored_from", "f8"), ("ignored_to", "f8")])
 
-LARGEST_VALUE = 1e300
 LARGEST_SIGMAS = 1e150
 """Its square can still be summed."""
 VALUES_TO_BE_READY = 10
@@ -33,6 +32,7 @@ EXPECTED_SIGMAS = 3.0
 LONGEST_MEMORY = 1_000.0
 """What patience goes by, for a scorer whose memory has no end."""
 
+_LARGEST_VALUE = 1e300
 _SHARE_OF_MAGNITUDE = 0.01
 _SMALLEST_GRAIN = 1e-300
 _ROUNDING_ERROR = 1e-15
@@ -53,14 +53,18 @@ def rules_of(columns: Sequence[Column]) -> Records:
 
 
 @inlined
+def reading_of(value: float) -> float:
+    """NaN for whatever is not finite."""
+    return min(max(value, -_LARGEST_VALUE), _LARGEST_VALUE) if math.isfinite(value) else np.nan
+
+
+@inlined
 def read_row(values: Floats, row: int, event: Floats) -> int:
-    """Copy a row, with NaN for whatever is not finite. Returns the number of real values."""
+    """Copy a row's readings. Returns the number of real values."""
     present = 0
     for column in range(len(event)):
-        value = values[row, column]
-        finite = math.isfinite(value)
-        event[column] = min(max(value, -LARGEST_VALUE), LARGEST_VALUE) if finite else np.nan
-        present += finite
+        event[column] = reading_of(values[row, column])
+        present += not math.isnan(event[column])
     return present
 
 

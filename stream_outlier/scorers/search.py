@@ -14,8 +14,9 @@ from stream_outlier.jit import fused, inlined, kernel, lean
 from stream_outlier.scorers.blocks import aligned_zeros
 from stream_outlier.selection import kth_or_little_more, kth_smallest
 
-_LARGEST_GAP = 1e300
+LARGEST_GAP = 1e300
 _VECTOR_LOOP = 32
+_TILE = 1_024
 
 
 class Search(NamedTuple):
@@ -35,6 +36,8 @@ class Search(NamedTuple):
     """The same memory as `flags`, eight at a time."""
     indices: Ints
     spare: Floats
+    backwards: Bools
+    """Which way the next pass goes."""
 
 
 @inlined
@@ -58,6 +61,7 @@ def new_search(width: int, room: int) -> Search:
         flag_words,
         np.empty(room, np.int64),
         np.empty((2, room)),
+        np.zeros(1, np.bool_),
     )
 
 
@@ -71,33 +75,46 @@ def distance_of(gap: float, squared: bool) -> float:
     return math.sqrt(gap) if squared else gap
 
 
-@fused
+@lean
 def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> None:
-    probe, weights, columns, gaps = search.probe, search.weights, search.columns, search.gaps
     used = 0
-    for column in range(len(weights)):
-        columns[used] = column
-        used += weights[column] > 0
-    for position in range(held if used < 4 else 0):
-        gaps[position] = 0.0
+    for column, weight in enumerate(search.weights):
+        search.columns[used] = column
+        used += weight > 0
+    # Of a window that outgrows the cache, the end at which the last pass stopped is still there.
+    backwards = search.backwards[0] = not search.backwards[0]
+    tiles = -(-held // _TILE)
+    for tile in range(tiles):
+        start = _TILE * (tiles - 1 - tile if backwards else tile)
+        _measure_tile(points, start, min(start + _TILE, held), used, squared, search)
+
+
+@fused
+def _measure_tile(
+    points: Floats, start: int, end: int, used: int, squared: bool, search: Search
+) -> None:
+    probe, weights, columns, gaps = search.probe, search.weights, search.columns, search.gaps
+    positions = range(np.uint64(start), np.uint64(end))
+    if used < 4:
+        for position in positions:
+            gaps[position] = 0.0
     # Four features at a time, so that the sums are read and written less often.
-    for start in range(0, used - 3, 4):
-        a, b, c, d = columns[start], columns[start + 1], columns[start + 2], columns[start + 3]
+    for first in range(0, used - 3, 4):
+        a, b, c, d = columns[first], columns[first + 1], columns[first + 2], columns[first + 3]
         at = (probe[a], probe[b], probe[c], probe[d])
         by = (weights[a], weights[b], weights[c], weights[d])
-        for position in range(held):
-            gap = gaps[position] if start else 0.0
+        for position in positions:
+            gap = gaps[position] if first else 0.0
             gap += gap_of((points[a, position] - at[0]) * by[0], squared)
             gap += gap_of((points[b, position] - at[1]) * by[1], squared)
             gap += gap_of((points[c, position] - at[2]) * by[2], squared)
             gap += gap_of((points[d, position] - at[3]) * by[3], squared)
-            gaps[position] = min(gap, _LARGEST_GAP)
-    for start in range(used - used % 4, used):
-        column = columns[start]
+            gaps[position] = min(gap, LARGEST_GAP)
+    for column in columns[used - used % 4 : used]:
         value, weight = probe[column], weights[column]
-        for position in range(held):
+        for position in positions:
             gap = gap_of((points[column, position] - value) * weight, squared)
-            gaps[position] = min(gaps[position] + gap, _LARGEST_GAP)
+            gaps[position] = min(gaps[position] + gap, LARGEST_GAP)
 
 
 @inlined

@@ -16,7 +16,7 @@ from pydantic import Field
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, keep_first
+from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, early_rows
 from stream_outlier.scorers.recent import mean_of, note_value
 from stream_outlier.scorers.scales import (
     EXPECTED_SIGMAS,
@@ -126,11 +126,9 @@ def _run(
             continue
         if head.count >= WARM_UP:
             _judge(event, channels[slot], recent[slot], rules, settings, scored, row, learn)
-        elif learn and head.count >= FIRST_ROWS:
-            _warm(event, head, channels[slot], recent[slot], settings)
-        elif learn and keep_first(first[slot], head, event, FIRST_ROWS_REACH):
-            for index in range(FIRST_ROWS):
-                _warm(first[slot, index], head, channels[slot], recent[slot], settings)
+        elif learn:
+            for early in early_rows(first[slot], head, event, FIRST_ROWS_REACH):
+                _warm(early, head, channels[slot], recent[slot], settings)
 
 
 @lean

@@ -1,4 +1,4 @@
-"""One view of a feature, such as its mean over 16 events, and the levels that it has had."""
+"""One view of a feature, such as its mean over 16 events, and what it is usually like."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Record
 from stream_outlier.jit import inlined, lean, summing
+from stream_outlier.scorers.levels import NO_LEVEL
 from stream_outlier.scorers.recent import mean_change_of, mean_of, note_value
 from stream_outlier.scorers.scales import LONGEST_MEMORY, patience_of, spread_for
 
@@ -19,7 +20,6 @@ VIEW = np.dtype(
         ("count", "i8"),
     ]
 )
-LANES = 64
 
 JUDGED, REMEMBERED = 0, 1
 """A feature's latest values are kept twice: as views are scored, and as they are learned."""
@@ -77,34 +77,18 @@ def survey(view: Record, levels: Floats, held: int) -> None:
     """Measure a view afresh, so that the levels which have left the window no longer count."""
     low, high = np.inf, -np.inf
     for position in range(held):
-        # Every comparison with a blank is false.
-        low = levels[position] if levels[position] < low else low
-        high = levels[position] if levels[position] > high else high
+        low = min(low, levels[position])
+        high = max(high, levels[position] if levels[position] < NO_LEVEL else high)
     if low > high:
         return
     scale, count, total, squares = 1 / max(high - low, 1e-300), 0, 0.0, 0.0
     for position in range(held):
-        present = not math.isnan(levels[position])
+        present = levels[position] < NO_LEVEL
         share = (levels[position] - low) * scale if present else 0.0
         count, total, squares = count + present, total + share, squares + share * share
     view.low, view.high, view.count = low, high, count
     view.mean = low + total / count * (high - low)
     view.deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0.0)) * (high - low)
-
-
-@lean
-def nearest_level(levels: Floats, held: int, level: float, lanes: Floats) -> float:
-    """The level in the window that is nearest to this one, or infinity if there is none."""
-    for lane in range(LANES):
-        lanes[lane] = np.inf
-    for start in range(0, held, LANES):
-        for lane in range(min(LANES, held - start)):
-            gap = levels[np.uint64(start + lane)] - level
-            lanes[lane] = gap if abs(gap) < abs(lanes[lane]) else lanes[lane]
-    nearest = np.inf
-    for lane in range(LANES):
-        nearest = lanes[lane] if abs(lanes[lane]) < abs(nearest) else nearest
-    return level + nearest
 
 
 @inlined

@@ -153,13 +153,15 @@ def _copy_windows(
             row += 1
 
 
-@inlined
-def end_of_key(slots: Ints, rows: Ints, start: int) -> int:
-    """Where the rows of the key that begins at `start` end."""
-    end = start + 1
-    while end < len(rows) and slots[rows[end]] == slots[rows[start]]:
-        end += 1
-    return end
+@kernel
+def by_key(slots: Ints, rows: Ints) -> list[tuple[int, Ints]]:
+    """Each slot with its own rows, from rows that are grouped by key."""
+    groups, start = [], 0
+    for end in range(1, len(rows) + 1):
+        if end == len(rows) or slots[rows[end]] != slots[rows[start]]:
+            groups.append((slots[rows[start]], rows[start:end]))
+            start = end
+    return groups
 
 
 @inlined

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from stream_outlier.scorers.levels import NO_LEVEL, nearest_level, new_pages, turn_page, whole_pages
+
+
+@pytest.mark.parametrize("asked", [50, 64, 1_001, 9_000])
+@pytest.mark.parametrize("digits", [0, 9])
+def test_the_nearest_level_is_that_of_a_plain_search(asked, digits):
+    rng = np.random.default_rng(asked)
+    window, length = whole_pages(asked)
+    pages, ring = new_pages(window, length), np.zeros(window)
+    levels = (rng.normal(size=3 * window).cumsum() + 5).round(digits)
+    levels[rng.random(len(levels)) < 0.1] = NO_LEVEL
+    for count, level in enumerate(levels, 1):
+        ring[(count - 1) % window] = level
+        if count % length == 0:
+            turn_page(ring, count, pages)
+        if count % (window // 50) == 0:
+            kept = levels[max(count - count % length + length - window, 0) : count]
+            assert len(kept) >= min(count, 7 * asked // 8)
+            probe = rng.normal(5, 30)
+            gap = abs(nearest_level(ring, count, pages, probe) - probe)
+            assert gap == pytest.approx(abs(kept - probe).min())
