@@ -150,6 +150,9 @@ class Config(Options):
         problems = [*self._feature_problems(), *self._window_problems(), *self._output_problems()]
         if self.aggregate and self.label and self.label.id:
             problems.append((("label", "id"), "names single events, so it excludes `aggregate`"))
+        if self.label and self.label.id and not any(each.field for each in self.features):
+            problem = "a late label is known by lacking the features' fields, and these read none"
+            problems.append((("label", "id"), problem))
         if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
             problem = (
                 f"{self.threshold.type} suits only scores that are Gaussian distances, which those "

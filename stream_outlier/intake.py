@@ -1,6 +1,7 @@
 """Take the rows of a table that are fit to score, and say why the others are not."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from stream_outlier.limits import MAX_KEY_CHARACTERS
 _NO_ROWS = np.empty(0, np.int64)
 
 
-@dataclass(frozen=True, slots=True)
-class Intake:
+class Intake(NamedTuple):
     rows: Ints
     """The table's rows that were taken. The other arrays have an entry for each."""
     values: Floats
@@ -31,6 +31,16 @@ class Intake:
     blanks: dict[str, int]
     filtered: int
     late: LateLabels | None
+    selected: Bools
+    """Which of the table's rows meet `where`."""
+
+    def positions(self) -> Ints:
+        """Where each row that was taken stands among those that were not rejected."""
+        kept = ~self.selected
+        kept[self.rows] = True
+        if self.late:
+            kept[self.late.rows] = True
+        return np.cumsum(kept)[self.rows] - 1
 
 
 def fields_for(config: Config) -> Fields:
@@ -52,41 +62,32 @@ def fields_for(config: Config) -> Fields:
 
 
 def take_in(table: Table, config: Config) -> Intake:
-    key_fields, features = config.key, config.features
-    values = np.empty((table.size, len(features)))
+    features, values = config.features, np.empty((table.size, len(config.features)))
     for index, feature in enumerate(features):
         values[:, index] = _input_of(feature, table)
-    rejected, taken = list(table.rejected), select(config.where, table)
+    blank, selected = np.isnan(values), select(config.where, table)
+    rejected, taken = list(table.rejected), selected.copy()
     labels = read_labels(table.texts[config.label.field]) if config.label else None
     ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
     late_rows = _NO_ROWS
     if ids is not None and labels is not None:
         # A late label has an id, a label and no field of any feature.
-        from_fields = values[:, [feature.field is not None for feature in features]]
-        late_rows = np.flatnonzero(~np.isnan(ids + labels) & np.isnan(from_fields).all(axis=1))
-    taken[late_rows] = False
-    filtered = table.size - np.count_nonzero(taken) - len(late_rows) if config.where else 0
-
-    def reject(unfit: Bools, reason: str, cause: str) -> None:
+        bare = blank[:, [feature.field is not None for feature in features]].all(axis=1)
+        late_rows = np.flatnonzero(~np.isnan(ids + labels) & bare)
+        taken[late_rows] = False
+    filtered = int(table.size - np.count_nonzero(taken) - len(late_rows))
+    for unfit, reason, cause in _faults(table, config.key, blank):
         rows = np.flatnonzero(unfit & taken)
-        rejected.extend(table.origin.reject(row, reason, cause) for row in rows.tolist())
+        rejected += (table.origin.reject(row, reason, cause) for row in rows.tolist())
         taken[rows] = False
-
-    key_columns = [table.texts[field] for field in key_fields]
-    for field, (codes, texts) in zip(key_fields, key_columns, strict=True):
-        if table.size and codes.min() < 0:
-            reject(codes < 0, "key", f"the key field {field!r} is missing or empty")
-        if max(map(len, texts), default=0) > MAX_KEY_CHARACTERS:
-            too_long = np.array([len(text) > MAX_KEY_CHARACTERS for text in texts])
-            reject(too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters")
     blanks = {}
-    if (blank := np.isnan(values)).any():
-        reject(np.asarray(blank.all(axis=1)), "blank", "no feature has a usable number")
+    if np.count_nonzero(blank):
         counts = blank[taken].sum(axis=0).tolist()
         blanks = {each.title: count for each, count in zip(features, counts, strict=True) if count}
     if config.aggregate:
         _apply_conditions(values, features, table)
-    rows, times = np.flatnonzero(taken), table.times
+    (rows,), times = taken.nonzero(), table.times
+    key_columns = [table.texts[field] for field in config.key]
     if len(rows) < table.size:
         values, times = values.take(rows, axis=0), None if times is None else times[rows]
         key_columns = [Text(codes[rows], texts) for codes, texts in key_columns]
@@ -96,7 +97,22 @@ def take_in(table: Table, config: Config) -> Intake:
         late = LateLabels(ids[rows], late_rows, before, ids[late_rows], labels[late_rows])
     labels = None if labels is None else labels[rows]
     codes, keys = combine(key_columns, len(rows))
-    return Intake(rows, values, times, labels, codes, keys, rejected, blanks, int(filtered), late)
+    return Intake(
+        rows, values, times, labels, codes, keys, rejected, blanks, filtered, late, selected
+    )
+
+
+def _faults(table: Table, key: Sequence[str], blank: Bools) -> Iterator[tuple[Bools, str, str]]:
+    """Rows that cannot be scored, with the reason and the cause."""
+    for field in key:
+        codes, texts = table.texts[field]
+        if np.count_nonzero(missing := codes < 0):
+            yield missing, "key", f"the key field {field!r} is missing or empty"
+        if texts and max(map(len, texts)) > MAX_KEY_CHARACTERS:
+            too_long = np.array([len(text) > MAX_KEY_CHARACTERS for text in texts])
+            yield too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters"
+    if np.count_nonzero(blank):
+        yield np.asarray(blank.all(axis=1)), "blank", "no feature has a usable number"
 
 
 def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:

@@ -67,7 +67,7 @@ class Keys(Stage):
         """The slot of each row, whose key is `keys[code]`. New keys get slots as they appear."""
         slot_of_code = self.find(keys)
         slots = slot_of_code[codes]
-        if len(slots) and slots.min() < 0:
+        if np.count_nonzero(slots < 0):
             new_codes, first_rows = np.unique(codes[slots < 0], return_index=True)
             new_codes = new_codes[np.argsort(first_rows)]
             slot_of_code[new_codes] = self.add([keys[code] for code in new_codes.tolist()])

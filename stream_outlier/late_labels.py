@@ -8,20 +8,12 @@ from stream_outlier.batch import Batch, Floats, Ints, Records
 from stream_outlier.features.transforms.history import ENTRY, WAYS, claim, find
 from stream_outlier.jit import kernel
 from stream_outlier.labels import LateLabels
-from stream_outlier.results import Results
 from stream_outlier.scorers.base import Scored, Scorer
 from stream_outlier.state import Stage, State
 
 _WAITING = np.dtype([("seq", "i8"), ("slot", "i8"), ("anomalous", "?")])
 _MATCH = np.dtype([("found", "?"), ("changed", "?"), ("seq", "i8"), ("slot", "i8")])
 _NO_SLOT = -1
-NO_MATCHES = np.empty(0, _MATCH)
-
-
-def outcome_of(late: LateLabels, matches: Records, seq: int) -> Results:
-    own = matches["found"] & (matches["seq"] >= 0)
-    labels = dict(zip(matches["seq"][own].tolist(), late.labels[own].tolist(), strict=True))
-    return Results(seq, late_labels=labels, unmatched_labels=int((~matches["found"]).sum()))
 
 
 class Waiting(Stage):
@@ -37,11 +29,11 @@ class Waiting(Stage):
 
     def score(
         self, scorer: Scorer, batch: Batch, first_seq: int, late: LateLabels, learn: bool
-    ) -> tuple[Scored, Records]:
+    ) -> tuple[Scored, dict[int, float], int]:
         """Score a batch and let it wait, with each late label taking effect where it stands.
 
-        Also returns, for each label, whether its event was `found` and that event's `seq`. History,
-        which has no seq, comes with a negative `first_seq`.
+        Also returns the labels by their events' `seq`, and how many found no event. History, which
+        has no seq, comes with a negative `first_seq`.
         """
         matches = np.zeros(len(late.ids), _MATCH)
         values = np.empty((len(late.ids), batch.values.shape[1]))
@@ -58,7 +50,9 @@ class Waiting(Stage):
             if label is not None:
                 scorer.relabel(matches["slot"][label], values[label], late.labels[label] == 1)
             start = rows.stop
-        return scored, matches
+        own = matches["found"] & (matches["seq"] >= 0)
+        labels = dict(zip(matches["seq"][own].tolist(), late.labels[own].tolist(), strict=True))
+        return scored, labels, int(np.count_nonzero(~matches["found"]))
 
     def dump(self, slots: Ints) -> State:
         held = min(int(self._count[0]), len(self._events))

@@ -1,36 +1,26 @@
 """The core: tables and the passing of time go in, results come out. No I/O and no clock."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Ints, Key, Records, Table, Text
+from stream_outlier.batch import Batch, Ints, Key, Table, Text
 from stream_outlier.config import Config, load_config
 from stream_outlier.definitions import changes, definitions_of, loss_of, resolve_abandoned
 from stream_outlier.errors import ConfigError
 from stream_outlier.eviction import Budget
 from stream_outlier.features.aggregation import Aggregation, Closed
-from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.features.clock import FeedClock
-from stream_outlier.features.conditions import select
-from stream_outlier.features.explanation import Explanation
-from stream_outlier.features.identities import identify
-from stream_outlier.features.transforms.base import Rows, Setting
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.incidents.tracker import Incidents
 from stream_outlier.intake import Intake, fields_for, take_in
 from stream_outlier.keys import Keys
-from stream_outlier.labels import LateLabels
-from stream_outlier.late_labels import NO_MATCHES, Waiting, outcome_of
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.results import Results, join
-from stream_outlier.state import Stage, State, is_lent, nest, pack, unnest, unpack
-
-_NO_TIMES = np.empty(0, np.int64)
+from stream_outlier.scoring import Scoring
+from stream_outlier.state import State, is_lent, nest, pack, unnest, unpack
 
 
 class Pipeline:
@@ -43,39 +33,24 @@ class Pipeline:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.fields = fields_for(config)
-        self.seq = 0
         self._keys = Keys(config.key)
         self._clock = FeedClock()
         self._windows = config.aggregate and Aggregation(
             config.aggregate, config.features, labelled=bool(config.label)
         )
-        zone = config.time.zone if config.time else "UTC"
-        self._chains = Chains(config.features, Setting(zone, bool(config.key)))
-        self.columns = self._chains.columns
-        self.scorer = config.scorer.build(self.columns)
-        self.threshold = config.threshold.build(self.columns)
-        rules = config.incidents
-        if any(feature.adds_up for feature in config.features):
-            # A key that stops shows as zeros at once, and is retired by the time they end.
-            rules = rules.model_copy(update={"silence": False})
-        inputs = [Column(feature.title) for feature in config.features]
-        self._incidents = Incidents(rules, pipeline=config.name, columns=inputs, keys=self._keys)
+        self._scoring = scoring = Scoring(config, self._keys)
+        self.columns, self.scorer, self.threshold = (
+            scoring.chains.columns,
+            scoring.scorer,
+            scoring.threshold,
+        )
+        self._incidents = scoring.incidents
         self._abandoned: list[IncidentRecord] = []
-        label = config.label
-        self._waiting = Waiting(label.wait, len(self.columns)) if label and label.id else None
-        self._stages: dict[str, Stage] = {
-            **({"waiting": self._waiting} if self._waiting else {}),
-            **({"windows": self._windows} if self._windows else {}),
-            **self._chains.transforms,
-            "chains": self._chains,
-            "scorer": self.scorer,
-            "threshold": self.threshold,
-            "incidents": self._incidents,
-        }
+        self._stages = ({"windows": self._windows} if self._windows else {}) | scoring.stages
         first_window = self._windows.cell_bytes if self._windows else 0
         self._budget = Budget(config.memory, self._keys, [*self._stages.values()], first_window)
-        self._definitions = definitions_of(config, self._chains)
-        self._owners, self._texts = config.owners, config.owners + config.categories
+        self._definitions = definitions_of(config, scoring.chains)
+        self._texts = config.owners + config.categories
         self._needs_times = config.first_to_need_times()
 
     @classmethod
@@ -113,6 +88,11 @@ class Pipeline:
         return join(first_seq, parts)
 
     @property
+    def seq(self) -> int:
+        """The number of the next row to be scored."""
+        return self._scoring.seq
+
+    @property
     def keys_held(self) -> int:
         return len(self._keys)
 
@@ -137,7 +117,7 @@ class Pipeline:
         for name, stage in self._stages.items():
             state |= nest(name, stage.dump(slots))
         return {
-            name: entry.copy() if is_lent(entry) and not lend else entry
+            name: np.array(entry) if is_lent(entry) and not lend else entry
             for name, entry in state.items()
         }
 
@@ -146,7 +126,7 @@ class Pipeline:
 
         Open incidents that cannot go on are resolved in the next results.
         """
-        self.seq, rows, due, now = state["counts"].tolist()
+        self._scoring.seq, rows, due, now = state["counts"].tolist()
         self._budget.resume(rows, due)
         self._clock.load(unnest("clock", state))
         before = unpack(state["definitions"])
@@ -204,21 +184,11 @@ class Pipeline:
         if intake.late:
             parts += self._take_events(table, intake, slice(*[len(intake.rows)] * 2), training)
         results = join(first_seq, parts)
-        return replace(
-            results,
-            read=results.read if self._windows else len(intake.rows),
-            filtered=intake.filtered,
-            rejected=[*intake.rejected, *results.rejected],
-            blanks=intake.blanks,
-            positions=results.positions if self._windows else partial(self._among, table, intake),
-        )
-
-    def _among(self, table: Table, intake: Intake) -> Ints:
-        kept = ~select(self.config.where, table)
-        kept[intake.rows] = True
-        if intake.late:
-            kept[intake.late.rows] = True
-        return np.cumsum(kept)[intake.rows] - 1
+        results.rejected = [*intake.rejected, *results.rejected]
+        results.filtered, results.blanks = intake.filtered, intake.blanks
+        if not self._windows:
+            results.read, results.positions = len(intake.rows), intake.positions
+        return results
 
     def _admit(self, intake: Intake, rows: slice, *, stamp: bool = False) -> Batch:
         slots = self._keys.admit(intake.key_codes[rows], intake.keys, self._budget.rows)
@@ -237,10 +207,11 @@ class Pipeline:
             for field in self._texts
         }
         late = intake.late and intake.late.within(rows)
-        results, matches = self._score(
-            batch, texts, lambda row: table.origin.event(int(origins[row])), training, late
-        )
-        return [results, *([outcome_of(late, matches, self.seq)] if late else [])]
+        return [
+            self._scoring.run(
+                batch, texts, lambda row: table.origin.event(int(origins[row])), training, late
+            )
+        ]
 
     def _take_into_windows(
         self, table: Table, intake: Intake, span: slice, training: bool
@@ -259,55 +230,9 @@ class Pipeline:
         if not len(closed.batch):
             return Results(self.seq, rejected=closed.rejected)
         event = partial(_window_event, self.config, self._keys.objects, closed)
-        return replace(self._score(closed.batch, {}, event, training)[0], rejected=closed.rejected)
-
-    def _score(
-        self,
-        inputs: Batch,
-        texts: Mapping[str, Text],
-        event: Callable[[int], dict[str, Any]],
-        training: bool,
-        late: LateLabels | None = None,
-    ) -> tuple[Results, Records]:
-        """Also returns what became of each late label."""
-        learn, batch = training or self.config.learn, inputs
-        traces: list[Trace] = []
-        if self._chains.transforms:
-            owners = {field: identify(texts[field]) for field in self._owners}
-            rows = Rows(batch.slots, _NO_TIMES if batch.times is None else batch.times, owners)
-            values, traces = self._chains.apply(inputs.values, rows, learn)
-            batch = replace(inputs, values=values)
-        if late and self._waiting:
-            seq = -1 if training else self.seq
-            scored, matches = self._waiting.score(self.scorer, batch, seq, late, learn)
-        else:
-            scored, matches = self.scorer.process(batch, learn=learn), NO_MATCHES
-        scores, resolutions, accounts = scored
-        explanation = Explanation(self._chains, batch.values, traces, texts, scores, accounts)
-        explanation.ignore_small_deviations()
-        cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
-        anomalous = scores > cutoffs
-        first_seq, incidents = self.seq, []
-        if not training:
-            incidents = self._incidents.process(
-                self._chains.readings(inputs), scores, anomalous, first_seq, explanation.features
-            )
-            self.seq += len(batch)
-        results = Results(
-            first_seq,
-            scores,
-            cutoffs,
-            anomalous,
-            batch.times,
-            key_codes=batch.slots,
-            keys=self._keys.objects,
-            explain=explanation.features,
-            event=event,
-            labels=batch.labels,
-            bands=explanation.bands,
-            incidents=incidents,
-        )
-        return results, matches
+        results = self._scoring.run(closed.batch, {}, event, training)
+        results.rejected = closed.rejected
+        return results
 
 
 def _window_event(

@@ -24,7 +24,7 @@ def _no_row(row: int) -> Any:
     raise IndexError(row)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Results:
     """One entry in each array for every row that reached the scorer."""
 

@@ -18,11 +18,12 @@ _KEYS_WORTH_LENDING = 20_000
 _BYTES_WORTH_MAPPING = 1 << 18
 
 
+class _Lent(np.ndarray[Any, Any]):
+    """A view of a stage's own array, which the next input will change."""
+
+
 def is_lent(entry: NDArray[Any]) -> bool:
-    """Whether this is a view of a stage's own array, which the next input will change."""
-    return (
-        isinstance(entry.base, np.ndarray) and entry.ndim > 0 and len(entry) > _KEYS_WORTH_LENDING
-    )
+    return isinstance(entry, _Lent)
 
 
 def pack(value: object) -> NDArray[np.uint8]:
@@ -87,9 +88,9 @@ class Stage:
 
         A dump of very many keys may be `lent`, since a copy would double the process's memory.
         """
-        lend = len(slots) > _KEYS_WORTH_LENDING and (slots == np.arange(len(slots))).all()
-        chosen = slice(len(slots)) if lend else slots
-        return {name: array[chosen] for name, array in self.arrays.items()}
+        if len(slots) > _KEYS_WORTH_LENDING and (slots == np.arange(len(slots))).all():
+            return {name: array[: len(slots)].view(_Lent) for name, array in self.arrays.items()}
+        return {name: array[slots] for name, array in self.arrays.items()}
 
     def load(self, slots: Ints, state: State) -> None:
         """Take back a dump, into slots that are reserved and may differ from those dumped."""

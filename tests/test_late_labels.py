@@ -102,3 +102,8 @@ def test_backtest_judges_events_by_their_late_labels(tmp_path):
     figures = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
     assert figures["recall"] > 0.9
     assert figures["precision"] > 0.9
+
+
+def test_events_that_could_not_be_told_from_late_labels_are_refused():
+    with pytest.raises(ValueError, match="these read none"):
+        pipeline(features=[{"transforms": "since_last"}])

@@ -74,7 +74,8 @@ class _Subset(NamedTuple):
     """Some of the points, their sums, and the fit that follows from those."""
 
     members: Bools
-    count: Ints
+    size: Ints
+    """The number of members, in an array so that it can change."""
     sums: Floats
     products: Floats
     """Of each two features, summed."""
@@ -165,8 +166,8 @@ def _empty_subset(window: _Window) -> _Subset:
         feature.grain = feature.grain / feature.spread if feature.spread > 0 else 1.0
         feature.centre, feature.spread = 0.0, 1.0
     members, products = np.zeros(window.held, np.bool_), np.zeros(window.whitener.shape)
-    count, sums = np.zeros(1, np.int64), np.zeros(width)
-    return _Subset(members, count, sums, products, features, np.zeros((width, width)))
+    size, sums = np.zeros(1, np.int64), np.zeros(width)
+    return _Subset(members, size, sums, products, features, np.zeros((width, width)))
 
 
 @kernel
@@ -235,7 +236,7 @@ def _adjust_sums(window: _Window, subset: _Subset, moved: int) -> bool:
     point = window.vector
     for position in window.moved[:moved]:
         sign = 1 if subset.members[position] else -1
-        subset.count[0] += sign
+        subset.size[0] += sign
         for row in range(len(subset.sums)):
             point[row] = window.points[row, position]
             value = sign * point[row]
@@ -249,7 +250,7 @@ def _adjust_sums(window: _Window, subset: _Subset, moved: int) -> bool:
 
 @summing
 def _sum_afresh(window: _Window, subset: _Subset) -> None:
-    subset.count[0] = subset.members.sum()
+    subset.size[0] = subset.members.sum()
     for row in range(len(subset.sums)):
         total = 0.0
         for position in range(window.held):
@@ -260,7 +261,7 @@ def _sum_afresh(window: _Window, subset: _Subset) -> None:
 
 @lean
 def _fit(subset: _Subset) -> None:
-    count, products = subset.count[0], subset.products
+    count, products = subset.size[0], subset.products
     for row, feature in enumerate(subset.features):
         feature.centre = subset.sums[row] / count
         variance = products[row, row] / count - feature.centre**2
@@ -276,11 +277,11 @@ def _fit(subset: _Subset) -> None:
 @lean
 def _least_residual(subset: _Subset) -> float:
     """With few points for each feature, features would seem to predict one another by chance."""
-    return max(float(1 - subset.count[0] / (3 * len(subset.features))) / 2, LEAST_RESIDUAL)
+    return max(float(1 - subset.size[0] / (3 * len(subset.features))) / 2, LEAST_RESIDUAL)
 
 
 @lean
 def _small_sample_factor(subset: _Subset) -> float:
     """New points lie farther from a fit, on average, than the points that made it."""
-    width, count = len(subset.features), subset.count[0]
+    width, count = len(subset.features), subset.size[0]
     return float((count + 1) / max(count - width - 2, count / 4))

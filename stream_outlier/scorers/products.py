@@ -17,7 +17,7 @@ _ZEROS = (0.0, 0.0, 0.0, 0.0)
 
 
 @inlined
-def _down(matrix: Floats, row: int, column: int) -> _Four:
+def _down(matrix: Floats, row: int, column: int | np.uint64) -> _Four:
     return (
         matrix[row, column],
         matrix[row + 1, column],
@@ -64,7 +64,7 @@ def _add_block(
     size: int,
     totals: Floats,
 ) -> None:
-    """`totals` is four rows in one array: only at fixed distances can the compiler tell them apart."""
+    """`totals` is four rows in one array, where the compiler can see that they never overlap."""
     a, b = _down(lower, row, column), _down(lower, row, column + 1)
     c, d = _down(lower, row, column + 2), _down(lower, row, column + 3)
     first = (-offsets[row], -offsets[row + 1], -offsets[row + 2], -offsets[row + 3])

@@ -1,0 +1,97 @@
+"""A batch's way through the transforms, the scorer, the threshold and the incidents."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.batch import Batch, Column, Text
+from stream_outlier.config import Config
+from stream_outlier.features.chains import Chains, Trace
+from stream_outlier.features.explanation import Explanation
+from stream_outlier.features.identities import identify
+from stream_outlier.features.transforms.base import Rows, Setting
+from stream_outlier.incidents.tracker import Incidents
+from stream_outlier.keys import Keys
+from stream_outlier.labels import LateLabels
+from stream_outlier.late_labels import Waiting
+from stream_outlier.results import Results
+from stream_outlier.state import Stage
+
+_NO_TIMES = np.empty(0, np.int64)
+
+
+class Scoring:
+    def __init__(self, config: Config, keys: Keys) -> None:
+        self.seq = 0
+        self._keys, self._learn, self._owners = keys, config.learn, config.owners
+        zone = config.time.zone if config.time else "UTC"
+        self.chains = Chains(config.features, Setting(zone, bool(config.key)))
+        columns = self.chains.columns
+        self.scorer = config.scorer.build(columns)
+        self.threshold = config.threshold.build(columns)
+        rules = config.incidents
+        if any(feature.adds_up for feature in config.features):
+            # A key that stops shows as zeros at once, and is retired by the time they end.
+            rules = rules.model_copy(update={"silence": False})
+        inputs = [Column(feature.title) for feature in config.features]
+        self.incidents = Incidents(rules, pipeline=config.name, columns=inputs, keys=keys)
+        label = config.label
+        self._waiting = Waiting(label.wait, len(columns)) if label and label.id else None
+        self.stages: dict[str, Stage] = {
+            **({"waiting": self._waiting} if self._waiting else {}),
+            **self.chains.transforms,
+            "chains": self.chains,
+            "scorer": self.scorer,
+            "threshold": self.threshold,
+            "incidents": self.incidents,
+        }
+
+    def run(
+        self,
+        inputs: Batch,
+        texts: Mapping[str, Text],
+        event: Callable[[int], dict[str, Any]],
+        training: bool,
+        late: LateLabels | None = None,
+    ) -> Results:
+        learn = training or self._learn
+        batch, traces = self._transform(inputs, texts, learn)
+        results = Results(
+            self.seq,
+            times=batch.times,
+            key_codes=batch.slots,
+            keys=self._keys.objects,
+            event=event,
+            labels=batch.labels,
+        )
+        if late and self._waiting:
+            first_seq = -1 if training else self.seq
+            scored, results.late_labels, results.unmatched_labels = self._waiting.score(
+                self.scorer, batch, first_seq, late, learn
+            )
+        else:
+            scored = self.scorer.process(batch, learn=learn)
+        scores = results.scores = scored.scores
+        explanation = Explanation(self.chains, batch.values, traces, texts, scores, scored.accounts)
+        explanation.ignore_small_deviations()
+        results.explain, results.bands = explanation.features, explanation.bands
+        results.cutoffs = self.threshold.cutoffs(batch, scores, scored.resolutions, learn)
+        results.anomalous = scores > results.cutoffs
+        if not training:
+            results.incidents = self.incidents.process(
+                self.chains.readings(inputs), scores, results.anomalous, self.seq, results.explain
+            )
+            self.seq += len(batch)
+        return results
+
+    def _transform(
+        self, inputs: Batch, texts: Mapping[str, Text], learn: bool
+    ) -> tuple[Batch, list[Trace]]:
+        if not self.chains.transforms:
+            return inputs, []
+        owners = {field: identify(texts[field]) for field in self._owners}
+        rows = Rows(inputs.slots, _NO_TIMES if inputs.times is None else inputs.times, owners)
+        values, traces = self.chains.apply(inputs.values, rows, learn)
+        return replace(inputs, values=values), traces
