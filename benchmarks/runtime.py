@@ -162,10 +162,11 @@ def pause(folder: Path) -> None:
     from stream_outlier.config import Config
     from stream_outlier.runtime.engine import Engine
     from stream_outlier.runtime.outlets import Outlets
+    from stream_outlier.runtime.room import Room
     from stream_outlier.runtime.store import Store
 
     config = Config.model_validate({"key": "key", "features": FEATURES, "scorer": "lof"})
-    engine = Engine(config, None, Outlets(config, wait_for_room=print))
+    engine = Engine(config, None, Outlets(config, Room()))
     for part in np.array_split(np.array(events(1_100_000, 1_000).splitlines(), object), 20):
         engine.pipeline.process_table(engine.reader.decode(Chunk(b"\n".join([*part, b""]), "a")))
     with contextlib.closing(Store(folder / "state")) as store:

@@ -16,7 +16,7 @@ from stream_outlier.errors import ConfigError
 
 if TYPE_CHECKING:
     from stream_outlier.config import Config
-    from stream_outlier.runtime.runner import Job
+    from stream_outlier.runtime.job import Job
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -55,7 +55,8 @@ def run(
         _work_in_cluster(config, config_file.parent, should_stop)
         return
 
-    from stream_outlier.runtime.runner import Job, Runner
+    from stream_outlier.runtime.job import Job
+    from stream_outlier.runtime.runner import Runner
 
     job = (
         _trial(config, inputs, emit, dead_letters) if inputs else Job.of(config, config_file.parent)
@@ -83,7 +84,7 @@ def _trial(config: "Config", inputs: list[Path], emit: str | None, dead_letters:
     """A run that touches nothing which a live run of the same config owns, not even its port."""
     from stream_outlier.runtime.dead_letters import DeadLetterSource
     from stream_outlier.runtime.inputs import input_format, open_inputs
-    from stream_outlier.runtime.runner import Job
+    from stream_outlier.runtime.job import Job
     from stream_outlier.sinks.base import SinkOptions
 
     sinks = (SinkOptions.model_validate({"type": "jsonl", "emit": emit}),) if emit else ()

@@ -6,6 +6,7 @@ Its member `about` is MessagePack, and the others are the pipeline's arrays.
 
 import os
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import msgspec
 import numpy as np
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.runtime.journal import sync_folder
+from stream_outlier.runtime.journal import sync_path
 from stream_outlier.sources.base import Positions
 from stream_outlier.state import State, nest, pack, unpack
 
@@ -40,6 +41,7 @@ class About(msgspec.Struct):
     positions: Positions
     reader: Any
     sinks: list[SavedSink]
+    taken: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,21 @@ class Checkpoint:
         return sum(array.nbytes for array in self.pipeline.values())
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(
+    path: Path, checkpoint: Checkpoint, copied: Callable[[], None] = lambda: None
+) -> None:
+    """`copied` is called once the arrays may change, which is before the wait for the disk."""
     about = {"format": FORMAT, "arrays": list(checkpoint.pipeline), "about": checkpoint.about}
     arrays = {"about": pack(about), **nest("pipeline", checkpoint.pipeline)}
     draft = path.with_name("draft")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             np.savez(file, allow_pickle=False, **arrays)
+            copied()
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-        sync_folder(path.parent)
+        sync_path(path.parent)
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None

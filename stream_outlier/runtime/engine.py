@@ -34,7 +34,9 @@ class Engine:
         self.pipeline = Pipeline(config)
         self.reader = ChunkReader(self.pipeline.fields, format)
         self.outlets = outlets
-        self._format = format
+        self.format = format
+        self.taken = 0
+        """How many rows of all runs were taken in."""
         self.positions: Positions = {}
         self.settings: dict[str, Any] = {
             "config": config.model_dump(mode="json", by_alias=True, exclude=_SURROUNDINGS),
@@ -51,50 +53,55 @@ class Engine:
     ) -> list[Outcome]:
         """The lines of a chunk that cannot be decoded are rejected, unless the callback raises."""
         if isinstance(entry, int):
-            return [self.emit(Outcome(self.pipeline.advance(entry)), backlog=False)]
+            results = self.pipeline.advance(entry)
+            self.outlets.write(results, backlog=False)
+            return [Outcome(results)]
         for name, position in entry.positions.items():
             self.positions[name] = position
             if position is None:
                 del self.positions[name]
         outcomes = []
         if entry.rejected or not entry.chunks:
-            skipped = Results(self.pipeline.seq, rejected=entry.rejected)
-            outcomes.append(self.emit(Outcome(skipped), backlog=entry.backlog))
+            outcomes.append(self._reject(entry.rejected, entry))
         for chunk in entry.chunks:
             try:
-                table = self.reader.decode(chunk)
-                if entry.at_rest and chunk.first_line == 1 and not table.size:
-                    # A decoder may be waiting for a header, and objects only at a stream's end.
-                    ChunkReader(self.pipeline.fields, self._format).decode(
-                        replace(chunk, last=True)
-                    )
+                table = self._decode(chunk, entry)
             except StreamOutlierError as error:
                 undecodable(error)
-                refused = Results(self.pipeline.seq, rejected=_all_rejected(chunk, str(error)))
-                self.outlets.write(refused, backlog=entry.backlog)
-                outcomes.append(Outcome(refused, chunk))
+                outcomes.append(self._reject(_all_rejected(chunk, str(error)), entry, chunk))
                 continue
             rows = table.size + len(table.rejected)
             results = self._process(table, chunk, entry)
-            outcome = Outcome(results, chunk, rows - len(results.rejected))
-            outcomes.append(self.emit(outcome, backlog=entry.backlog))
+            self.taken += results.read
+            header = self.reader.preamble(chunk) if results.rejected else b""
+            self.outlets.write(results, backlog=entry.backlog, header=header)
+            outcomes.append(Outcome(results, chunk, rows - len(results.rejected)))
         return outcomes
 
-    def emit(self, outcome: Outcome, *, backlog: bool) -> Outcome:
-        results, chunk, _ = outcome
-        header = self.reader.preamble(chunk) if chunk and results.rejected else b""
-        self.outlets.write(results, backlog=backlog, header=header)
-        return outcome
-
     def snapshot(self, *, lend: bool = False) -> Checkpoint:
-        about = About(self.settings, dict(self.positions), self.reader.dump(), self.outlets.dump())
+        positions, reader, sinks = dict(self.positions), self.reader.dump(), self.outlets.dump()
+        about = About(self.settings, positions, reader, sinks, self.taken)
         return Checkpoint(about, self.pipeline.dump(lend=lend))
 
     def restore(self, checkpoint: Checkpoint) -> list[str]:
         """Everything but the sinks. Returns a sentence for each part that no longer fits."""
-        self.positions = dict(checkpoint.about.positions)
+        self.positions, self.taken = dict(checkpoint.about.positions), checkpoint.about.taken
         self.reader.load(checkpoint.about.reader)
         return self.pipeline.load(checkpoint.pipeline)
+
+    def _reject(
+        self, rejected: list[Rejection], delivery: Delivery, chunk: Chunk | None = None
+    ) -> Outcome:
+        results = Results(self.pipeline.seq, rejected=rejected)
+        self.outlets.write(results, backlog=delivery.backlog)
+        return Outcome(results, chunk)
+
+    def _decode(self, chunk: Chunk, delivery: Delivery) -> Table:
+        table = self.reader.decode(chunk)
+        if delivery.at_rest and chunk.first_line == 1 and not table.size:
+            # A decoder may be waiting for a header, and objects only at a stream's end.
+            ChunkReader(self.pipeline.fields, self.format).decode(replace(chunk, last=True))
+        return table
 
     def _process(self, table: Table, chunk: Chunk, delivery: Delivery) -> Results:
         if delivery.history:

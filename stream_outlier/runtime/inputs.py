@@ -1,7 +1,8 @@
 """Finite input for a config: INPUT on the command line, and `train`."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from stream_outlier.batch import Rejection, Table
@@ -10,8 +11,12 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader, type_by_extension
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.runtime.summary import Summary, count
 from stream_outlier.sources.base import Source
 from stream_outlier.sources.sequence import FileSequence
+
+log = logging.getLogger(__name__)
 
 
 def input_format(paths: Sequence[Path], config: Config) -> FormatOptions | None:
@@ -51,3 +56,18 @@ def read_tables(paths: Sequence[Path], config: Config, fields: Fields) -> Iterat
                 yield table
     if missing := reader.missing_fields():
         raise StreamOutlierError(f"{', '.join(map(str, paths))}: {missing}")
+
+
+def learn_history(pipeline: Pipeline, path: Path, should_stop: Callable[[], bool]) -> bool:
+    """Returns whether it got to the end."""
+    summary = Summary()
+    for table in read_tables([path], pipeline.config, pipeline.fields):
+        summary.add(pipeline.train(table))
+        if should_stop():
+            return False
+    if not summary.events:
+        raise StreamOutlierError(f"{path}: no row was usable, so nothing was learned")
+    rejected = f"; {summary.rejected.total():,} rejected" if summary.rejected else ""
+    learned = count(summary.events, "window" if pipeline.config.aggregate else "event")
+    log.info("learned %s from %s%s", learned, path, rejected)
+    return True

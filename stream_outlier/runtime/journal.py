@@ -25,7 +25,6 @@ class Journal:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._encoder = msgspec.msgpack.Encoder()
         self._buffer = bytearray(_FRAME.size)
-        self._name_synced = False
 
     def append(self, entry: Entry, *, sync: bool) -> None:
         """Without `sync` it survives the process but not the machine. A failure can be retried."""
@@ -38,7 +37,7 @@ class Journal:
                 while written < len(frame):
                     written += os.pwrite(self._file, frame[written:], self.size + written)
                 if sync:
-                    self._sync()
+                    os.fsync(self._file)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(self._path)) from None
         self._last_start, self.size = self.size, self.size + written
@@ -50,12 +49,6 @@ class Journal:
 
     def close(self) -> None:
         os.close(self._file)
-
-    def _sync(self) -> None:
-        os.fsync(self._file)
-        if not self._name_synced:
-            sync_folder(self._path.parent)
-            self._name_synced = True
 
 
 def read_journal(path: Path) -> Iterator[Entry]:
@@ -82,10 +75,12 @@ def foreign_state(path: Path, cause: object) -> StreamOutlierError:
     )
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_path(path: Path) -> None:
+    """Make a file's content, or the names in a folder, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)

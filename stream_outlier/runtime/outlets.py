@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from stream_outlier.config import Config
@@ -12,23 +13,20 @@ from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
 from stream_outlier.runtime.checkpoint import SavedSink
 from stream_outlier.runtime.dead_letters import DeadLetters
-from stream_outlier.sinks.appender import DISK_FULL
+from stream_outlier.runtime.room import Room
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.console import ConsoleOptions
 
 _DEAD_LETTER = "dead_letter"
+_NOTHING = Results()
 
 
 class Outlets:
     def __init__(
-        self,
-        config: Config,
-        wait_for_room: Callable[[OSError], None],
-        before_alert: Callable[[], None] = lambda: None,
+        self, config: Config, room: Room, before_alert: Callable[[], None] = lambda: None
     ) -> None:
-        """`wait_for_room` is called for a full disk. It returns when it is time to try again."""
         self.sinks: dict[str, Sink] = {}
-        self._wait_for_room = wait_for_room
+        self._room = room
         self._before_alert = before_alert
         self._identities: dict[str, tuple[str, str]] = {}
         self._newcomers: set[str] = set()
@@ -51,16 +49,9 @@ class Outlets:
         if self._dead_letters:
             self._dead_letters.header = header
         for name, sink in self.sinks.items():
-            given = results
-            while name not in self._newcomers:
-                try:
-                    sink.write(given, backlog=backlog)
-                    break
-                except OSError as error:
-                    if error.errno not in DISK_FULL:
-                        raise
-                    self._wait_for_room(error)
-                    given = Results()  # The sink has kept what it could not write.
+            if name not in self._newcomers:
+                write = partial(sink.write, backlog=backlog)
+                self._room.patiently(partial(write, results), partial(write, _NOTHING))
 
     def dump(self) -> list[SavedSink]:
         # A copy, because the checkpoint is written while the sinks go on.

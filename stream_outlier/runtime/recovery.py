@@ -10,6 +10,7 @@ from stream_outlier.runtime.checkpoint import Checkpoint
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.journal import foreign_state
 from stream_outlier.runtime.store import Store
+from stream_outlier.sources.base import SESSION
 from stream_outlier.state import State
 
 log = logging.getLogger(__name__)
@@ -21,10 +22,13 @@ class Recovery(NamedTuple):
     """Whether the older checkpoint, if there is one, is of no use under this config."""
 
 
+AFRESH = Recovery(untrained=True, changed=True)
+
+
 def recover(engine: Engine, store: Store) -> Recovery:
     checkpoint = store.load()
     if checkpoint is None:
-        return Recovery(untrained=True, changed=True)
+        return AFRESH
     changed = checkpoint.about.settings != engine.settings
     try:
         orphans = engine.outlets.load(checkpoint.about.sinks)
@@ -42,9 +46,11 @@ def recover(engine: Engine, store: Store) -> Recovery:
             engine.outlets.resume(before.pipeline.open_incidents(), newcomers=False)
         before.apply(entry)
         replaying = True
-    if before is not engine and before.pipeline.seq == 0:
-        log.info("the old config never scored an event, so this one starts afresh")
-        return Recovery(untrained=True, changed=True)
+    if before is not engine and not before.taken:
+        log.info("the old config never took an event in, so this one starts afresh")
+        kept = before.positions.items()
+        engine.positions = {name: each for name, each in kept if name.startswith(SESSION)}
+        return AFRESH
     if before is not engine:
         about, checkpoint = checkpoint.about, before.snapshot()
         if orphans:

@@ -9,9 +9,11 @@ import logging
 import os
 import re
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
@@ -21,7 +23,7 @@ from stream_outlier.runtime.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from stream_outlier.runtime.journal import Entry, Journal, read_journal
+from stream_outlier.runtime.journal import Entry, Journal, read_journal, sync_path
 from stream_outlier.state import is_lent
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,8 @@ class Store:
         self._entries = 0
         self._journal: Journal | None = None
         self._journal_limit = _JOURNAL_BYTES
+        self._reachable = False
+        """Whether a start after a power cut would find its way to the open journal."""
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
         try:
@@ -95,6 +99,8 @@ class Store:
 
     def append(self, entry: Entry, *, sync: bool) -> None:
         self._journal = self._journal or Journal(self._path("journal", self._entries))
+        if sync and not self._reachable:
+            self._sync_journals()
         self._journal.append(entry, sync=sync)
         self._entries += 1
 
@@ -106,14 +112,19 @@ class Store:
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._end_journal(checkpoint)
-        self._write(self._entries, checkpoint)
+        write_checkpoint(self._path("checkpoint", self._entries), checkpoint)
+        self._delete_spent()
 
     def save_in_background(self, checkpoint: Checkpoint) -> None:
         """If it fails, nothing is lost: the journal is kept until a later one succeeds."""
         self._end_journal(checkpoint)
-        self._writing = self._writer.submit(self._write_or_warn, self._entries, checkpoint)
+        copied = threading.Event()
+        self._writing = self._writer.submit(
+            self._write_or_warn, self._entries, checkpoint, copied.set
+        )
+        self._writing.add_done_callback(lambda _: copied.set())
         if any(map(is_lent, checkpoint.pipeline.values())):
-            self._writing.result()
+            copied.wait()
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:
         """Keep a state in a folder of its own, which can serve as a state folder."""
@@ -128,25 +139,35 @@ class Store:
             self._journal.close()
         os.close(self._lock)
 
+    def _sync_journals(self) -> None:
+        """Until a checkpoint is on disk, the way to its journal leads through all of the last."""
+        for number in self._numbers("journal"):
+            with suppress(FileNotFoundError):  # The writer has just found it spent.
+                sync_path(self._path("journal", number))
+        sync_path(self.folder)
+        self._reachable = True
+
     def _end_journal(self, checkpoint: Checkpoint) -> None:
         if self._writing:
             self._writing.result()
         if self._journal:
             self._journal.close()
-        self._journal = None
+        self._journal, self._reachable = None, False
         # However large the state, checkpoints stay a small part of all that is written.
         self._journal_limit = max(_JOURNAL_BYTES, 4 * checkpoint.size)
 
-    def _write(self, number: int, checkpoint: Checkpoint) -> None:
-        write_checkpoint(self._path("checkpoint", number), checkpoint)
+    def _delete_spent(self) -> None:
         oldest = self._numbers("checkpoint")[-2:][0]
         for kind in ("checkpoint", "journal"):
             for spent in (each for each in self._numbers(kind) if each < oldest):
                 self._path(kind, spent).unlink()
 
-    def _write_or_warn(self, number: int, checkpoint: Checkpoint) -> None:
+    def _write_or_warn(
+        self, number: int, checkpoint: Checkpoint, copied: Callable[[], None]
+    ) -> None:
         try:
-            self._write(number, checkpoint)
+            write_checkpoint(self._path("checkpoint", number), checkpoint, copied)
+            self._delete_spent()
         except OSError as error:
             log.warning("cannot write %s: %s; keeping the journal", error.filename, error.strerror)
 

@@ -1,7 +1,6 @@
 """Appends lines to a file exactly once, however often a crash makes the runner repeat them."""
 
 import contextlib
-import errno
 import io
 import logging
 import os
@@ -14,11 +13,10 @@ from typing import Any, BinaryIO
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.sinks.base import Sink
+from stream_outlier.sinks.base import NO_ROOM, Sink
 
 log = logging.getLogger(__name__)
 
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _STANDARD_OUTPUT = 1
 
 
@@ -143,7 +141,7 @@ class Appender(Sink):
             raise
         except OSError as error:
             self.failures += 1
-            if error.errno in DISK_FULL:
+            if error.errno in NO_ROOM:
                 raise OSError(error.errno, error.strerror, self._name) from None
             raise StreamOutlierError(f"cannot write {self._name}: {error.strerror}") from None
 

@@ -1,5 +1,6 @@
 """What every sink provides."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from stream_outlier.options import Component
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Sink(ABC):
@@ -30,7 +33,8 @@ class Sink(ABC):
         """Take what one input gave. `backlog` is true while a live run is catching up.
 
         The first call after a backlog may carry empty results. After a crash, everything since
-        the last `dump` is written again, identically.
+        the last `dump` is written again, identically. A sink that has no room keeps the results
+        and raises an OSError from NO_ROOM. It is then given empty ones until it no longer does.
         """
 
     def dump(self) -> Any:

@@ -16,6 +16,8 @@ CHUNK_BYTES = 1 << 19
 
 Positions = dict[str, Any]
 """How far each stream has been read, as plain data under names that the source chooses."""
+SESSION = "session "
+"""Starts the name of a position that is kept even when input is to be read again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +90,6 @@ class SourceOptions(Component):
     def resumable(self) -> bool:
         """Whether a restart carries on the same stream, so that state is kept by default."""
         return self.live
-
-    @property
-    def impatient(self) -> bool:
-        """Whether the other end waits for a reply, so that even the first must come quickly."""
-        return False
 
     def reads(self, path: Path) -> bool:
         """Whether a file at this path would be taken for input."""

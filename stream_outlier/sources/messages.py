@@ -27,10 +27,6 @@ class MessageOptions(SourceOptions):
         return format
 
     @property
-    def impatient(self) -> bool:
-        return True
-
-    @property
     def is_json(self) -> bool:
         return self.format is None or self.format.type == "jsonl"
 

@@ -11,7 +11,8 @@ import pytest
 
 from stream_outlier.config import Config
 from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime.runner import Job, Runner
+from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.runner import Runner
 from stream_outlier.sources.http import HttpOptions
 from stream_outlier.sources.http import server as http_server
 from tests.brokers.rig import example

@@ -17,6 +17,7 @@ from stream_outlier.runtime.cluster.merger import Merger
 from stream_outlier.runtime.cluster.parcels import Mark, Parcel, Sorter
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
+from stream_outlier.runtime.room import Room
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages
@@ -72,7 +73,7 @@ def take_over(tmp_path):
 
     def take_over(**changes):
         config = Config.model_validate(CONFIG | changes)
-        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), pytest.fail)
+        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), Room())
         shard.start(1)
         return shard
 

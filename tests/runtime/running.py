@@ -5,7 +5,8 @@ import random
 
 from stream_outlier.batch import Chunk
 from stream_outlier.config import Config
-from stream_outlier.runtime.runner import Job, Runner
+from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.runner import Runner
 from stream_outlier.sources.base import Delivery, Source
 
 

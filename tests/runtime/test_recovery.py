@@ -1,13 +1,21 @@
+import os
 import shutil
 import stat
+import threading
+from contextlib import closing
 
+import numpy as np
 import pytest
 
 from benchmarks.soak import soak
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime import checkpoint, store
+from stream_outlier.runtime.checkpoint import About, Checkpoint
+from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.runner import Runner
 from stream_outlier.runtime.store import Store
-from tests.runtime.running import events, records, run
+from stream_outlier.sources.base import SESSION, Delivery
+from tests.runtime.running import Feed, config, events, records, run
 
 LINES = events(600, spikes=range(395, 410))
 
@@ -156,3 +164,64 @@ def test_train_is_learned_only_when_there_are_no_models(tmp_path, caplog):
     assert caplog.text.count("learned 200 events") == 2
     assert caplog.text.count("is not learned") == 1
     assert all(record["score"] is not None for record in records(tmp_path / "scores.jsonl"))
+
+
+def test_a_new_config_keeps_the_events_of_a_first_window_that_is_still_open(tmp_path):
+    windows = {"aggregate": "1h", "features": [{"aggregate": "count"}]}
+    run(tmp_path, LINES[:100], **windows)
+    again = run(tmp_path, LINES[:110], threshold={"type": "fixed", "value": 5}, **windows)
+    assert again.summary.read == 10
+
+
+def test_a_session_outlasts_a_start_afresh(tmp_path):
+    class Broker(Feed):
+        def read(self, timeout):
+            self.ended = True
+            return Delivery(positions={f"{SESSION}id": "ours", "feed": 5})
+
+    found = []
+    for features in (["v"], ["w"]):
+        settings = config(tmp_path, features=features)
+        job = Job(settings, lambda at: found.append(at) or Broker([], at), None, False, tmp_path)
+        Runner(job).run()
+    assert found == [{}, {f"{SESSION}id": "ours"}]
+
+
+def test_a_power_cut_during_a_checkpoint_loses_nothing_that_was_synced(tmp_path, monkeypatch):
+    durable, release, fsync = {}, threading.Event(), os.fsync
+
+    def note(file):
+        if threading.current_thread().name.startswith("checkpoint"):
+            release.wait()
+        fsync(file)
+        durable[os.fstat(file).st_ino] = os.fstat(file).st_size
+
+    monkeypatch.setattr(os, "fsync", note)
+    empty = Checkpoint(About({}, {}, None, []), {})
+    entries = [Delivery(positions={"a": 1}), 1_000_000, Delivery(positions={"a": 2})]
+    with closing(Store(tmp_path / "live")) as live:
+        live.save(empty)
+        live.append(entries[0], sync=True)
+        live.append(entries[1], sync=False)
+        live.save_in_background(empty)
+        live.append(entries[2], sync=True)
+        (tmp_path / "after").mkdir()
+        for path in live.folder.iterdir():
+            kept = path.read_bytes()[: durable.get(path.stat().st_ino, 0)]
+            (tmp_path / "after" / path.name).write_bytes(kept)
+        release.set()
+    with closing(Store(tmp_path / "after")) as after:
+        after.load()
+        assert list(after.replay()) == entries
+
+
+def test_scoring_waits_for_lent_state_to_be_copied_but_not_for_the_disk(tmp_path, monkeypatch):
+    disk, array = threading.Event(), np.ones(100_000)
+    monkeypatch.setattr(store, "is_lent", lambda entry: True)
+    monkeypatch.setattr(os, "fsync", lambda file: disk.wait(60))
+    with closing(Store(tmp_path)) as live:
+        live.save_in_background(Checkpoint(About({}, {}, None, []), {"a": array}))
+        array[:] = 2
+        assert live.saving
+        disk.set()
+    assert checkpoint.read_checkpoint(max(tmp_path.glob("checkpoint-*"))).pipeline["a"].max() == 1

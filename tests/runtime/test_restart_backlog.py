@@ -2,7 +2,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from stream_outlier.runtime.runner import Job, Runner
+from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.runner import Runner
 from tests.runtime.running import config, events, records
 
 

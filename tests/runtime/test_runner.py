@@ -8,11 +8,12 @@ from stream_outlier.config import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime import runner
+from stream_outlier.runtime import keeper, room, runner
 from stream_outlier.runtime.inputs import read_tables
+from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.journal import read_journal
 from stream_outlier.runtime.metrics import server as metrics_server
-from stream_outlier.runtime.runner import Job, Runner
+from stream_outlier.runtime.runner import Runner
 from stream_outlier.sources.base import Delivery
 from tests.runtime.running import CrashError, Feed, config, events, records, run
 
@@ -44,7 +45,9 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(runner, "time", clock := Clock())
+    clock = Clock()
+    for module in (runner, keeper, room):
+        monkeypatch.setattr(module, "time", clock)
     return clock
 
 
@@ -190,20 +193,3 @@ def test_acknowledged_input_that_cannot_be_decoded_goes_to_the_dead_letters(tmp_
     with pytest.raises(StreamOutlierError):
         Runner(Job(settings, lambda positions: Broker(["1", "2"], positions), format)).run()
     assert [letter["raw"] for letter in records(tmp_path / "dead")] == ["1", "2"]
-
-
-@pytest.mark.parametrize(
-    ("source", "rehearsals"),
-    [
-        ({"type": "mqtt", "url": "mqtt://127.0.0.1", "topic": "#"}, 1),
-        ({"type": "kafka", "brokers": ["127.0.0.1:9092"], "topic": "t", "format": "logfmt"}, 1),
-        ({"type": "http"}, 1),
-        ({"type": "file", "path": "in.jsonl"}, 0),
-    ],
-)
-def test_kernels_are_ready_before_anyone_waits(tmp_path, monkeypatch, caplog, source, rehearsals):
-    done, rehearse = [], runner.rehearse
-    monkeypatch.setattr(runner, "rehearse", lambda config: done.append(rehearse(config)))
-    Job.of(config(tmp_path, source=source), tmp_path)
-    assert len(done) == rehearsals
-    assert "WARNING" not in caplog.text

@@ -3,14 +3,13 @@
 import io
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
 
-from stream_outlier.config import Config, StateOptions
+from stream_outlier.config import Config
 from stream_outlier.definitions import changes
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.results import Results
@@ -26,8 +25,10 @@ from stream_outlier.runtime.cluster.parcels import Parcel, shards_of
 from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.inputs import read_tables
+from stream_outlier.runtime.job import checkpoint_seconds
 from stream_outlier.runtime.metrics import Metrics
 from stream_outlier.runtime.outlets import Outlets
+from stream_outlier.runtime.room import Room
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.state import unpack
@@ -66,7 +67,7 @@ class Shard:
         vault: Vault,
         scratch: Path,
         summary: Summary,
-        wait_for_room: Callable[[OSError], None],
+        room: Room,
     ) -> None:
         assert isinstance(config.source, KafkaOptions)
         self.number = number
@@ -75,7 +76,7 @@ class Shard:
         self.snapshot_offset: int | None = None
         self.merger = Merger(config.source.topic)
         self._config, self._vault, self._scratch, self._summary = config, vault, scratch, summary
-        self._outlets = _Outlets(config, wait_for_room)
+        self._outlets = _Outlets(config, room)
         self._engine = Engine(config, config.source.format, self._outlets)
         self.metrics = Metrics(self._engine.pipeline, self._outlets.sinks)
         self._delivered = self._rounds = self._snapshot_bytes = self._replay_bytes = 0
@@ -146,7 +147,7 @@ class Shard:
         worthwhile = self._replay_bytes >= self._snapshot_bytes
         return (
             self.snapshot_offset is None
-            or (worthwhile and age >= (self._config.state or StateOptions()).every)
+            or (worthwhile and age >= checkpoint_seconds(self._config))
             or self._replay_seconds >= _LONGEST_REPLAY_SECONDS
             or age >= _OLDEST_SNAPSHOT_SECONDS
         )

@@ -23,7 +23,7 @@ from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
 from quixstreams.exceptions import QuixException
 
 from stream_outlier.clients.kafka import ClientLog
-from stream_outlier.config import Config, StateOptions
+from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
 from stream_outlier.runtime.cluster.parcels import Sorter
@@ -31,8 +31,11 @@ from stream_outlier.runtime.cluster.router import MOST_AT_ONCE, REPLY_SECONDS, R
 from stream_outlier.runtime.cluster.settings import application_settings, own_topic
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
+from stream_outlier.runtime.job import checkpoint_seconds, state_folder
 from stream_outlier.runtime.metrics import STALLED_AFTER
 from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
+from stream_outlier.runtime.rehearsal import rehearse
+from stream_outlier.runtime.room import Room
 from stream_outlier.runtime.summary import Summary, count
 from stream_outlier.sources.kafka import KafkaOptions
 
@@ -46,8 +49,8 @@ def run_worker(
     config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
 ) -> None:
     """Work until told to stop. `source` is from `cluster_source`; `folder` holds the config."""
-    state = (config.state and config.state.dir) or folder / f"{config.name}.state"
-    (local := state / "cluster").mkdir(0o700, parents=True, exist_ok=True)
+    (local := state_folder(config, folder) / "cluster").mkdir(0o700, parents=True, exist_ok=True)
+    rehearse(config)
     try:
         worker = Worker(config, source, local, should_stop)
         with ExitStack() as closing:
@@ -74,6 +77,7 @@ class Worker(Application):
         self.summary = Summary()
         self._pipeline_config, self._folder, self._should_stop = config, folder, should_stop
         self._log = ClientLog(source.client)
+        self._room = Room(lambda: not should_stop())
         reset = source.client.get("auto.offset.reset")
         self._from_end = bool(reset and reset.get_secret_value() in ("latest", "largest", "end"))
 
@@ -132,8 +136,7 @@ class Worker(Application):
         self._router.throttle(self._scored)
         for each in self._shards.values():
             each.heartbeat()
-        every = (self._pipeline_config.state or StateOptions()).every
-        if time.monotonic() >= self._saved_at + every:
+        if time.monotonic() >= self._saved_at + checkpoint_seconds(self._pipeline_config):
             self._save()
 
     def _receive(self, received: list[Any]) -> None:
@@ -185,7 +188,7 @@ class Worker(Application):
         context = self._processing_context
         vault = Vault(lambda: context.checkpoint.get_store_transaction(self._stream, number))
         shard = self._shards[number] = Shard(
-            self._pipeline_config, number, vault, self._folder, self.summary, self._wait_for_room
+            self._pipeline_config, number, vault, self._folder, self.summary, self._room
         )
         shard.start(self._shard_count)
 
@@ -243,13 +246,6 @@ class Worker(Application):
         self._shards, self._unopened = {}, []
         self._router.close()
         self._inbox.clear()
-
-    def _wait_for_room(self, error: OSError) -> None:
-        problem = f"cannot write {error.filename}: {error.strerror}"
-        if not self._run_tracker.running:
-            raise StreamOutlierError(problem)
-        self._log.warn("room", f"{problem}; paused until there is room")
-        time.sleep(_WAIT_SECONDS)
 
     def _ailment(self) -> str | None:
         if self._unopened:  # Restoring or training can rightly take long.

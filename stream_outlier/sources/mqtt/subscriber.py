@@ -7,7 +7,7 @@ import secrets
 import time
 
 from stream_outlier.batch import Chunk
-from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
+from stream_outlier.sources.base import CHUNK_BYTES, SESSION, Delivery, Positions, Source
 from stream_outlier.sources.envelopes import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
@@ -16,6 +16,7 @@ from stream_outlier.sources.mqtt.topics import TopicPattern, with_members
 
 log = logging.getLogger(__name__)
 
+_CLIENT_ID, _FILTERS = f"{SESSION}mqtt id", f"{SESSION}mqtt filters"
 _FIRST_MESSAGE_SECONDS = 30
 _PACE_SECONDS = 0.5
 _IDLE_SHARE = 0.05
@@ -31,12 +32,12 @@ class Subscriber(Source):
         filters = list(dict.fromkeys(pattern.filter for pattern in self._patterns))
         # Two clients of one id would take each other's messages, so the pipeline's name won't do.
         client_id = (
-            options.client_id or positions.get("mqtt id") or f"outlier{secrets.token_hex(8)}"
+            options.client_id or positions.get(_CLIENT_ID) or f"outlier{secrets.token_hex(8)}"
         )
-        former = positions.get("mqtt filters", [])
+        former = positions.get(_FILTERS, [])
         stale = [each for each in former if each not in filters]
         self._session = Session(options, client_id, filters, stale)
-        self._unsaved: Positions = {"mqtt id": client_id, "mqtt filters": filters + stale}
+        self._unsaved: Positions = {_CLIENT_ID: client_id, _FILTERS: filters + stale}
         self._taken: list[Message] = []
         self._count = 0
         self._backlog = True

@@ -1,0 +1,38 @@
+"""What one run is to do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from stream_outlier.config import Config, StateOptions
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.sources.base import Positions, Source
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its sinks, metrics and `train` are those of the config."""
+
+    config: Config
+    open_source: Callable[[Positions | None], Source]
+    format: FormatOptions | None
+    live: bool = False
+    state_folder: Path | None = None
+
+    @classmethod
+    def of(cls, config: Config, folder: Path) -> Self:
+        """With the config's own source. `folder` is where the config is."""
+        source = config.source
+        assert source
+        kept = state_folder(config, folder) if config.state or source.resumable else None
+        return cls(config, partial(source.build, config.name), source.format, source.live, kept)
+
+
+def state_folder(config: Config, folder: Path) -> Path:
+    return (config.state and config.state.dir) or folder / f"{config.name}.state"
+
+
+def checkpoint_seconds(config: Config) -> float:
+    return (config.state or StateOptions()).every
