@@ -1,22 +1,22 @@
-"""How fast each format decodes, in CPU time on one core, beside its peers in the same run.
+"""How fast each format decodes, in CPU time on one core: clean, with bad rows, and by chunk size.
 
 Run it with `python -m benchmarks.formats`, and name some cases to run only those.
 """
 
 import io
-import os
 import random
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from datetime import UTC, datetime
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-os.environ.setdefault("POLARS_MAX_THREADS", "1")
+from benchmarks.timing import rate_of, use_one_core
+
+use_one_core()
 
 import orjson
 import polars as pl
@@ -25,19 +25,18 @@ from stream_outlier.batch import Chunk
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields, TimeOptions
 from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.runtime.tuning import tune_process
+from stream_outlier.sources.base import CHUNK_BYTES
 
-ROWS = 40_000
-CHUNK_BYTES = 512 << 10
-FEATURES = tuple(f"f{number}" for number in range(8))
-SENSORS = Fields(FEATURES, ("sensor",), TimeOptions(field="ts"))
-ZONED = Fields(FEATURES, ("sensor",), TimeOptions(field="ts", zone="Europe/Berlin"))
-NESTED = Fields(tuple(f"data.{name}" for name in FEATURES), ("sensor",), SENSORS.time)
-WIDE = Fields(tuple(f"f{number}" for number in range(200)), ("sensor",), SENSORS.time)
-REQUESTS = Fields(("status", "body_bytes_sent"), ("method",), TimeOptions(field="time_local"))
+CELLS = 160_000
 ISO = "%Y-%m-%dT%H:%M:%S.%fZ"
-LINE_PATTERN = r"^ts=(?P<ts>\S+) sensor=(?P<sensor>\S+)" + "".join(
-    rf" {name}=(?P<{name}>\S+)" for name in FEATURES
-)
+FEATURES = tuple(f"f{number}" for number in range(200))
+SENSORS = Fields(FEATURES[:8], ("sensor",), TimeOptions(field="ts"))
+ZONED = Fields(FEATURES[:8], ("sensor",), TimeOptions(field="ts", zone="Europe/Berlin"))
+NESTED = Fields(tuple(f"data.{name}" for name in FEATURES[:8]), ("sensor",), SENSORS.time)
+WIDE, TWO = (Fields(FEATURES[:count], ("sensor",), SENSORS.time) for count in (200, 2))
+REQUESTS = Fields(("status", "body_bytes_sent"), ("method",), TimeOptions(field="time_local"))
+PATTERN = "^" + " ".join(rf"{name}=(?P<{name}>\S*)" for name in ("ts", "sensor", *FEATURES[:8]))
 MTAIL_PROGRAM = r"""
 counter requests by status
 /^\S+ \S+ \S+ \[[^\]]+\] "[^"]*" (?P<status>\d{3}) / {
@@ -46,132 +45,131 @@ counter requests by status
 """
 
 
-def events(spelling=None):
+def events(rows, width=8, spelling=None):
     draw = random.Random(0)
-    for row in range(ROWS):
+    for row in range(rows):
         stamp = 1_780_000_000 + row * 0.125
         yield {
             "ts": datetime.fromtimestamp(stamp, UTC).strftime(spelling) if spelling else stamp,
             "sensor": f"s{draw.randrange(100)}",
-            **{name: round(draw.gauss(0, 1), 4) for name in FEATURES},
+            **{name: round(draw.gauss(0, 1), 4) for name in FEATURES[:width]},
         }
 
 
-def jsonl(records):
-    return [orjson.dumps(record) for record in records]
-
-
-def csv(records, delimiter=",", cell=str):
-    first = next(records)
-    rows = chain([first.keys(), first.values()], (record.values() for record in records))
-    return [delimiter.join(map(cell, row)).encode() for row in rows]
-
-
-def logfmt(records):
-    return [" ".join(f"{k}={v}" for k, v in record.items()).encode() for record in records]
-
-
-def access_log():
-    draw = random.Random(0)
-    return [
-        f"10.0.{draw.randrange(256)}.{draw.randrange(256)} - - [{event['ts']}] "
-        f'"GET /items/{draw.randrange(9999)}?page=2 HTTP/1.1" {draw.choice([200, 404, 502])} '
-        f'{draw.randrange(50_000)} "https://example.org/" "Mozilla/5.0 (X11; Linux x86_64; '
-        'rv:128.0) Gecko/20100101 Firefox/128.0"'.encode()
-        for event in events("%d/%b/%Y:%H:%M:%S +0000")
-    ]
-
-
-def spoiled(lines, every, spoil=lambda line: line[: len(line) // 2]):
-    return [spoil(line) if row % every == 1 else line for row, line in enumerate(lines)]
-
-
-def with_first_value(value, every):
-    return (
-        event | {"f0": value} if row % every == 1 else event for row, event in enumerate(events())
-    )
-
-
-def widened(event):
-    return event | {name: event[FEATURES[n % 8]] for n, name in enumerate(WIDE.numbers)}
+def jsonl(event):
+    return orjson.dumps(event).replace(b'"NaN"', b"NaN")
 
 
 def nested(event):
-    data = {name: event.pop(name) for name in FEATURES}
-    return event | {"data": data}
+    data = {name: event[name] for name in FEATURES[:8]}
+    return jsonl({"ts": event["ts"], "sensor": event["sensor"], "data": data})
+
+
+def csv(delimiter=",", spell=str):
+    return lambda event: delimiter.join(spell(cell(each)) for each in event.values()).encode()
+
+
+def cell(value):
+    return "" if value is None else str(value)
+
+
+def logfmt(event):
+    return " ".join(f"{name}={cell(value)}" for name, value in event.items()).encode()
+
+
+def access_log(event):
+    size = int(abs(event["f0"]) * 9_999) if type(event["f0"]) is float else event["f0"] or "-"
+    return (
+        f'10.0.0.{event["sensor"][1:]} - - [{event["ts"] or "-"}] "GET /items/{size}?page=2 '
+        f'HTTP/1.1" 200 {size} "https://example.org/" "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) '
+        'Gecko/20100101 Firefox/128.0"'
+    ).encode()
+
+
+class Case(NamedTuple):
+    format: object
+    write: object
+    fields: Fields = SENSORS
+    spelling: str | None = None
+    width: int = 8
+
+    def events(self, rows=None):
+        return list(events(rows or CELLS // self.width, self.width, self.spelling))
+
+    def decoding(self, lines, at_once=None):
+        """A job that decodes these lines, so many at once or else as a source would cut them."""
+        if self.format == "csv":
+            lines = [self.write({name: name for name in self.events(1)[0]}), *lines]
+        step = at_once or CHUNK_BYTES * len(lines) // sum(map(len, lines))
+        chunks = [
+            Chunk(b"\n".join(lines[start : start + step]) + b"\n", "in", first_line=start + 1)
+            for start in range(0, len(lines), step)
+        ]
+        reader = ChunkReader(self.fields, FormatOptions.model_validate(self.format))
+        assert sum(reader.decode(chunk).size for chunk in chunks) >= 0.49 * (len(lines) - 1)
+        return lambda: [reader.decode(chunk).size for chunk in chunks]
 
 
 CASES = {
-    "jsonl": lambda: ("jsonl", SENSORS, jsonl(events())),
-    "jsonl, ISO times": lambda: ("jsonl", SENSORS, jsonl(events(ISO))),
-    "jsonl, local times in a zone": lambda: ("jsonl", ZONED, jsonl(events("%d.%m.%Y %H:%M:%S"))),
-    "jsonl, 1% bad rows": lambda: ("jsonl", SENSORS, spoiled(jsonl(events()), 100)),
-    "jsonl, 50% bad rows": lambda: ("jsonl", SENSORS, spoiled(jsonl(events()), 2)),
-    "jsonl, 1% bad times": lambda: (
-        "jsonl",
-        SENSORS,
-        spoiled(jsonl(events(ISO)), 100, lambda line: line.replace(b"T", b"?")),
-    ),
-    "jsonl, 50% with a word for a number": lambda: (
-        "jsonl",
-        SENSORS,
-        jsonl(with_first_value("Bad", 2)),
-    ),
-    "jsonl, 50% with NaN": lambda: (
-        "jsonl",
-        SENSORS,
-        [line.replace(b"null", b"NaN") for line in jsonl(with_first_value(None, 2))],
-    ),
-    "jsonl, nested": lambda: ("jsonl", NESTED, jsonl(map(nested, events()))),
-    "jsonl, 100 unwanted fields": lambda: (
-        "jsonl",
-        SENSORS,
-        jsonl(event | {f"x{number}": number for number in range(100)} for event in events()),
-    ),
-    "csv": lambda: ("csv", SENSORS, csv(events())),
-    "csv, ISO times": lambda: ("csv", SENSORS, csv(events(ISO))),
-    "csv, 1% bad rows": lambda: ("csv", SENSORS, spoiled(csv(events()), 100)),
-    "csv, 50% bad rows": lambda: ("csv", SENSORS, spoiled(csv(events()), 2)),
-    "csv, 1% with a word for a number": lambda: ("csv", SENSORS, csv(with_first_value("Bad", 100))),
-    "csv, 50% with a blank": lambda: ("csv", SENSORS, csv(with_first_value("", 2))),
-    "csv, all quoted": lambda: ("csv", SENSORS, csv(events(ISO), cell='"{}"'.format)),
-    "csv, decimal commas": lambda: (
-        "csv",
-        SENSORS,
-        csv(events("%Y-%m-%d %H:%M:%S"), ";", lambda value: str(value).replace(".", ",")),
-    ),
-    "csv, 200 features": lambda: ("csv", WIDE, csv(map(widened, events()))),
-    "jsonl, 200 features": lambda: ("jsonl", WIDE, jsonl(map(widened, events()))),
-    "logfmt": lambda: ("logfmt", SENSORS, logfmt(events(ISO))),
-    "regex": lambda: ({"type": "regex", "pattern": LINE_PATTERN}, SENSORS, logfmt(events(ISO))),
-    "access_log": lambda: ("access_log", REQUESTS, access_log()),
+    "jsonl": Case("jsonl", jsonl),
+    "jsonl, ISO times": Case("jsonl", jsonl, spelling=ISO),
+    "jsonl, local times": Case("jsonl", jsonl, ZONED, "%d.%m.%Y %H:%M:%S"),
+    "jsonl, nested": Case("jsonl", nested, NESTED),
+    "jsonl, 200 features": Case("jsonl", jsonl, WIDE, width=200),
+    "jsonl, 2 of 200": Case("jsonl", jsonl, TWO, width=200),
+    "csv": Case("csv", csv()),
+    "csv, ISO times": Case("csv", csv(), spelling=ISO),
+    "csv, all quoted": Case("csv", csv(spell='"{}"'.format), spelling=ISO),
+    "csv, decimal commas": Case("csv", csv(";", lambda x: x.replace(".", ",")), spelling="%F %T"),
+    "csv, 200 features": Case("csv", csv(), WIDE, width=200),
+    "csv, 2 of 200": Case("csv", csv(), TWO, width=200),
+    "logfmt": Case("logfmt", logfmt, spelling=ISO),
+    "regex": Case({"type": "regex", "pattern": PATTERN}, logfmt, spelling=ISO),
+    "access_log": Case("access_log", access_log, REQUESTS, "%d/%b/%Y:%H:%M:%S +0000"),
+}
+FAULTS = {
+    "cut": lambda write, event, feature: (line := write(event))[: len(line) // 3],
+    "garbled": lambda write, event, feature: (line := write(event))[:-30] + b'"' + line[-9:],
+    "bytes": lambda write, event, feature: write(event).replace(b"0", b"\xe9", 1),
+    "bad time": lambda write, event, feature: write(event | {"ts": "soon"}),
+    "no time": lambda write, event, feature: write(event | {"ts": None}),
+    "word": lambda write, event, feature: write(event | {feature: "Bad"}),
+    "null": lambda write, event, feature: write(event | {feature: None}),
+    "NaN": lambda write, event, feature: write(event | {feature: "NaN"}),
 }
 
 
-def best_seconds(job):
-    job()
-    timings = []
-    for _ in range(5):
-        began = time.process_time()
-        job()
-        timings.append(time.process_time() - began)
-    return min(timings)
+def spoiled(case, rows, fault, every):
+    """The lines with a fault in every so many, which moves from feature to feature."""
+    lines = [line for _, line in rows]
+    for count, row in enumerate(range(1, len(rows), every)):
+        lines[row] = fault(case.write, rows[row][0], FEATURES[count % len(case.fields.numbers)])
+    return lines
 
 
-def decoding_seconds(format, fields, pieces):
-    """For pieces that are each so many lines and their bytes."""
-    chunks, first_line = [], 1
-    for count, data in pieces:
-        chunks.append(Chunk(data, "benchmark", first_line=first_line))
-        first_line += count
-    reader = ChunkReader(fields, FormatOptions.model_validate(format))
-    assert sum(reader.decode(chunk).size for chunk in chunks) >= 0.49 * (first_line - 1)
-    return best_seconds(lambda: [reader.decode(chunk).size for chunk in chunks])
+def best_rates(jobs, rows, rounds=5):
+    """They take turns, so that a busy spell of the machine slows them alike."""
+    turns = [[rate_of(job, rows, 1) for job in jobs] for _ in range(rounds)]
+    return [max(rates) for rates in zip(*turns, strict=True)]
 
 
-def in_pieces(lines, size):
-    parts = (lines[start : start + size] for start in range(0, len(lines), size))
-    return [(len(part), b"\n".join(part) + b"\n") for part in parts]
+def show_faults(name, case):
+    rows = [(event, case.write(event)) for event in case.events()]
+    inputs = [spoiled(case, rows, fault, every) for fault in FAULTS.values() for every in (100, 2)]
+    jobs = [case.decoding(lines) for lines in ([line for _, line in rows], *inputs)]
+    clean, *rates = best_rates(jobs, len(rows))
+    costs = [round(100 * (clean / rate - 1)) for rate in rates]
+    pairs = (f"{few}/{half}" for few, half in zip(costs[::2], costs[1::2], strict=True))
+    print(f"{name:22}{clean:>11,.0f}", *(f"{pair:>8}" for pair in pairs), flush=True)
+
+
+def show_chunks(name, case):
+    lines, rates = [case.write(event) for event in case.events(2_000)], []
+    for at_once in (1, 10, 100, 1_000, 10_000, 100_000):
+        rows = min(max(at_once, 2_000), 200 * at_once)
+        job = case.decoding((lines * 50)[:rows], at_once)
+        rates.append(rate_of(job, rows, 1 if rows * case.width > CELLS else 3))
+    print(f"{name:22}", *(f"{rate:>11,.0f}" for rate in rates), flush=True)
 
 
 def mtail_seconds(lines):
@@ -193,30 +191,38 @@ def mtail_seconds(lines):
         return min(run(b"\n".join(lines) + b"\n") for _ in range(3)) - run(lines[0] + b"\n")
 
 
-def report(name, seconds, alone=""):
-    print(f"{name:40} {ROWS / seconds:12,.0f} {seconds / ROWS * 1e9:9,.0f} {alone:>16}")
+def show_others():
+    records, piece = CASES["jsonl"].events(), io.BytesIO()
+    pl.DataFrame(records).write_parquet(piece, compression="uncompressed")
+    reader, chunk = ChunkReader(SENSORS), Chunk(piece.getvalue(), "in.parquet")
+    lines = list(map(jsonl, records))
+    jobs = {
+        "parquet": lambda: reader.decode(chunk),
+        "dicts": lambda: reader.decode_records(records),
+        "dicts, one at a time": lambda: any(not reader.decode_records([x]).size for x in records),
+        "peer: orjson, to dicts only": lambda: any(not orjson.loads(line) for line in lines),
+    }
+    rates = {name: rate_of(job, len(records)) for name, job in jobs.items()}
+    if shutil.which("mtail"):
+        lines = list(map(access_log, CASES["access_log"].events(40_000)))
+        rates["peer: mtail, counting an access log"] = len(lines) / mtail_seconds(lines)
+    for name, rate in rates.items():
+        print(f"{name:36}{rate:>11,.0f}")
 
 
 def main(names):
-    print(f"{'':40} {'rows/s':>12} {'ns a row':>9} {'us a lone line':>16}")
-    for name, make in CASES.items():
-        if names and name not in names:
-            continue
-        format, fields, lines = make()
-        size = CHUNK_BYTES * len(lines) // sum(map(len, lines))
-        alone = decoding_seconds(format, fields, in_pieces(lines[:200], 1)) / 200
-        report(name, decoding_seconds(format, fields, in_pieces(lines, size)), f"{alone * 1e6:.0f}")
-    if names:
-        return
-    piece = io.BytesIO()
-    pl.DataFrame(events()).write_parquet(piece, compression="uncompressed")
-    report("parquet", decoding_seconds("parquet", SENSORS, [(ROWS, piece.getvalue())]))
-    lines = jsonl(events())
-    report(
-        "peer: orjson, to dicts only", best_seconds(lambda: any(not orjson.loads(x) for x in lines))
-    )
-    if shutil.which("mtail"):
-        report("peer: mtail, counting an access log", mtail_seconds(access_log()))
+    tune_process()
+    cases = {name: case for name, case in CASES.items() if name in names or not names}
+    print("Rows a second, and the percent of time that each fault adds in 1% / 50% of the rows")
+    print(f"{'':22}{'clean':>11}", *(f"{name:>8}" for name in FAULTS))
+    for name, case in cases.items():
+        show_faults(name, case)
+    print(f"\n{'Lines in a chunk':22}", *(f"{10**power:>11,}" for power in range(6)))
+    for name, case in cases.items():
+        show_chunks(name, case)
+    if not names:
+        print()
+        show_others()
 
 
 if __name__ == "__main__":

@@ -7,21 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import field_validator
 
-from stream_outlier.batch import Chunk, Floats, Ints
+from stream_outlier.batch import Chunk, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import (
-    BACKSLASH,
-    GOOD,
-    OTHER,
-    QUOTE,
-    SPACE,
-    Bytes,
-    Lines,
-    strings,
-)
-from stream_outlier.formats.values import as_shown, factorize, to_number
+from stream_outlier.formats.lines import BACKSLASH, GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
+from stream_outlier.formats.spans import numbers, strings
+from stream_outlier.formats.values import as_shown, to_number
 from stream_outlier.jit import inlined, kernel
 
 COMMON = '$remote_addr $remote_ident $remote_user [$time_local] "$request" $status $body_bytes_sent'
@@ -29,7 +21,7 @@ COMBINED = COMMON + ' "$http_referer" "$http_user_agent"'
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _MISFIT = OTHER
-_DASH, _QUESTION, _POINT, _ZERO, _NINE, _COMMA, _COLON = b"-?.09,:"
+_DASH, _QUESTION, _ZERO, _NINE, _COMMA, _COLON = b"-?09,:"
 _ANY, _LIST, _STATUS, _CLOCK = range(4)
 """What a variable may hold, where that is more than the text up to the next literal."""
 
@@ -92,7 +84,7 @@ class AccessLogDecoder(Decoder):
                 continue
             starts, ends = spans[:, self._names.index(name), : len(good)]
             if name in self._fields.numbers:
-                rows.numbers[name] = _numbers(lines.data, starts, ends)
+                rows.numbers[name] = numbers(lines.data, starts, ends, _sum)
             if name in self._fields.not_numbers:
                 rows.values[name] = strings(lines.data, starts, ends)
         return rows
@@ -131,35 +123,8 @@ def _content(name: str) -> int:
 
 def _sum(cell: str) -> float:
     """A request that tried several upstream servers has a time for each: `0.004, 0.012`."""
-    numbers = [n for n in map(to_number, re.split(", | : ", cell)) if not math.isnan(n)]
-    return round(sum(numbers), 9) if len(numbers) > 1 else numbers[0] if numbers else math.nan
-
-
-def _numbers(data: Bytes, starts: Ints, ends: Ints) -> Floats:
-    numbers, others = _plain_numbers(data, starts, ends)
-    if len(others):
-        codes, distinct = factorize(strings(data, starts[others], ends[others]))
-        numbers[others] = np.array([_sum(cell) for cell in distinct])[codes]
-    return numbers
-
-
-@kernel
-def _plain_numbers(data: Bytes, starts: Ints, ends: Ints) -> tuple[Floats, Ints]:
-    """Numbers such as 512 and 0.004, and the rows that hold anything else."""
-    numbers, other = np.full(len(starts), np.nan), np.zeros(len(starts), np.bool_)
-    for row in range(len(starts)):
-        whole, scale, digits = 0, 0, 0
-        for byte in data[starts[row] : ends[row]]:
-            if _ZERO <= byte <= _NINE and digits < 15:  # so few that the division is exact
-                whole, scale, digits = whole * 10 + byte - _ZERO, scale * 10, digits + 1
-            elif byte == _POINT and not scale:
-                scale = 1
-            else:
-                other[row] = True
-                break
-        if digits:
-            numbers[row] = whole / max(scale, 1)
-    return numbers, np.flatnonzero(other)
+    parts = [n for n in map(to_number, re.split(", | : ", cell)) if not math.isnan(n)]
+    return round(sum(parts), 9) if len(parts) > 1 else parts[0] if parts else math.nan
 
 
 @kernel

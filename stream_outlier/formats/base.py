@@ -12,6 +12,8 @@ from stream_outlier.options import Component
 
 Memory = dict[str, Any]
 """What is kept between the chunks of one stream, as plain data. It starts empty."""
+NO_CHUNK = Chunk(b"", "")
+"""Stands in where values come from no stream."""
 
 
 @dataclass(slots=True)
@@ -24,7 +26,7 @@ class Rows:
     """An entry for each row, None where it lacks the field."""
     rejected: list[Rejection] = field(default_factory=list)
     numbers: dict[str, Floats] = field(default_factory=dict)
-    """Fields that the decoder has already read as numbers. They need no entry in `values`."""
+    """Fields that the decoder has already read, as contiguous arrays. They need no `values`."""
     faults: dict[int, str] = field(default_factory=dict)
     """Rows that proved malformed only once their values were read, each with the cause."""
 

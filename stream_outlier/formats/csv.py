@@ -32,7 +32,7 @@ class CsvOptions(FormatOptions):
 
 
 class CsvDecoder(Decoder):
-    """Remembers a stream's `header`, its decimal mark, and an `unfinished` row of many lines."""
+    """Remembers a stream's `header`, its decimal mark, and the lines that are still `held` back."""
 
     def __init__(self, fields: Fields, mark: str | None) -> None:
         self._fields = fields
@@ -43,11 +43,14 @@ class CsvDecoder(Decoder):
         return f"{memory['header']}\n".encode() if "header" in memory else b""
 
     def complaint(self, memory: Memory) -> str | None:
-        return self._header(memory["likeliest"]).problem if "likeliest" in memory else None
+        if "likeliest" in memory:
+            return self._header(memory["likeliest"]).problem
+        return memory.get("doubt")
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
-        if unfinished := memory.pop("unfinished", None):
-            chunk = replace(chunk, data=unfinished[0] + chunk.data, first_line=unfinished[1])
+        if held := memory.pop("held", None):
+            chunk = replace(chunk, data=held[0] + chunk.data, first_line=held[1])
+            memory.pop("doubt", None)
         lines = Lines.of(chunk, lambda row: self._event(row, memory))
         if "header" in memory and not self._header(memory["header"]).fits:
             # The config has changed since this stream's state was saved.
@@ -60,24 +63,29 @@ class CsvDecoder(Decoder):
         spans = lines.data, lines.starts, lines.ends, lines.kinds
         settled = find_rows(*spans, header.layout, chunk.last)
         if settled < len(lines):
-            tail = chunk.data[lines.starts[settled] :].removesuffix(b"\n") + b"\n"
-            memory["unfinished"] = [tail, int(lines.numbers[settled])]
-            lines = lines.only(slice(settled))
+            lines = _hold(lines, settled, memory)
         _mark_later_headers(lines, header, memory)
-        untidy = lines.kinds == UNTIDY
-        lines.kinds[untidy] = GOOD
-        good, rejected = lines.sift(refusals(header.layout[1]))
+        return self._read(lines, header, memory)
+
+    def _read(self, lines: Lines, header: Header, memory: Memory) -> Rows:
+        whole = replace(lines, kinds=np.where(lines.kinds == UNTIDY, GOOD, lines.kinds))
+        good, rejected = whole.sift(refusals(header.layout[1]))
         if not len(good):
             return self._no_rows(good, rejected)
-        mark = Mark(good, header, self._fields, {"mark": self._mark} if self._mark else memory)
+        told = {"mark": self._mark} if self._mark else memory
+        mark = Mark(good, header, self._fields, told, lines.numbers.item(-1) + 1)
         mark.settle([0])  # The first row mostly shows it, which spares polars a second reading.
         columns: FewColumns | ManyColumns
         if are_few(good, header):
             columns = FewColumns(good, header, self._fields)
         else:
-            untidy = untidy[lines.kinds == GOOD]
+            untidy = lines.kinds[whole.kinds == GOOD] == UNTIDY
             columns = ManyColumns(good, header, self._fields, untidy, mark.known)
         faults = mark.doubtful_rows(columns)
+        if mark.waiting is not None:
+            memory["reordered"] = False  # as it was at that row
+            first = int(lines.numbers.searchsorted(good.numbers[mark.waiting]))
+            return self._read(_hold(lines, first, memory), header, memory)
         numbers = columns.numbers(mark.known or ".")
         absent = {name: [None] * len(good) for name in self._fields.optional}
         return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)
@@ -129,6 +137,13 @@ class CsvDecoder(Decoder):
             number = as_shown(decimals.read(event[name], self._mark or memory.get("mark", ".")))
             event[name] = event[name] or None if number is None else number
         return event
+
+
+def _hold(lines: Lines, first: int, memory: Memory) -> Lines:
+    """Keep the chunk from this line on for the next one, and return the lines before it."""
+    rest = lines.chunk.data[lines.starts[first] :].removesuffix(b"\n") + b"\n"
+    memory["held"] = [rest, lines.numbers.item(first)]
+    return lines.only(slice(first))
 
 
 def _mark_later_headers(lines: Lines, header: Header, memory: Memory) -> None:

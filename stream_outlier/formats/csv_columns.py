@@ -10,14 +10,16 @@ import numpy as np
 from stream_outlier.batch import Bools, Floats
 from stream_outlier.formats import decimals
 from stream_outlier.formats.csv_header import Header, split
+from stream_outlier.formats.csv_rows import have_points
 from stream_outlier.formats.fields import EPOCH_UNITS, Fields
-from stream_outlier.formats.lines import Lines, join
+from stream_outlier.formats.lines import Lines
+from stream_outlier.formats.spans import join
 from stream_outlier.formats.values import factorize, to_number
 
 if TYPE_CHECKING:
     import polars as pl
 
-_FEW_CELLS = 600
+_FEW_CELLS = 2_000
 """Up to here, splitting rows in Python takes less time than a call to polars."""
 
 
@@ -47,9 +49,11 @@ class FewColumns:
         return (n for n, row in enumerate(self._rows) if any(search(row[at]) for at in places))
 
     def numbers(self, mark: str) -> dict[str, Floats]:
-        places = self._numbers.values()
-        numbers = [[decimals.read(row[place], mark) for row in self._rows] for place in places]
-        return dict(zip(self._numbers, np.array(numbers), strict=True))
+        cells = [row[place] for place in self._numbers.values() for row in self._rows]
+        block = np.array(decimals.read_all(cells, mark)).reshape(
+            len(self._numbers), len(self._rows)
+        )
+        return {name: block[place] for place, name in enumerate(self._numbers)}
 
 
 class ManyColumns:
@@ -62,36 +66,40 @@ class ManyColumns:
 
         self._numbers = header.places(fields.numbers)
         texts = header.places(fields.not_numbers)
-        plain = {None: pl.Int64, ".": pl.Float64, ",": pl.String}[mark]
-        types = dict.fromkeys(self._numbers.values(), plain)
+        types: dict[int, Any] = dict.fromkeys(
+            self._numbers.values(), pl.Float64 if mark else pl.Int64
+        )
         types |= dict.fromkeys(texts.values(), pl.String)
         if (epoch := _epoch_place(lines, header, fields)) is not None:
             types[epoch] = pl.Float64
-        frame = _read(lines, header, untidy, types)
-        self.values = {name: frame[str(place)].to_list() for name, place in texts.items()}
+        columns = _read(lines, header, untidy, types, decimal_comma=mark == ",")
+        self.values = {name: columns[place].to_list() for name, place in texts.items()}
         for name in self.values.keys() & fields.texts:  # a time is read whatever pads it
             self.values[name] = _stripped(self.values[name])
-        if epoch is not None and (column := frame[str(epoch)]).has_nulls():
-            rows, times = column.is_null().to_numpy().nonzero()[0], self.values[header.names[epoch]]
+        if epoch is not None and columns[epoch].has_nulls():
+            times = self.values[header.names[epoch]]
+            rows = np.isnan(columns[epoch].to_numpy()).nonzero()[0]
             for row, text in zip(rows.tolist(), lines.only(rows).texts(), strict=True):
                 times[row] = split(text.decode(), header.delimiter)[epoch]
 
-        names = [str(place) for place in self._numbers.values()]
-        kinds = {types[place] for place in self._numbers.values()}
-        self._block = np.empty((len(names), len(lines)))
-        self._odd = np.arange(len(lines) if kinds else 0)
-        if kinds and pl.String not in kinds:
-            self._block[:] = frame[names].to_numpy().T
-            self._odd = np.flatnonzero(np.isnan(self._block).any(axis=0))
-        odd = lines.only(self._odd)
+        self._block = np.full((len(self._numbers), len(lines)), np.nan)
+        for numbers, place in zip(self._block, self._numbers.values(), strict=True):
+            if place not in texts.values():
+                numbers[:] = columns[place].to_numpy()
+        odd = np.isnan(self._block).any(axis=0)
+        if mark == ",":  # polars would take the point of 1.234 for a decimal mark too
+            wanted = np.isin(np.arange(len(header.names)), list(self._numbers.values()))
+            odd |= untidy | have_points(
+                lines.data, lines.starts, lines.ends, header.layout[0], wanted
+            )
+        self._odd = np.flatnonzero(odd)
+        again = lines.only(self._odd)
         self._again: Numbers
-        if are_few(odd, header) or 50 * len(odd) < len(lines):
-            self._again = FewColumns(odd, header, fields)
+        if are_few(again, header) or 50 * len(again) < len(lines):
+            self._again = FewColumns(again, header, fields)
         else:
-            if kinds != {pl.String}:
-                as_text = dict.fromkeys(self._numbers.values(), pl.String)
-                frame = _read(odd, header, untidy[self._odd], as_text)
-            self._again = _Texts(frame, self._numbers)
+            as_text = dict.fromkeys(self._numbers.values(), pl.String)
+            self._again = _Texts(_read(again, header, untidy[self._odd], as_text), self._numbers)
 
     def rows_with(self, pattern: str) -> Iterable[int]:
         return (int(self._odd[row]) for row in self._again.rows_with(pattern))
@@ -105,11 +113,11 @@ class ManyColumns:
 class _Texts:
     """Many numbers that polars has read as text."""
 
-    def __init__(self, frame: "pl.DataFrame", places: dict[str, int]) -> None:
+    def __init__(self, columns: "dict[int, pl.Series]", places: dict[str, int]) -> None:
         import polars as pl
 
         self._names = list(places)
-        self._cells = pl.concat(frame[str(place)] for place in places.values())
+        self._cells = pl.concat(columns[place] for place in places.values())
 
     def rows_with(self, pattern: str) -> Iterable[int]:
         found = self._cells.str.contains(pattern).fill_null(False).to_numpy()
@@ -120,7 +128,15 @@ class _Texts:
         return dict(zip(self._names, block, strict=True))
 
 
-def _read(lines: Lines, header: Header, untidy: Bools, types: dict[int, Any]) -> "pl.DataFrame":
+def _read(
+    lines: Lines,
+    header: Header,
+    untidy: Bools,
+    types: dict[int, Any],
+    *,
+    decimal_comma: bool = False,
+) -> "dict[int, pl.Series]":
+    """The columns at these places, each with nulls where a cell is not of its type."""
     import polars as pl
 
     delimiter, places = header.delimiter, range(len(header.names))
@@ -130,7 +146,7 @@ def _read(lines: Lines, header: Header, untidy: Bools, types: dict[int, Any]) ->
     for row, end in zip(lines.only(untidy).texts(), ends.tolist(), strict=True):
         parts += body[done : end - len(row)], _requoted(row, delimiter)
         done = end
-    return pl.read_csv(
+    frame = pl.read_csv(
         b"".join([*parts, body[done:]]),
         separator=delimiter,
         quote_char='"' if done or b'"' in lines.chunk.data else None,
@@ -138,7 +154,9 @@ def _read(lines: Lines, header: Header, untidy: Bools, types: dict[int, Any]) ->
         columns=sorted(types),
         ignore_errors=True,
         truncate_ragged_lines=True,
+        decimal_comma=decimal_comma,
     )
+    return {int(column.name): column for column in frame.get_columns()}
 
 
 def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
@@ -180,5 +198,5 @@ def _read_numbers(cells: "pl.Series", mark: str) -> Floats:
         left = left[np.isnan(numbers[left])]
     if len(left):
         codes, distinct = factorize(cells.gather(left).to_list())
-        numbers[left] = np.array([decimals.read(cell, mark) for cell in distinct])[codes]
+        numbers[left] = np.array(decimals.read_all(distinct, mark))[codes]
     return numbers

@@ -63,6 +63,11 @@ class Header:
     def fits(self) -> bool:
         return not (self.missing or self.doubled or "\r" in self.line)
 
+    @property
+    def is_plain(self) -> bool:
+        """With commas between its fields, or only one field, a file has decimal points by custom."""
+        return self.delimiter == "," or len(self.names) == 1
+
     @cached_property
     def problem(self) -> str:
         """Why a line that does not fit will not do."""

@@ -1,8 +1,10 @@
 """Finds a CSV's whole rows among its lines, so that the parser never meets a broken one."""
 
+import functools
+
 import numpy as np
 
-from stream_outlier.batch import Ints
+from stream_outlier.batch import Bools, Ints
 from stream_outlier.formats.lines import (
     BLANK,
     GOOD,
@@ -17,11 +19,13 @@ from stream_outlier.jit import kernel
 from stream_outlier.limits import MAX_LINE_BYTES
 
 MAX_LINES_IN_ROW = 1_000
+_POINT = ord(".")
 
 TOO_FEW, TOO_MANY, UNCLOSED, AFTER_QUOTE, REORDERED, UNTIDY, _OPEN = range(OTHER, OTHER + 7)
 """An untidy row is whole, but has a stray quote or carriage return, or spaces around quotes."""
 
 
+@functools.cache
 def refusals(width: int) -> Refusals:
     causes = {
         TOO_FEW: f"the row has fewer fields than the header's {width}",
@@ -140,3 +144,21 @@ def anagrams(data: Bytes, starts: Ints, ends: Ints, header: Bytes) -> Ints:
                 difference += np.int64(data[starts[line] + at]) - np.int64(header[at])
             found[line] = difference == 0
     return found.nonzero()[0]
+
+
+@kernel
+def have_points(data: Bytes, starts: Ints, ends: Ints, delimiter: int, wanted: Bools) -> Bools:
+    """Which tidy rows have a point in a wanted field."""
+    found = np.zeros(len(starts), np.bool_)
+    for row in range(len(starts)):
+        text, points = data[starts[row] : ends[row]], np.int32(0)
+        for at in range(len(text)):
+            points = np.int32(points + (text[at] == _POINT))
+        at, place, quoted = 0, 0, False
+        while points and place < len(wanted) and not found[row]:
+            quoted ^= text[at] == QUOTE
+            place += text[at] == delimiter and not quoted
+            if text[at] == _POINT:
+                found[row], points = wanted[place], np.int32(points - 1)
+            at += 1
+    return found

@@ -1,6 +1,5 @@
 """Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5 and ($12.50)."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from stream_outlier.formats.values import to_number
 
 _LONGEST = 400
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\u2019": " ", "'": " "})
+_DIGIT = re.compile(r"\d")
 _UNIT = re.compile(r" ?(?:[$€£¥₹%]|°[CF]?) ?")
 _ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")
 _PATTERNS = {
@@ -55,7 +55,22 @@ def contradicts(text: str, mark: str) -> bool:
 
 def read(text: str, mark: str) -> float:
     """The mark decides only where the text itself does not."""
-    if mark == "." and not math.isnan(number := to_number(text)):
-        return number
-    found = readings(text)
+    return read_all([text], mark)[0]
+
+
+def read_all(cells: list[str], mark: str) -> list[float]:
+    """`read` of each cell. Most need no more than `float`."""
+    plain = cells if mark == "." else [cell.replace(".", "x").replace(",", ".") for cell in cells]
+    numbers: list[float] = []
+    rest = map(float, plain)
+    while True:
+        try:
+            numbers.extend(rest)  # keeps what it had, and resumes after the cell that failed
+            return numbers
+        except ValueError:
+            numbers.append(_read_spelled_out(cells[len(numbers)], mark))
+
+
+def _read_spelled_out(text: str, mark: str) -> float:
+    found = readings(text) if _DIGIT.search(text) else {}
     return found.get(mark, next(iter(found.values()))) if found else to_number(text)

@@ -5,6 +5,7 @@ import zoneinfo
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import AfterValidator, field_validator
@@ -17,10 +18,6 @@ EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
 SPREADSHEET = "excel"
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = "day-first", "month-first"
-NO_YEAR = (
-    "has no year; have the logger write one (rsyslog's RSYSLOG_FileFormat does), "
-    "or leave `time` out, and a followed file's events get the time of their arrival"
-)
 
 
 def _check_zone(given: str) -> str:
@@ -61,19 +58,30 @@ class TimeOptions(Options):
     def _check_format(cls, given: str | None) -> str | None:
         if given is None or given in (*EPOCH_UNITS, SPREADSHEET, *DATE_ORDERS):
             return given
-        if not (codes := set(re.findall(r"%[-_.:#\d]*(.?)", given))):
+        if not (codes := _codes(given)):
             raise ValueError(
                 "write a strftime pattern such as %d/%m/%Y, or one of day-first, month-first, "
                 "s, ms, us, ns and excel"
             )
         if unknown := codes - set("aAbBcCdDefFgGhHIjklmMnpPrRsStTuUvVwWxXyYzZ%+"):
             raise ValueError(f"%{min(unknown)} is not a strftime code")
-        if codes.isdisjoint("YyGgFDcxvs+"):
-            raise ValueError(NO_YEAR)
+        if lacks_year(given):
+            if codes.isdisjoint("bBhm") or codes.isdisjoint("de"):
+                raise ValueError("needs a year, or else a month and a day")
+            if not codes.isdisjoint("aAuw"):
+                raise ValueError("has a weekday, which cannot be read without a year")
         return given
 
 
-@dataclass(frozen=True, slots=True)
+def lacks_year(pattern: str) -> bool:
+    return _codes(pattern).isdisjoint("YyGgFDcxvs+")
+
+
+def _codes(pattern: str) -> set[str]:
+    return set(re.findall(r"%[-_.:#\d]*(.?)", pattern))
+
+
+@dataclass(frozen=True)
 class Fields:
     """The fields to read. One name may stand among both the numbers and the texts."""
 
@@ -85,12 +93,12 @@ class Fields:
     timeless: str | None = None
     """A row that has this text and no number needs no time: it only labels an earlier event."""
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """Every wanted field, once."""
         return tuple(dict.fromkeys((*self.numbers, *self.not_numbers)))
 
-    @property
+    @cached_property
     def not_numbers(self) -> tuple[str, ...]:
         """The texts and the time."""
         return (*self.texts, *self.time.names) if self.time else self.texts

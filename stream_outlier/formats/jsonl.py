@@ -1,6 +1,7 @@
 """JSON Lines: one object a line."""
 
 import functools
+import io
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -8,13 +9,12 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
-from stream_outlier.formats.lines import Lines
+from stream_outlier.formats.lines import GOOD, OTHER, Lines
 from stream_outlier.formats.values import heads, reach
 
 
@@ -32,43 +32,33 @@ class JsonlDecoder(Decoder):
 
     def __init__(self, fields: Fields) -> None:
         self._names = fields.names
-        self._record: Any = dict
+        record: Any = dict
         with suppress(ValueError):  # a struct cannot have a quote or a backslash in a name
-            self._record = _struct(self._names)
-        self._decoder = msgspec.json.Decoder(self._record)
-        self._untidy = False
-        """Whether the last chunk needed tidying, so that the next is likely to."""
+            record = _struct(self._names)
+        self._decode = msgspec.json.Decoder(record).decode
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
-        lines = Lines.of(chunk, _parse)
-        survey(lines.data, lines.starts, lines.ends, lines.kinds)
-        lines, rejected = lines.sift(REFUSALS)
-        records = None if rejected or self._untidy else self._at_once(chunk.data, len(lines))
-        if records is None:
-            data, self._untidy = tidied(lines.data, lines.starts, lines.ends)
-            if (records := self._at_once(data.data, len(lines))) is None:
-                records, lines = self._one_by_one(data.tobytes(), lines, rejected)
+        lines, data, rejected = Lines.of(chunk, _parse), chunk.data, list[Rejection]()
+        if not survey(lines.data, lines.starts, lines.ends, lines.kinds):
+            lines, rejected = lines.sift(REFUSALS)
+            data = tidied(lines.data, lines.starts, lines.ends).tobytes()
+        records, failed = self._records(data, lines)
+        if failed:
+            lines.kinds[list(failed)] = OTHER
+            rejected += lines.only(lines.kinds == OTHER).reject_all(list(failed.values()))
+            lines = lines.only(lines.kinds == GOOD)
         values = {name: reach(records, name, _members) for name in self._names}
         return Rows(len(records), lines, values, rejected)
 
-    def _at_once(self, data: bytes | memoryview, count: int) -> list[Any] | None:
-        # decode_lines ignores line breaks. But `}` then `{` occurs only between two records,
-        # so as every line is braced, each is one record if the count is right.
-        with suppress(msgspec.DecodeError):
-            if len(records := self._decoder.decode_lines(data)) == count:
-                return records
-        return None
-
-    def _one_by_one(
-        self, data: bytes, lines: Lines, rejected: list[Rejection]
-    ) -> tuple[list[Any], Lines]:
-        decoded = map(self._decoder.decode, data.split(b"\n")[:-1])
+    def _records(self, data: bytes, lines: Lines) -> tuple[list[Any], dict[int, tuple[str, str]]]:
+        """A record for each line but those that failed, which have a reason and a cause."""
+        decoded = map(self._decode, io.BytesIO(data))
         records: list[Any] = []
         failed: dict[int, tuple[str, str]] = {}
-        count = len(lines)
-        while len(records) + len(failed) < count:
+        while True:
             try:
                 records.extend(decoded)  # keeps what it had, and resumes after the bad line
+                return records, failed
             except msgspec.DecodeError as error:
                 row, cause = len(records) + len(failed), str(error)
                 if "out of range" in cause:
@@ -76,10 +66,6 @@ class JsonlDecoder(Decoder):
                         records.append(_parse(lines.text(row)))
                         continue
                 failed[row] = ("malformed", f"not a JSON object: {cause}")
-        bad = np.zeros(count, bool)
-        bad[list(failed)] = True
-        rejected += lines.only(bad).reject_all(list(failed.values()))
-        return records, lines.only(~bad)
 
 
 def _struct(names: Sequence[str]) -> Any:
@@ -100,10 +86,11 @@ def _slot(member: str) -> str:
 
 def _members(records: list[Any], name: str) -> list[Any]:
     """One member of each record, which is mostly a struct but may be any JSON value."""
-    with suppress(AttributeError):
+    try:
         return _slot_reader(name)(records)
-    slot = _slot(name)
-    return [each.get(name) if type(each) is dict else getattr(each, slot, None) for each in records]
+    except AttributeError:
+        slot = _slot(name)
+        return [x.get(name) if type(x) is dict else getattr(x, slot, None) for x in records]
 
 
 @functools.cache

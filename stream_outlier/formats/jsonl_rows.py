@@ -1,10 +1,11 @@
-"""Prepares lines for the JSON parser, which is quickest when it can take them all at once."""
+"""Prepares lines for the JSON parser, whose refusals are slow, and which takes no NaN."""
 
 import numpy as np
 
 from stream_outlier.batch import Ints
-from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, closing_quote, join
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.formats.lines import GOOD, NEWLINE, OTHER, QUOTE, SPACE, Bytes
+from stream_outlier.formats.spans import append, closing_quote
+from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.limits import MAX_NESTING
 
 _TOO_DEEP, _UNOPENED, _UNCLOSED = range(OTHER, OTHER + 3)
@@ -13,19 +14,24 @@ REFUSALS = {
     _UNOPENED: ("malformed", "not a JSON object: the line does not begin with {"),
     _UNCLOSED: ("malformed", "not a JSON object: the line does not end in }, as if truncated"),
 }
-_OPEN, _CLOSE, _COLON, _N, _I = b"{}:NI"
+_OPEN, _CLOSE, _N, _A, _I, _Y = b"{}NaIy"
 _SQUARE = 0x20
 """The one bit by which `[` and `]` differ from `{` and `}`."""
-_NAN, _INFINITY, _MINUS_INFINITY = (
-    np.frombuffer(word, np.uint8) for word in (b"NaN", b"Infinity", b"-Infinity")
+_NULL, _NAN, _INFINITY, _MINUS_INFINITY = (
+    np.frombuffer(word, np.uint8) for word in (b"null", b"NaN", b"Infinity", b"-Infinity")
 )
 
 
-@kernel
-def survey(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> None:
-    """Mark the lines that nest too deeply, or do not stand in braces."""
+@lean
+def survey(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> bool:
+    """Mark the lines that nest too deeply, or do not stand in braces.
+
+    Returns whether the data is tidy: only good lines, with no byte-order mark and no NaN.
+    """
+    tidy = not _may_hold_nan(data)
     for line in range(len(starts)):
         if kinds[line] != GOOD:
+            tidy = False
             continue
         text = data[starts[line] : ends[line]]
         first, last, opened = 0, len(text) - 1, np.int32(0)
@@ -41,9 +47,11 @@ def survey(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> None:
             kinds[line] = _UNOPENED
         elif text[last] != _CLOSE:
             kinds[line] = _UNCLOSED
+        tidy &= kinds[line] == GOOD and (not starts[line] or data[starts[line] - 1] == NEWLINE)
+    return tidy
 
 
-@kernel
+@lean
 def _depth(text: Bytes) -> int:
     depth = deepest = at = 0
     while at < len(text):
@@ -57,46 +65,43 @@ def _depth(text: Bytes) -> int:
 
 
 @kernel
-def tidied(original: Bytes, starts: Ints, ends: Ints) -> tuple[Bytes, bool]:
-    """These lines alone, and whether any had the bare NaN or Infinity that Python writes.
-
-    Each of those becomes an empty string, which is a blank too.
-    """
-    data, start, changed = join(original, starts, ends), 0, False
+def tidied(data: Bytes, starts: Ints, ends: Ints) -> Bytes:
+    """These lines alone, with null for the bare NaN and Infinity that Python writes."""
+    tidy, filled = np.empty(len(data) * len(_NULL) // len(_NAN) + 1, np.uint8), 0
     for line in range(len(starts)):
-        text = data[start : start + ends[line] - starts[line]]
-        start += len(text) + 1
-        suspect = False
-        for at in range(len(text)):
-            suspect |= (text[at] == _N) | (text[at] == _I)
-        at = 0
+        text = data[starts[line] : ends[line]]
+        copied = at = 0
+        suspect = _may_hold_nan(text)
         while suspect and at < len(text):
             if text[at] == QUOTE:
-                at = closing_quote(text, at)
-            else:
-                changed |= (
-                    _blank(text, at, _NAN)
-                    or _blank(text, at, _INFINITY)
-                    or _blank(text, at, _MINUS_INFINITY)
-                )
-                at += text[at] == QUOTE
-            at += 1
-    return data, changed
+                at = closing_quote(text, at) + 1
+                continue
+            size = _match(text, at, _NAN) + _match(text, at, _INFINITY)
+            size += _match(text, at, _MINUS_INFINITY)
+            if size:
+                filled = append(tidy, append(tidy, filled, text[copied:at]), _NULL)
+                copied = at + size
+            at += max(size, 1)
+        filled = append(tidy, filled, text[copied:]) + 1
+        tidy[filled - 1] = NEWLINE
+    return tidy[:filled]
 
 
 @inlined
-def _blank(text: Bytes, at: int, word: Bytes) -> bool:
-    """Overwrite the word if it stands here as a value, and not as a name."""
-    after = at + len(word)
-    if after >= len(text):
-        return False
-    for place in range(len(word)):
-        if text[at + place] != word[place]:
-            return False
-    while after < len(text) - 1 and text[after] <= SPACE:
-        after += 1
-    if text[after] == _COLON:
-        return False
-    for place in range(len(word)):
-        text[at + place] = QUOTE if place < 2 else SPACE
-    return True
+def _may_hold_nan(text: Bytes) -> bool:
+    """A test for NaN and Infinity that has no branch, and so takes many bytes at a time."""
+    found = False
+    for at in range(len(text) - 2):
+        found |= (text[at] == _N) & (text[at + 1] == _A) & (text[at + 2] == _N)
+    for at in range(len(text) - 7):
+        found |= (text[at] == _I) & (text[at + 7] == _Y)
+    return found
+
+
+@inlined
+def _match(text: Bytes, at: int, word: Bytes) -> int:
+    """The length of the word if it stands here, and otherwise zero."""
+    same = 0
+    while same < len(word) and at + same < len(text) and text[at + same] == word[same]:
+        same += 1
+    return same if same == len(word) else 0

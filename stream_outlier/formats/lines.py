@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_outlier.batch import Bools, Chunk, Ints, Rejection
-from stream_outlier.jit import kernel
+from stream_outlier.jit import kernel, lean
 from stream_outlier.limits import MAX_LINE_BYTES
 
 Bytes = NDArray[np.uint8]
@@ -31,6 +31,7 @@ class Lines:
     """Some lines of a chunk, without their line breaks. They are the Origin of a table's rows."""
 
     chunk: Chunk
+    data: Bytes
     starts: Ints
     ends: Ints
     kinds: Ints
@@ -41,9 +42,13 @@ class Lines:
     @classmethod
     def of(cls, chunk: Chunk, parse: Callable[[bytes], dict[str, Any]]) -> "Lines":
         data = np.frombuffer(chunk.data, np.uint8)
-        starts, ends, kinds = _cut(data, (data == NEWLINE).nonzero()[0])
+        ends = (data == NEWLINE).nonzero()[0]
+        if len(data) and not chunk.data.endswith(b"\n"):
+            ends = np.append(ends, len(data))
+        starts, kinds = np.empty_like(ends), np.empty_like(ends)
+        _cut(data, starts, ends, kinds)
         numbers = np.arange(chunk.first_line, chunk.first_line + len(starts))
-        lines = cls(chunk, starts, ends, kinds, numbers, parse)
+        lines = cls(chunk, data, starts, ends, kinds, numbers, parse)
         if not chunk.data.isascii() and not _is_utf8(chunk.data):
             suspects = _beyond_ascii(data, starts, ends) & (kinds == GOOD)
             valid = np.fromiter(map(_is_utf8, lines.only(suspects).texts()), bool)
@@ -53,13 +58,9 @@ class Lines:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
-    def data(self) -> Bytes:
-        return np.frombuffer(self.chunk.data, np.uint8)
-
     def only(self, kept: Bools | Ints | slice) -> "Lines":
         parts = self.starts[kept], self.ends[kept], self.kinds[kept], self.numbers[kept]
-        return Lines(self.chunk, *parts, self.parse)
+        return Lines(self.chunk, self.data, *parts, self.parse)
 
     def sift(self, refusals: Refusals) -> tuple["Lines", list[Rejection]]:
         """The good lines, and a rejection for each of the others that is not blank."""
@@ -70,7 +71,7 @@ class Lines:
         return self.only(self.kinds == GOOD), bad.reject_all(why)
 
     def text(self, row: int) -> bytes:
-        return self.chunk.data[self.starts[row] : self.ends[row]]
+        return self.chunk.data[self.starts.item(row) : self.ends.item(row)]
 
     def texts(self) -> list[bytes]:
         data, starts, ends = self.chunk.data, self.starts.tolist(), self.ends.tolist()
@@ -80,7 +81,8 @@ class Lines:
         return self.parse(self.text(row))
 
     def reject(self, row: int, reason: str, cause: str) -> Rejection:
-        return Rejection(reason, f"{self.chunk.name}:{self.numbers[row]}", cause, self.text(row))
+        place = f"{self.chunk.name}:{self.numbers.item(row)}"
+        return Rejection(reason, place, cause, self.text(row))
 
     def reject_all(self, why: list[tuple[str, str]]) -> list[Rejection]:
         each = zip(why, self.numbers.tolist(), self.texts(), strict=True)
@@ -96,14 +98,13 @@ def _is_utf8(text: bytes) -> bool:
     return True
 
 
-@kernel
-def _cut(data: Bytes, breaks: Ints) -> tuple[Ints, Ints, Ints]:
-    count = len(breaks) + (len(data) > 0 and data[-1] != NEWLINE)
-    starts, ends = np.empty(count, np.int64), np.empty(count, np.int64)
-    kinds = np.empty(count, np.int64)
-    for line in range(count):
-        start = breaks[line - 1] + 1 if line else 0
-        end = breaks[line] if line < len(breaks) else len(data)
+@lean
+def _cut(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> None:
+    """Given the line breaks as `ends`, trim each line and fill in its start and its kind."""
+    following = 0
+    for line in range(len(ends)):
+        start, end = following, ends[line]
+        following = end + 1
         too_long = end - start > MAX_LINE_BYTES
         # Joined files leave byte-order marks on later lines too.
         if end - start >= 3 and (data[start], data[start + 1], data[start + 2]) == (239, 187, 191):
@@ -115,7 +116,6 @@ def _cut(data: Bytes, breaks: Ints) -> tuple[Ints, Ints, Ints]:
             first += 1
         starts[line], ends[line] = start, end
         kinds[line] = TOO_LONG if too_long else BLANK if first == end else GOOD
-    return starts, ends, kinds
 
 
 @kernel
@@ -128,36 +128,3 @@ def _beyond_ascii(data: Bytes, starts: Ints, ends: Ints) -> Bools:
             bits |= text[at]
         found[line] = bits > 127
     return found
-
-
-@kernel
-def join(data: Bytes, starts: Ints, ends: Ints) -> Bytes:
-    """These spans of the data, each followed by a line break."""
-    size = len(starts)
-    for span in range(len(starts)):
-        size += ends[span] - starts[span]
-    joined = np.empty(size, np.uint8)
-    filled = 0
-    for span in range(len(starts)):
-        source, target = data[starts[span] : ends[span]], joined[filled:]
-        for at in range(len(source)):
-            target[at] = source[at]
-        target[len(source)] = NEWLINE
-        filled += len(source) + 1
-    return joined
-
-
-def strings(data: Bytes, starts: Ints, ends: Ints) -> list[str]:
-    """Spans that hold no line break, as text."""
-    found = str(join(data, starts, ends).data, "utf-8").split("\n")
-    found.pop()
-    return found
-
-
-@kernel
-def closing_quote(text: Bytes, opening: int) -> int:
-    """Where a string with backslash escapes ends: at or past the text's end if it never does."""
-    at = opening + 1
-    while at < len(text) and text[at] != QUOTE:
-        at += 2 if text[at] == BACKSLASH else 1
-    return at

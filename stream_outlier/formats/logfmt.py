@@ -7,20 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_outlier.batch import Chunk, Floats, Ints
+from stream_outlier.batch import Chunk, Ints
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import (
-    GOOD,
-    OTHER,
-    QUOTE,
-    SPACE,
-    Bytes,
-    Lines,
-    closing_quote,
-    strings,
-)
-from stream_outlier.formats.values import as_shown, factorize, to_number
+from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
+from stream_outlier.formats.spans import closing_quote, numbers, strings
+from stream_outlier.formats.values import as_shown, to_number
 from stream_outlier.jit import inlined, kernel
 
 _NO_PAIR, _UNCLOSED = OTHER, OTHER + 1
@@ -55,12 +47,14 @@ class LogfmtDecoder(Decoder):
         good, rejected = lines.sift(_REFUSALS)
         rows = Rows(len(good), good, {}, rejected)
         for place, name in enumerate(self._fields.names):
-            cells = strings(lines.data, *spans[:, place, : len(good)])
-            if b"\\" in chunk.data and "\\" in "".join(cells):
-                cells = list(map(_unescape, cells))
-            rows.values[name] = cells
-            if name in self._fields.numbers and any(cells):
-                rows.numbers[name] = _numbers(cells)
+            starts, ends = spans[0, place, : len(good)], spans[1, place, : len(good)]
+            # A number that no line has stays out of `numbers`, so that it is reported as missing.
+            if name in self._fields.numbers and np.count_nonzero(ends):
+                rows.numbers[name] = numbers(lines.data, starts, ends, read_number)
+            if name in self._fields.not_numbers or name not in rows.numbers:
+                cells = strings(lines.data, starts, ends)
+                escaped = b"\\" in chunk.data and "\\" in "".join(cells)
+                rows.values[name] = list(map(_unescape, cells)) if escaped else cells
         return rows
 
     def _event(self, line: bytes) -> dict[str, Any]:
@@ -88,13 +82,6 @@ def read_number(cell: str) -> float:
     if _DURATION.fullmatch(cell):
         return sum(float(count) * _SECONDS_IN[unit] for count, unit in _SPAN.findall(cell))
     return to_number(cell)
-
-
-def _numbers(cells: list[str]) -> Floats:
-    with suppress(ValueError):
-        return np.fromiter((cell or "nan" for cell in cells), np.float64, len(cells))
-    codes, distinct = factorize(cells)
-    return np.array([read_number(cell) for cell in distinct])[codes]
 
 
 @kernel

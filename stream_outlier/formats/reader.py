@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Chunk, Floats, Ints, Origin, Rejection, Table, Text
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import NO_CHUNK, Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields, lacking, quoted
 from stream_outlier.formats.times import TimeReader
-from stream_outlier.formats.values import flatten, reach, to_numbers, to_texts
+from stream_outlier.formats.values import flatten, packed_numbers, reach, to_texts
 
 log = logging.getLogger(__name__)
 
@@ -67,14 +67,14 @@ class ChunkReader:
         decoder = self._decoder(memory)
         rows = decoder.decode(chunk, memory)
         self._complain(decoder.complaint(memory), chunk, memory)
-        return self._table(rows, memory, chunk.arrived)
+        return self._table(rows, memory, chunk)
 
     def decode_records(self, records: Iterable[Mapping[str, Any]]) -> Table:
         """Read dicts as if each were a line of JSON."""
         held = [record if isinstance(record, dict) else dict(record) for record in records]
         values = {name: reach(held, name) for name in self._fields.names}
         self._latest.setdefault("times", {})
-        return self._table(Rows(len(held), _Records(held), values), self._latest, None)
+        return self._table(Rows(len(held), _Records(held), values), self._latest, NO_CHUNK)
 
     def preamble(self, chunk: Chunk) -> bytes:
         """What must stand above the rejected rows of a decoded chunk, for them to be read again."""
@@ -115,35 +115,43 @@ class ChunkReader:
                 log.warning("%s: so far, %s", chunk.name, complaint)
         self._complaint = complaint
 
-    def _table(self, rows: Rows, memory: Memory, arrived: int | None) -> Table:
+    def _table(self, rows: Rows, memory: Memory, chunk: Chunk) -> Table:
         if self._unseen and rows.size:
             self._note_fields(rows)
-        block = np.empty((len(self._fields.numbers), rows.size))
-        for place, name in enumerate(self._fields.numbers):
-            given = rows.numbers.get(name)
-            block[place] = to_numbers(rows.values[name]) if given is None else given
+        names, read = self._fields.numbers, rows.numbers
+        columns: list[Any] = [
+            read[n] if n in read else packed_numbers(rows.values[n]) for n in names
+        ]
+        block = np.frombuffer(bytearray().join(columns)).reshape(len(names), rows.size)
         block[np.isinf(block)] = np.nan
         if self._numberless and rows.size:
             self._warn_of_unread_numbers(block, rows.origin)
         texts = {name: to_texts(rows.values[name]) for name in self._fields.texts}
-        times = None if arrived is None else np.full(rows.size, arrived)
-        faults = {row: ("malformed", cause) for row, cause in rows.faults.items()}
+        times: Ints | None
+        untimed: dict[int, str] = {}
         if self._times:
-            times, unread = self._times.read(rows.values, memory["times"])
-            if unread and self._fields.timeless:
+            times, untimed = self._times.read(rows.values, memory["times"], chunk)
+            if untimed and self._fields.timeless:
                 exempt = (texts[self._fields.timeless].codes >= 0) & np.isnan(block).all(axis=0)
-                unread = {row: cause for row, cause in unread.items() if not exempt[row]}
-            faults = {row: ("time", cause) for row, cause in unread.items()} | faults
-        origin, rejected = rows.origin, rows.rejected
-        if faults:
-            rejected += [origin.reject(row, *why) for row, why in faults.items()]
-            kept = np.delete(np.arange(rows.size), list(faults))
-            origin, block = _Subset(origin, kept), block.take(kept, axis=1)
+                untimed = {row: cause for row, cause in untimed.items() if not exempt[row]}
+        else:
+            times = None if chunk.arrived is None else np.full(rows.size, chunk.arrived)
+        size, origin, rejected = rows.size, rows.origin, rows.rejected
+        if unfit := rows.faults.keys() | untimed.keys():
+            rejected += [
+                origin.reject(row, "malformed", rows.faults[row])
+                if row in rows.faults
+                else origin.reject(row, "time", untimed[row])
+                for row in unfit
+            ]
+            kept = np.delete(np.arange(size), list(unfit))
+            size, origin, block = len(kept), _Subset(origin, kept), block.take(kept, axis=1)
             texts = {name: Text(text.codes[kept], text.values) for name, text in texts.items()}
             times = None if times is None else times[kept]
-        rejected.sort(key=lambda rejection: int(rejection.place.rpartition(":")[2]))
-        numbers = dict(zip(self._fields.numbers, block, strict=True))
-        return Table(rows.size - len(faults), numbers, texts, times, origin, rejected)
+        if rejected:
+            rejected.sort(key=lambda rejection: int(rejection.place.rpartition(":")[2]))
+        numbers = {name: block[place] for place, name in enumerate(names)}
+        return Table(size, numbers, texts, times, origin, rejected)
 
     def _warn_of_unread_numbers(self, block: Floats, origin: Origin) -> None:
         """A field of values such as `20 kg` would otherwise be blank throughout, unnoticed."""

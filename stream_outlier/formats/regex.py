@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import field_validator
 
-from stream_outlier.batch import Chunk
+from stream_outlier.batch import Chunk, Floats
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import GOOD, OTHER, Lines, strings
-from stream_outlier.formats.values import as_shown, to_number
+from stream_outlier.formats.lines import GOOD, OTHER, Lines
+from stream_outlier.formats.spans import strings
+from stream_outlier.formats.values import as_shown, to_number, to_numbers
 
 if TYPE_CHECKING:
     import polars as pl
 
+_FEW_ROWS = 200
+"""Below this, Python reads the numbers in less time than a call to polars takes."""
 _MISFIT = OTHER
 _REFUSALS = {_MISFIT: ("malformed", "the line does not match `pattern`")}
 
@@ -67,11 +70,15 @@ class RegexDecoder(Decoder):
         good, rejected = lines.sift(_REFUSALS)
         if len(good) < len(tried):
             groups = groups.filter(matched)
-        values = {
-            name: groups[name].to_list() if name in self._names else [None] * len(good)
-            for name in self._fields.names
-        }
-        return Rows(len(good), good, values, rejected)
+        rows = Rows(len(good), good, {}, rejected)
+        for name in self._fields.names:
+            if name not in self._names:
+                rows.values[name] = [None] * len(good)
+            elif name in self._fields.not_numbers or len(good) < _FEW_ROWS:
+                rows.values[name] = groups.get_column(name).to_list()
+            else:
+                rows.numbers[name] = _numbers(groups.get_column(name))
+        return rows
 
     def _event(self, line: bytes) -> dict[str, Any]:
         groups = _groups([line.decode()], self._pattern).row(0, named=True)
@@ -80,6 +87,15 @@ class RegexDecoder(Decoder):
             if (number := as_shown(to_number(event[name]))) is not None:
                 event[name] = number
         return event
+
+
+def _numbers(cells: "pl.Series") -> Floats:
+    import polars as pl
+
+    numbers = cells.cast(pl.Float64, strict=False).to_numpy(writable=True)
+    if len(odd := np.isnan(numbers).nonzero()[0]):
+        numbers[odd] = to_numbers(cells.gather(odd).to_list())
+    return numbers
 
 
 def _groups(lines: list[str], pattern: str) -> "pl.DataFrame":

@@ -6,7 +6,7 @@ once, and tells where the year, the month and the rest stand in every stamp of t
 
 import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from stream_outlier.formats.values import factorize
 from stream_outlier.jit import inlined, kernel
 
 UNREAD = np.iinfo(np.int64).min
-UNKNOWN, EPOCH, DATE, EITHER_ORDER = range(4)
-"""The kinds of stamp. The last is a date such as 03/04/2026."""
+UNKNOWN, EPOCH, DATE, EITHER_ORDER, YEARLESS = range(5)
+"""The kinds of stamp. 03/04/2026 may be in either order, and syslog writes no year."""
+LEAP_YEAR = 2000
+"""A stamp without a year is read as of this one, which has every date."""
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -44,6 +46,7 @@ _DATES = [
         (DATE, rf"(?P<day>00?)\.?[-/ ]{_NAME}[-/ ]{_YEAR}{_AND_CLOCK}"),
         (DATE, rf"{_NAME} +(?P<day>00?),? (?P<year>0000){_AND_CLOCK}"),
         (DATE, rf"{_NAME} +(?P<day>00?) {_CLOCK}{_ZONE} (?P<year>0000)"),
+        (YEARLESS, rf"{_NAME} +(?P<day>00?) {_CLOCK}{_ZONE}"),
         (
             DATE,
             r"(?P<year>0000)(?P<month>00)(?P<day>00)[t_ -]"
@@ -52,6 +55,7 @@ _DATES = [
     ]
 ]
 _PARTS = ("year", "month", "day", "hour", "minute", "second", "fraction", "hours", "minutes")
+_YEAR_PART, _FRACTION_PART = _PARTS.index("year"), _PARTS.index("fraction")
 _KIND, _NAMED_MONTH, _HALF, _SIGN = range(2 * len(_PARTS), 2 * len(_PARTS) + 4)
 """A layout holds the start and end of each part, and then these."""
 _AM, _PM = 1, 2
@@ -67,6 +71,8 @@ class Stamps(NamedTuple):
     starts: Ints
     shapes: Ints
     layouts: Ints
+    kinds: list[int]
+    """Of each shape."""
 
     @classmethod
     def of(cls, texts: list[str]) -> "Stamps":
@@ -81,17 +87,17 @@ class Stamps(NamedTuple):
             if len(shapes) > len(texts):
                 return cls.of([text.replace("\n", " ") for text in texts])
             starts = np.append(0, (np.frombuffer(data, np.uint8)[:-1] == NEWLINE).nonzero()[0] + 1)
-        layouts = [_layout(shape if len(shape) <= _LONGEST else b"") for shape in distinct]
-        return cls(np.frombuffer(data, np.uint8), starts, shapes, np.array(layouts))
+        layouts = np.array([_layout(each if len(each) <= _LONGEST else b"") for each in distinct])
+        kinds = layouts[:, _KIND].tolist()
+        return cls(np.frombuffer(data, np.uint8), starts, shapes, layouts, kinds)
 
     def of_kind(self, kind: int) -> Ints:
         """The rows that are spelled in this way."""
-        matches: Bools = self.layouts[:, _KIND] == kind
-        return matches[self.shapes].nonzero()[0]
+        return np.equal(self.kinds, kind)[self.shapes].nonzero()[0]
 
     def read(self, *, day_first: bool) -> tuple[Ints, Bools]:
         """Each date's time, or UNREAD, and whether it is on a local clock for want of an offset."""
-        return _read(*self, _first_days(), day_first)
+        return _read(self.data, self.starts, self.shapes, self.layouts, calendar(), day_first)
 
 
 @functools.lru_cache(maxsize=4_096)
@@ -117,8 +123,8 @@ def _layout(shape: bytes) -> Ints:
 
 
 @functools.cache
-def _first_days() -> Ints:
-    """The calendar: the day on which each month begins, from the year 0 on."""
+def calendar() -> Ints:
+    """The day on which each month begins, from the year 0 on."""
     months = np.arange("0000-01", "10000-02", dtype="datetime64[M]")
     return months.astype("datetime64[D]").astype(np.int64)
 
@@ -129,6 +135,11 @@ def _part(data: Bytes, start: int, layouts: Ints, shape: int, part: int) -> int:
     for at in range(start + layouts[shape, 2 * part], start + layouts[shape, 2 * part + 1]):
         number = number * 10 + data[at] - _ZERO
     return number
+
+
+@inlined
+def _digits(layouts: Ints, shape: int, part: int) -> Any:
+    return layouts[shape, 2 * part + 1] - layouts[shape, 2 * part]
 
 
 @kernel
@@ -147,11 +158,13 @@ def _read(
         month += layouts[shape, _NAMED_MONTH]
         if layouts[shape, _KIND] == EITHER_ORDER and not day_first:
             day, month = month, day
-        if layouts[shape, 1] - layouts[shape, 0] == 2:
+        if layouts[shape, _KIND] == YEARLESS:
+            year = LEAP_YEAR
+        elif _digits(layouts, shape, _YEAR_PART) == 2:
             year += 2000 if year < 69 else 1900
         if layouts[shape, _HALF] and hour <= 12:
             hour = hour % 12 + 12 * (layouts[shape, _HALF] == _PM)
-        for _ in range(layouts[shape, 13] - layouts[shape, 12], 6):
+        for _ in range(_digits(layouts, shape, _FRACTION_PART), 6):
             fraction *= 10
         if not (1 <= month <= 12 and minute < 60 and second <= 60 and hours < 24 and minutes < 60):
             continue

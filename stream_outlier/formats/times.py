@@ -1,13 +1,15 @@
 """Reads the time field, for every format."""
 
+import functools
+import math
 import re
-from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Bools, Floats, Ints
+from stream_outlier.batch import SECOND, Bools, Chunk, Floats, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Memory
 from stream_outlier.formats.fields import (
@@ -15,20 +17,37 @@ from stream_outlier.formats.fields import (
     DAY_FIRST,
     EPOCH_UNITS,
     MONTH_FIRST,
-    NO_YEAR,
     SPREADSHEET,
     TimeOptions,
+    lacks_year,
     quoted,
 )
-from stream_outlier.formats.spellings import EITHER_ORDER, EPOCH, UNREAD, Stamps
-from stream_outlier.formats.values import to_number, to_numbers, to_text
+from stream_outlier.formats.spellings import (
+    EITHER_ORDER,
+    EPOCH,
+    LEAP_YEAR,
+    UNREAD,
+    YEARLESS,
+    Stamps,
+)
+from stream_outlier.formats.values import odd_rows, to_number, to_numbers, to_text
+from stream_outlier.formats.years import with_years
 from stream_outlier.formats.zones import to_instants
-from stream_outlier.jit import kernel
+from stream_outlier.jit import kernel, lean
 
 _YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 _DAY_NUMBER_OF_1970 = 25_569
 _UNTOLD = "untold"
-_SYSLOG = re.compile(r"[A-Za-z]{3} +\d\d?[ T]\d\d:\d\d:\d\d(\.\d+)?")
+
+
+@dataclass(slots=True)
+class _Reading:
+    times: Ints
+    """UNREAD for a row that has none."""
+    local: Bools
+    """Which of them are on a local clock, for want of an offset."""
+    causes: dict[int, str] = field(default_factory=dict)
+    """For the rows that are unread for a reason of their own."""
 
 
 class TimeReader:
@@ -46,7 +65,9 @@ class TimeReader:
         """What a new stream, such as a rotated file, takes over from the one read before it."""
         return {name: known for name, known in memory.items() if known != _UNTOLD}
 
-    def read(self, columns: dict[str, list[Any]], memory: Memory) -> tuple[Ints, dict[int, str]]:
+    def read(
+        self, columns: dict[str, list[Any]], memory: Memory, chunk: Chunk
+    ) -> tuple[Ints, dict[int, str]]:
         """Each row's time, and the cause for each row that has none."""
         if not (values := columns[self._field]):
             return np.empty(0, np.int64), {}
@@ -55,90 +76,89 @@ class TimeReader:
             joint = " " if self._pattern else "T"
             parts = zip(_as_texts(values), _as_texts(columns[self._clock]), strict=True)
             values = list(map(joint.join, parts))
-        causes: dict[int, str] = {}
         if self._pattern == SPREADSHEET:
-            times, local = _from_day_numbers(_as_texts(values))
+            reading = _from_day_numbers(_as_texts(values))
         elif self._pattern:
-            times, local = _by_pattern(_as_texts(values), self._pattern)
+            reading = _by_pattern(_as_texts(values), self._pattern, memory, chunk)
         else:
-            times, local = self._by_type(values, memory, causes)
-        if not self._pattern and not self._unit:
-            self._refuse_day_numbers(values, memory, causes)
-        if self._zone and local.any():
+            reading = self._by_type(values, memory, chunk)
+            if not self._unit and memory.get("day numbers", True):
+                reading.causes |= self._day_numbers(values, memory)
+        times, local, causes = reading.times, reading.local, reading.causes
+        if self._zone and np.count_nonzero(local):
             times[local] = to_instants(times[local], self._zone, memory)
-        for row in _out_of_range(times).tolist():
-            causes.setdefault(row, self._cause(values[row]))
+        if _any_out_of_range(times):
+            cause = functools.cache(self._cause)
+            rows = np.flatnonzero((times < _YEAR_1) | (times >= _YEAR_10000)).tolist()
+            causes = {row: cause(to_text(values[row])) for row in rows} | causes
         return times, causes
 
-    def _by_type(
-        self, values: list[Any], memory: Memory, causes: dict[int, str]
-    ) -> tuple[Ints, Bools]:
+    def _by_type(self, values: list[Any], memory: Memory, chunk: Chunk) -> _Reading:
         """Numbers are epochs. The rest go by their spelling, without slowing the numbers down."""
-        local = np.zeros(len(values), bool)
-        with suppress(TypeError, OverflowError):
-            sum(values)  # the quickest test that all are numbers
-            if (numbers := to_numbers(values)).min() > 1:  # and so no booleans
-                return _from_epochs(numbers, self._unit), local
         if type(values[0]) is str and type(values[-1]) is str:
-            return self._by_spelling(_as_texts(values), memory, causes)
-        rows = [row for row, value in enumerate(values) if type(value) not in (float, int)]
-        epochs, theirs = values.copy(), dict[int, str]()
-        for row in rows:
-            epochs[row] = 0.0
-        times = _from_epochs(to_numbers(epochs), self._unit)
-        if rows:
-            texts = _as_texts([values[row] for row in rows])
-            times[rows], local[rows] = self._by_spelling(texts, memory, theirs)
-        causes.update((rows[place], cause) for place, cause in theirs.items())
-        return times, local
+            return self._by_spelling(_as_texts(values), memory, chunk)
+        epochs, others = values, [row for row in odd_rows(values) if type(values[row]) is not int]
+        if others:
+            epochs = values.copy()
+            for row in others:
+                epochs[row] = math.inf
+        numbers = to_numbers(epochs)
+        if numbers[numbers.argmin()] <= 1:  # A boolean passes for 0 or 1.
+            others = sorted({*others, *np.flatnonzero((numbers == 0) | (numbers == 1)).tolist()})
+        reading = _Reading(_from_epochs(numbers, self._unit), np.zeros(len(values), bool))
+        if others:
+            spelled = self._by_spelling(_as_texts([values[row] for row in others]), memory, chunk)
+            rows = np.array(others)
+            reading.times[rows], reading.local[rows] = spelled.times, spelled.local
+            reading.causes = {others[place]: cause for place, cause in spelled.causes.items()}
+        return reading
 
-    def _by_spelling(
-        self, texts: list[str], memory: Memory, causes: dict[int, str]
-    ) -> tuple[Ints, Bools]:
+    def _by_spelling(self, texts: list[str], memory: Memory, chunk: Chunk) -> _Reading:
         stamps = Stamps.of(texts)
-        either = stamps.of_kind(EITHER_ORDER)
         if self._order:
             memory["order"] = self._order
-        elif len(either) and "order" not in memory:
-            memory.update(_order_of_first(stamps, either))
-        times, local = stamps.read(day_first=memory.get("order") != MONTH_FIRST)
+        elif EITHER_ORDER in stamps.kinds and "order" not in memory:
+            memory.update(_order_of_first(stamps))
+        reading = _Reading(*stamps.read(day_first=memory.get("order") != MONTH_FIRST))
         if memory.get("order") == _UNTOLD:
-            times[either], local[either] = UNREAD, False
-            for row in either.tolist():
-                causes[row] = (
+            rows = stamps.of_kind(EITHER_ORDER)
+            reading.times[rows], reading.local[rows] = UNREAD, False
+            for row in rows.tolist():
+                reading.causes[row] = (
                     f"{self._field} is {quoted(texts[row].strip())}, and the first such date "
                     "does not show whether the day or the month comes first; set `time.format` "
                     "to day-first or month-first"
                 )
-        if len(epochs := stamps.of_kind(EPOCH)):
-            spelled = [texts[row].strip().replace(",", ".") for row in epochs.tolist()]
-            times[epochs] = _from_epochs(to_numbers(spelled), self._unit)
-        return times, local
+        if YEARLESS in stamps.kinds:
+            rows = stamps.of_kind(YEARLESS)
+            reading.times[rows] = with_years(reading.times[rows], memory, chunk)
+            reading.local &= reading.times != UNREAD
+        if EPOCH in stamps.kinds:
+            rows = stamps.of_kind(EPOCH)
+            spelled = [texts[row].strip().replace(",", ".") for row in rows.tolist()]
+            reading.times[rows] = _from_epochs(to_numbers(spelled), self._unit)
+        return reading
 
-    def _refuse_day_numbers(
-        self, values: list[Any], memory: Memory, causes: dict[int, str]
-    ) -> None:
+    def _day_numbers(self, values: list[Any], memory: Memory) -> dict[int, str]:
         """Input that begins at 46094.5 is a spreadsheet's, or else counts seconds from midnight."""
 
         def is_day_number(value: Any) -> bool:
             return 30_000 < to_number(_bare(value).replace(",", ".")) < 60_000
 
-        if "day numbers" not in memory:
-            memory["day numbers"] = is_day_number(values[0])
-        for row, value in enumerate(values if memory["day numbers"] else ()):
-            if is_day_number(value):
-                causes[row] = (
-                    f"{self._field} is {_bare(value)}, which may count days or seconds; "
-                    "set `time.format` to excel or to s"
-                )
+        if not memory.setdefault("day numbers", is_day_number(values[0])):
+            return {}
+        return {
+            row: f"{self._field} is {_bare(value)}, which may count days or seconds; "
+            "set `time.format` to excel or to s"
+            for row, value in enumerate(values)
+            if is_day_number(value)
+        }
 
-    def _cause(self, value: Any) -> str:
+    def _cause(self, value: str | None) -> str:
         if not (text := _bare(value)):
             return f"the row has no time in {self._field}"
         if self._pattern:
             return f"{self._field} is {quoted(text)}, which does not fit `time.format`"
-        if _SYSLOG.fullmatch(text):
-            return f"{self._field} is {quoted(text)}, which {NO_YEAR}"
         return (
             f"{self._field} is {quoted(text)}, which is not clearly a time of the years 1 to 9999; "
             "`time.format` reads other spellings"
@@ -150,14 +170,16 @@ def _bare(value: Any) -> str:
 
 
 def _as_texts(values: list[Any]) -> list[str]:
-    with suppress(TypeError):
+    try:
         "".join(values)  # the quickest test that all are text
-        return values
-    return [value if type(value) is str else to_text(value) or "" for value in values]
+    except TypeError:
+        return [value if type(value) is str else to_text(value) or "" for value in values]
+    return values
 
 
-def _order_of_first(stamps: Stamps, either: Ints) -> Memory:
+def _order_of_first(stamps: Stamps) -> Memory:
     """The first date settles the order, so that a stream is never read partly in the wrong one."""
+    either = stamps.of_kind(EITHER_ORDER)
     day_first = stamps.read(day_first=True)[0][either] != UNREAD
     month_first = stamps.read(day_first=False)[0][either] != UNREAD
     for row in (day_first | month_first).nonzero()[0][:1]:
@@ -167,14 +189,14 @@ def _order_of_first(stamps: Stamps, either: Ints) -> Memory:
     return {}
 
 
-def _from_day_numbers(texts: list[str]) -> tuple[Ints, Bools]:
+def _from_day_numbers(texts: list[str]) -> _Reading:
     days = to_numbers([text.replace(",", ".") for text in texts]) - _DAY_NUMBER_OF_1970
     # A spreadsheet keeps milliseconds, so anything finer is rounding error.
     times = _from_epochs(np.rint(np.clip(days, -1e9, 1e9) * 86_400_000), EPOCH_UNITS["ms"])
-    return times, times != UNREAD
+    return _Reading(times, times != UNREAD)
 
 
-def _by_pattern(texts: list[str], pattern: str) -> tuple[Ints, Bools]:
+def _by_pattern(texts: list[str], pattern: str, memory: Memory, chunk: Chunk) -> _Reading:
     import polars as pl
 
     # polars spells a fraction of a second `%.f`, and takes a bare `%f` for nanoseconds.
@@ -184,14 +206,18 @@ def _by_pattern(texts: list[str], pattern: str) -> tuple[Ints, Bools]:
         column = column.str.replace(r"(:\d\d),(\d)", "${1}.${2}")
     if re.search("%-?[HIkl]", pattern) and not re.search("%-?[MS]", pattern):
         translated, column = translated + " %M", column + " 00"  # polars takes no hour by itself
+    if yearless := lacks_year(pattern):
+        translated, column = f"%Y {translated}", f"{LEAP_YEAR} " + column
     try:
         parsed = column.str.to_datetime(translated, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"`time.format` {pattern!r} cannot be used: {reason}") from None
     times = parsed.to_physical().fill_null(UNREAD).to_numpy(writable=True)
+    if yearless:
+        times = with_years(times, memory, chunk)
     has_offset = parsed.dtype != pl.Datetime("us") or "%s" in pattern
-    return times, (times != UNREAD) & (not has_offset)
+    return _Reading(times, (times != UNREAD) & (not has_offset))
 
 
 @kernel
@@ -218,6 +244,9 @@ def _is_compact_date(number: float) -> bool:
     return 1 <= number // 100 % 100 <= 12 and 1 <= number % 100 <= 31
 
 
-@kernel
-def _out_of_range(times: Ints) -> Ints:
-    return np.flatnonzero((times < _YEAR_1) | (times >= _YEAR_10000))
+@lean
+def _any_out_of_range(times: Ints) -> bool:
+    found = False
+    for row in range(len(times)):
+        found |= (times[row] < _YEAR_1) | (times[row] >= _YEAR_10000)
+    return found

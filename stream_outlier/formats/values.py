@@ -1,12 +1,12 @@
 """Columns of loosely typed values, as JSON or a log gives them, become numbers and text."""
 
+import functools
 import itertools
 import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,15 +29,44 @@ def to_number(value: Any) -> float:
 
 
 def to_numbers(values: list[Any]) -> Floats:
-    """`to_number` of each value, by the quickest way that the mix of types allows."""
-    pack = struct.Struct(f"{len(values)}d").pack
-    with suppress(struct.error):
-        return np.frombuffer(pack(*values))
-    with suppress(ValueError, TypeError, OverflowError):
-        return np.fromiter(values, np.float64, len(values))  # takes None and "1.5" too
-    return np.frombuffer(
-        pack(*[each if type(each) is float else to_number(each) for each in values])
-    )
+    """`to_number` of each value."""
+    return np.frombuffer(packed_numbers(values))
+
+
+def packed_numbers(values: list[Any]) -> bytes:
+    """The bytes of `to_numbers`, by the quickest way that the mix of types allows."""
+    try:
+        return struct.Struct(f"{len(values)}d").pack(*values)
+    except struct.error:
+        try:
+            return np.fromiter(values, np.float64, len(values)).tobytes()  # takes None and "1.5"
+        except (ValueError, TypeError, OverflowError):
+            numbers = values.copy()
+            for row in odd_rows(values):
+                numbers[row] = to_number(values[row])
+            return struct.Struct(f"{len(values)}d").pack(*numbers)
+
+
+def odd_rows(values: list[Any]) -> list[int]:
+    """The rows that may hold no number. `sum` is the quickest way to pass over the others."""
+    rows, rest = list[int](), iter(values)
+    while len(rows) <= len(values) // 32:
+        try:
+            if isinstance(sum(rest, 0.0), float):
+                return rows
+            break
+        except (TypeError, OverflowError):
+            rows.append(len(values) - length_hint(rest) - 1)
+    return [row for row, each in enumerate(values) if type(each) is not float]
+
+
+def read_all(cells: list[str], read: Callable[[str], float]) -> Floats:
+    """`read` of each cell. It must agree with `float` on whatever that takes."""
+    try:
+        return np.fromiter(cells, np.float64, len(cells))
+    except ValueError:
+        codes, distinct = factorize(cells)
+        return np.array(list(map(read, distinct)))[codes]
 
 
 def to_text(value: Any) -> str | None:
@@ -74,16 +103,18 @@ def to_texts(values: list[Any]) -> Text:
 
 def factorize(values: Sequence[Value]) -> tuple[Ints, list[Value]]:
     """The distinct values in order of appearance, and each value's place among them."""
+    if len(values) < 2:
+        return np.zeros(len(values), np.int64), list(set(values))
     places: dict[Value, int] = defaultdict(itertools.count().__next__)
-    codes = itemgetter(*values)(places) if len(values) > 1 else [places[each] for each in values]
-    packed = struct.Struct(f"{len(values)}q").pack(*codes)
-    return np.frombuffer(packed, np.int64).copy(), list(places)
+    packed = struct.Struct(f"{len(values)}q").pack(*itemgetter(*values)(places))
+    return np.frombuffer(bytearray(packed), np.int64), list(places)
 
 
 def members(records: list[Any], name: str) -> list[Any]:
-    with suppress(AttributeError):
+    try:
         return [each.get(name) for each in records]
-    return [each.get(name) if hasattr(each, "get") else None for each in records]
+    except AttributeError:
+        return [each.get(name) if hasattr(each, "get") else None for each in records]
 
 
 def reach(
@@ -104,6 +135,7 @@ def reach(
     return values
 
 
+@functools.cache
 def heads(name: str) -> list[str]:
     """The top-level names under which a field may stand: `a`, `a.b` and `a.b.c` for the last."""
     return list(itertools.accumulate(name.split("."), "{}.{}".format))

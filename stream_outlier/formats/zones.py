@@ -6,23 +6,24 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Ints
+from stream_outlier.batch import DAY, HOUR, SECOND, Ints
 from stream_outlier.formats.base import Memory
 
-_HOUR = 3_600 * SECOND
-_DAY = 24 * _HOUR
 _DISORDER = 600 * SECOND
 """A clock that steps back by less than this shows rows out of order, not a repeated hour."""
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _TICK = timedelta(microseconds=1)
 _FIRST, _LAST = (datetime.min - _EPOCH) // _TICK, (datetime.max - _EPOCH) // _TICK  # noqa: DTZ901
-_CHANGING = _DAY
+_CHANGING = DAY
 """In place of the offset of a day on which it changes."""
 
 
 def to_instants(readings: Ints, zone: ZoneInfo, memory: Memory) -> Ints:
     """The hour that autumn repeats is read in order. One that spring skips is read as unchanged."""
-    days, places = np.unique(readings // _DAY, return_inverse=True)
+    first, last = readings.item(readings.argmin()) // DAY, readings.item(readings.argmax()) // DAY
+    if first == last and (offset := _steady_offset(zone, first)) != _CHANGING:
+        return readings - offset
+    days, places = np.unique(readings // DAY, return_inverse=True)
     offsets = np.array([_steady_offset(zone, day) for day in days.tolist()], np.int64)[places]
     instants: Ints = readings - offsets
     changing = (offsets == _CHANGING).nonzero()[0]
@@ -37,8 +38,8 @@ def _offset(zone: ZoneInfo, reading: int, fold: int) -> int:
 
 @functools.lru_cache(maxsize=4_096)
 def _steady_offset(zone: ZoneInfo, day: int) -> int:
-    before = _offset(zone, day * _DAY - 2 * _HOUR, 0)
-    return before if before == _offset(zone, (day + 1) * _DAY + 2 * _HOUR, 1) else _CHANGING
+    before = _offset(zone, day * DAY - 2 * HOUR, 0)
+    return before if before == _offset(zone, (day + 1) * DAY + 2 * HOUR, 1) else _CHANGING
 
 
 @functools.lru_cache(maxsize=4_096)
@@ -53,7 +54,7 @@ def _follow(reading: int, zone: ZoneInfo, memory: Memory) -> int:
     # The last instant and the distinct one before it, each with its number of rows.
     last, repeats, before, usual = memory.get("clock") or (_FIRST, 0, _FIRST, 0)
     if later > instant:
-        stepped_back = instant + _DISORDER < last <= later + _HOUR
+        stepped_back = instant + _DISORDER < last <= later + HOUR
         # Hourly rows never step back: the stamp just comes more often than the one before it did.
         came_again = last == instant and last - before == later - instant and repeats >= usual
         if stepped_back or came_again:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats import csv_columns
+from stream_outlier.formats import csv_columns, csv_mark
 from stream_outlier.formats.reader import ChunkReader
 from tests.formats.reading import plain, read, read_every_way, utc, wanted
 
@@ -51,10 +51,11 @@ PIECES = ["1", "2.5", "1,5", "1.234", "1,234", "a", " ", '"', '""', ";", ";", ";
 )
 def test_neither_cuts_nor_the_splitter_matter_to_any_input(lines, cuts):
     data = "\n".join(["v;k;w", *lines])
-    found = read(data, wanted("v w", "k"), "csv", cuts)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_mark, "LINES_AWAITED", 3)
+        found = read(data, wanted("v w", "k"), "csv", cuts, arrived=0)
         patch.setattr(csv_columns, "_FEW_CELLS", 9999 - csv_columns._FEW_CELLS)
-        assert found == read(data, wanted("v w", "k"), "csv")
+        assert found == read(data, wanted("v w", "k"), "csv", arrived=0)
 
 
 @pytest.mark.parametrize(
@@ -152,30 +153,68 @@ def test_another_field_may_show_the_decimal_mark():
     assert rows_of("v;k;x\n1.234;a;20,5\n") == [(1234, "a")]
 
 
-def test_an_unclear_number_names_the_option_that_settles_it(caplog):
-    data = 'v,k\n"1,234",a\n'
-    [rejection] = read(data, wanted(), "csv").rejected
-    assert "'1,234' may have decimals or thousands; set `decimal`" in rejection.cause
-    assert rows_of(data, format={"type": "csv", "decimal": "."}) == [(1234, "a")]
-    assert rows_of(data, format={"type": "csv", "decimal": ","}) == [(1.234, "a")]
+def column(delimiter, *cells):
+    return "".join([f"v{delimiter}k\n", *(f'"{cell}"{delimiter}a\n' for cell in cells)])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells"),
+    [
+        (",", ["1,234"]),
+        ("\t", ["1.234", "2.345"]),
+        ("|", ["1,234", "2,345"]),
+        (";", ["1.234"]),
+        (";", ["1,234", "987"]),
+        ("\t", ["1.234", *["7"] * 100, "0.5"]),
+    ],
+)
+def test_a_number_that_nothing_settles_stops_a_finite_run(delimiter, cells):
+    data = column(delimiter, "7", *cells)
+    message = f"in:3: '{cells[0]}' may have decimals or thousands; set `decimal`"
+    for cuts in ((), range(200)):
+        with pytest.raises(ConfigError, match=message):
+            read(data, wanted(), "csv", cuts)
+    for mark in ".,":
+        number = 1.234 if mark in cells[0] else 1234
+        assert rows_of(data, format={"type": "csv", "decimal": mark})[1] == (number, "a")
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "numbers"),
+    [
+        ("\t", ["1.234", "987", "0.5"], [1.234, 987, 0.5]),
+        ("\t", ["1.234", "987", "0,5"], [1234, 987, 0.5]),
+        (";", ["987", "1,234", "1,234,567"], [987, 1234, 1234567]),
+        (";", ["1.234", *["7"] * 99, "2,5"], [1234, *[7] * 99, 2.5]),
+        (";", ["20,123", "0", "20,450"], [20.123, 0, 20.45]),
+        (",", ["20.123", "987"], [20.123, 987]),
+    ],
+)
+def test_the_rows_below_or_the_delimiter_may_settle_it(delimiter, cells, numbers, caplog):
+    assert rows_of(column(delimiter, *cells), wanted()) == [(number,) for number in numbers]
     assert not caplog.text
-    assert rows_of("v|k\n1.234|a\n") == [(1.234, "a")]
-    assert "in:2: '1.234' may have decimals or thousands" in caplog.text
 
 
-def test_between_semicolons_an_unclear_point_is_rejected_until_a_number_shows_the_mark():
-    found = read_every_way("v;k\n987;a\n1.234;a\n2,5;a\n1.234;a\n", wanted(), "csv")
-    assert (found.rows, found.reasons) == ([(987,), (2.5,), (1234,)], [("malformed", "in:3")])
+def test_a_live_run_says_why_rows_wait_and_rejects_them_until_a_number_shows_the_mark(caplog):
+    data = column("\t", "7", "1.234", *["7"] * 100, "2.345", "2,5", "3.456")
+    found = read_every_way(data, wanted(), "csv", arrived=0)
+    assert [row[0] for row in found.rows] == [*[7] * 101, 2.5, 3456]
+    assert found.reasons == [("malformed", "in:3"), ("malformed", "in:104")]
+    reader = ChunkReader(wanted())
+    assert reader.decode(Chunk(column("\t", "7").encode(), "a.csv", arrived=0)).size == 1
+    caplog.clear()
+    assert not reader.decode(Chunk(b"1.234\ta\n", "a.csv", first_line=3, arrived=0)).size
+    assert "a.csv: so far, rows wait from line 3, where '1.234' may have" in caplog.text
 
 
-@pytest.mark.parametrize(("delimiter", "marks"), [(",", ".,"), ("\t", ".,"), (";", ",.")])
+@pytest.mark.parametrize(("delimiter", "marks"), [(",", ".,"), (";", ",.")])
 def test_an_assumed_mark_is_never_mixed_with_the_other(delimiter, marks):
-    cells = ["7", "1.234", "2,5", "1,234", "1.234.567", "1,234.5", "3.456"]
-    rows = [f'"{cell.translate(str.maketrans(".,", marks))}"{delimiter}a\n' for cell in cells]
-    found = read_every_way("".join([f"v{delimiter}k\n", *rows]), wanted(), "csv")
-    assert found.rows == [(7,), (1.234,), (1234.5,), (3.456,)]
-    assert [each.place for each in found.rejected] == ["in:4", "in:5", "in:6"]
-    assert f"'1{marks[0]}234' in line 3" in found.rejected[0].cause
+    cells = ["1.234", *["7"] * 100, "2,5", "1,234", "1.234.567", "1,234.5", "3.456"]
+    data = column(delimiter, *(cell.translate(str.maketrans(".,", marks)) for cell in cells))
+    found = read_every_way(data, wanted(), "csv")
+    assert found.rows == [(1.234,), *[(7,)] * 100, (1234.5,), (3.456,)]
+    assert [each.place for each in found.rejected] == ["in:103", "in:104", "in:105"]
+    assert f"'1{marks[0]}234' in line 2" in found.rejected[0].cause
 
 
 def test_one_field_may_be_a_number_and_a_text_and_an_optional_one_absent():

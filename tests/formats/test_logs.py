@@ -1,13 +1,16 @@
 import re
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.reader import ChunkReader
 from tests.formats.reading import read, read_every_way, utc, wanted
 
 START = "10.0.0.1 - ann lee [23/Apr/2026:17:04:05 +0200] "
@@ -51,10 +54,20 @@ def test_a_log_format_with_upstream_times():
     assert found.rows == [(t, t, 0.02, "/a?b", MOMENT) for t in (0.004, 0.016, 0.016, None)]
 
 
-@given(st.lists(st.from_regex(r"[0-9]{1,18}(\.[0-9]{0,9})?", fullmatch=True)))
-def test_access_log_numbers_are_exact(cells):
-    found = read("\n".join(cells), wanted(), {"type": "access_log", "log_format": "$v"})
-    assert found.rows == [(float(cell),) for cell in cells]
+@pytest.mark.parametrize(
+    "format",
+    [
+        "logfmt",
+        {"type": "access_log", "log_format": "v=$v"},
+        {"type": "regex", "pattern": "v=(?P<v>.*)"},
+    ],
+)
+@given(st.lists(st.from_regex(r"-?[0-9]{1,22}(\.[0-9]{0,9})?(e-?[0-9])?|x", fullmatch=True)))
+def test_numbers_are_exact(format, cells):
+    data = "".join(f"v={cell}\n" for cell in cells).encode() * 30
+    table = ChunkReader(wanted(), FormatOptions.model_validate(format)).decode(Chunk(data, "in"))
+    expected = [float(cell.replace("x", "nan")) for cell in cells] * 30
+    np.testing.assert_array_equal(table.numbers["v"], expected)
 
 
 def test_logfmt():

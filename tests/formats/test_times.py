@@ -1,5 +1,7 @@
 import json
+import os
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,7 +11,7 @@ from pydantic import ValidationError
 
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.fields import TimeOptions
-from tests.formats.reading import read, utc, wanted
+from tests.formats.reading import read, read_every_way, utc, wanted
 
 MOMENT = utc(2026, 4, 23, 15, 4, 5)
 
@@ -84,7 +86,7 @@ def test_iso_agrees_with_the_standard_library(parts):
     [
         *(None, "", True, [1], "soon", "é\nx", 1e300, 10**400, -1e11 + 1, "9" * 30),
         *("2026-02-30", "2026-13-01", "2026-04-23 25:00", "0000-01-01", "9999-12-31 23:00-02:00"),
-        *("2026-04-23 15:04:05 CET", "Apr 23 15:04:05", 20260423, "20260423150405"),
+        *("2026-04-23 15:04:05 CET", "Apr 31 15:04:05", 20260423, "20260423150405"),
     ],
     ids=lambda stamp: str(stamp)[:30],
 )
@@ -129,9 +131,57 @@ def test_day_numbers_of_a_spreadsheet_are_not_taken_for_seconds(cuts):
     assert times([0, 43_200], cuts)[1] == utc(1970, 1, 1, 12)
 
 
-def test_a_syslog_stamp_is_told_that_it_has_no_year():
-    [rejection] = read_stamps(["Apr  3 15:04:05"], ()).rejected
-    assert "has no year; have the logger write one" in rejection.cause
+NEW_YEAR = [utc(2025, 12, 31, 23, 59, 58), utc(2026, 1, 1, 0, 0, 1), utc(2025, 12, 31, 23, 59, 59)]
+YEARLESS = [("%b %e %H:%M:%S", None), ("%m%d %H:%M:%S.%f", "%m%d %H:%M:%S.%f")]
+
+
+def yearless(moments, spelling="%b %e %H:%M:%S", zone="UTC"):
+    stamps = (moment.astimezone(ZoneInfo(zone)).strftime(spelling) for moment in moments)
+    return "".join(json.dumps({"t": stamp}) + "\n" for stamp in stamps)
+
+
+@pytest.fixture
+def written(tmp_path, monkeypatch):
+    """Sets when the file that `read` names was last written."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").touch()
+    return lambda moment: os.utime("in", (moment.timestamp(),) * 2)
+
+
+@pytest.mark.parametrize(("spelling", "format"), YEARLESS)
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+@pytest.mark.parametrize("delay", [-1, 0, 300])
+def test_a_live_stamp_without_a_year_goes_by_its_arrival(spelling, format, zone, delay):
+    arrived = int((NEW_YEAR[0] + timedelta(days=delay)).timestamp()) * 1_000_000
+    fields = wanted("", time={"field": "t", "format": format, "zone": zone})
+    found = read_every_way(yearless(NEW_YEAR, spelling, zone), fields, arrived=arrived)
+    assert found.rows == [(moment,) for moment in NEW_YEAR]
+
+
+@pytest.mark.parametrize("days_later", [0, 3, 200])
+def test_in_a_file_it_goes_by_when_that_was_written(written, days_later):
+    written(NEW_YEAR[1] + timedelta(days=days_later))
+    assert read_every_way(yearless(NEW_YEAR), wanted("", time="t")).rows == [(m,) for m in NEW_YEAR]
+
+
+def test_a_copied_log_stays_in_order_past_the_day_of_its_copy_and_past_strays(written):
+    moments = [utc(2023, 6, 14) + timedelta(days=5 * row) for row in range(200)]
+    strays = [moment + timedelta(days=183) for moment in moments]
+    written(utc(2024, 5, 20))
+    found = read_every_way(
+        yearless(chain(*zip(moments, strays, moments, moments, strict=True))), wanted("", time="t")
+    )
+    assert utc(2024, 2, 29) in moments
+    assert len({*moments} & {time for (time,) in found.rows}) == len(moments)
+
+
+def test_a_leap_day_in_another_year_is_rejected(written):
+    written(utc(2026, 3, 5))
+    found = read(
+        yearless(utc(2024, 2, 28) + timedelta(days=n) for n in range(3)), wanted("", time="t")
+    )
+    assert found.rows == [(utc(2026, 2, 28),), (utc(2026, 3, 1),)]
+    assert found.reasons == [("time", "in:2")]
 
 
 def test_a_format_reads_numbers_too():
@@ -146,6 +196,7 @@ def test_a_format_reads_numbers_too():
         ({"format": "dd/MM/yyyy"}, "strftime"),
         ({"format": "%Y-%m-%d %Q"}, "%Q"),
         ({"format": "%H:%M"}, "year"),
+        ({"format": "%a %b %d %H:%M"}, "weekday"),
     ],
 )
 def test_wrong_options_are_refused(options, message):

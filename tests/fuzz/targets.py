@@ -71,8 +71,9 @@ def check_long_csv(data):
     """polars, which takes over from some number of cells on, reads a row as Python does."""
     fields, header = wanted("v w", "k", "t"), b"t;v;k;w\n"
     format = {"type": "csv", "decimal": [".", ",", None][len(data) % 3]}
-    few = read(header + b"1;1;a;2\n" + data, fields, format)
-    assert few.rows == read(header + b"1;1;a;2\n" * 151 + data, fields, format).rows[150:]
+    few = read(header + b"1;1;a;2\n" + data, fields, format, arrived=0)
+    many = read(header + b"1;1;a;2\n" * 501 + data, fields, format, arrived=0)
+    assert few.rows == many.rows[500:]
 
 
 def check_times(data):

@@ -9,6 +9,7 @@ from stream_outlier.analysis.inference.choices import NONE, Choice, Corrections,
 from stream_outlier.analysis.inference.fields import Field, named, vocabulary
 from stream_outlier.batch import SECOND, Floats
 from stream_outlier.errors import ConfigError
+from stream_outlier.formats.base import NO_CHUNK
 from stream_outlier.formats.fields import DATE_ORDERS, TimeOptions, quoted
 from stream_outlier.formats.times import TimeReader
 
@@ -53,7 +54,7 @@ def choose_time(fields: list[Field], given: Corrections) -> Clock:
             reason = f"the rows are not in order of {listed([field.name])}; sort them to use it"
         elif has_time_name(field) and not field.is_numeric and field.filled:
             example = quoted(next(filter(None, field.values), ""))
-            reason = f"{example} is no date with a year, or needs --time-format"
+            reason = f"{example} is no date, or needs --time-format"
     if doubt:
         raise doubt
     if given.time_format:
@@ -93,7 +94,7 @@ def _read(
         parts = {"clock": clock and clock.name, "format": format, "zone": given.zone}
         options = {"field": date.name} | {name: part for name, part in parts.items() if part}
         reader = TimeReader(TimeOptions.model_validate(options))
-        times, unread = reader.read({each.name: each.values[:rows] for each in used}, {})
+        times, unread = reader.read({each.name: each.values[:rows] for each in used}, {}, NO_CHUNK)
         seconds = times / SECOND
         seconds[list(unread)] = np.nan
         return options, seconds
