@@ -25,6 +25,14 @@ import polars as pl
 EVENTS, KEYS = 1_500_000, 100
 FEATURES = [f"f{index}" for index in range(8)]
 COMMAND = [sys.executable, "-m", "stream_outlier"]
+CHOICES = {
+    "scorer": ("mahalanobis", "knn", "lof"),
+    "preset": ("metrics", "sensors", "transactions"),
+}
+SHARED_OUT = [
+    ("lof", {"scorer": "lof"}, 1.6),
+    ("transactions without keys", {"preset": "transactions", "key": []}, None),
+]
 
 
 def write_events(path, events, *, keys=KEYS, anomalous=0.0, bad=0.0):
@@ -112,18 +120,15 @@ def main(folder):
     compare("50% bad rows", bench.rate(write_events(path, EVENTS, bad=0.5)), "none", default)
     many = bench.rate(write_events(path, EVENTS, keys=100_000))
     compare("100,000 keys", many, "100 keys", default)
-    for scorer in ("mahalanobis", "knn", "lof"):
-        compare(
-            f"JSONL through {scorer}",
-            bench.rate(short, 400_000, scorer=scorer),
-            "gaussian",
-            default,
-        )
-    if len(CORES) > 1:
+    for section, names in CHOICES.items():
+        for name in names:
+            rate = bench.rate(short, 400_000, repeats=2, **{section: name})
+            compare(f"JSONL through {name}", rate, "gaussian", default)
+    for name, sections, target in SHARED_OUT if len(CORES) > 1 else ():
         one, two = (
-            bench.rates(short, 400_000, scorer="lof", cores=each)[1] for each in (None, CORES)
+            bench.rates(short, 400_000, cores=each, **sections)[1] for each in (None, CORES)
         )
-        compare("lof on all cores, by the wall clock", two, "one core", one, 1.6)
+        compare(f"{name}, all cores, by the clock", two, "one core", one, target)
 
     print(f"start-up: run {bench.seconds(bench.tiny, CORES)[1]:.2f} s", end="")
     for arguments in (["check", bench.config(clean)], ["--help"]):

@@ -1,9 +1,9 @@
-"""Use a second core where it helps. Keys are independent, so the results do not change."""
+"""Use a second core where it helps. The work is independent, so the results do not change."""
 
-import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,14 +23,25 @@ def share_keys(slots: Ints, work: Callable[[Ints], None]) -> None:
         return work(rows)
     grouped = slots[rows]
     cuts = np.searchsorted(grouped, grouped[np.arange(1, shares) * len(rows) // shares])
-    *others, own = (part for part in np.split(rows, cuts) if len(part))
-    pending = [_pool(os.getpid()).submit(work, part) for part in others]
+    return _at_once([partial(work, part) for part in np.split(rows, cuts) if len(part)])
+
+
+def share_tasks(slots: Ints, tasks: Sequence[Callable[[], None]]) -> None:
+    """Do independent tasks over one batch, in parallel if it has no keys for them to share out."""
+    if len(slots) >= _ROWS_WORTH_A_THREAD and _cores() > 1 and (slots == slots[0]).all():
+        _at_once(tasks)
+    else:
+        for task in tasks:
+            task()
+
+
+def _at_once(tasks: Sequence[Callable[[], None]]) -> None:
+    pending = [_pool(os.getpid()).submit(task) for task in tasks[:-1]]
     try:
-        work(own)
+        tasks[-1]()
     finally:
         for future in pending:
             future.result()
-    return None
 
 
 def _cores() -> int:
@@ -39,7 +50,7 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-@functools.cache
+@cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since threads do not survive a fork."""
     return ThreadPoolExecutor(thread_name_prefix="scorer")

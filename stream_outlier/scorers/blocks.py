@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Floats, Ints
-from stream_outlier.jit import kernel
+from stream_outlier.jit import kernel, summing
 
 Blocks = Any
 """A numba typed list of flat float arrays, indexed by slot."""
+
+_LINE = 8
+"""The floats in a cache line."""
 
 
 def new_blocks() -> Blocks:
@@ -43,6 +46,15 @@ def release(blocks: Blocks, slots: Ints) -> None:
 @kernel
 def aligned_zeros(size: int) -> Floats:
     """Zeros that start on a cache line, where vector loads are twice as fast."""
-    memory = np.zeros(size + 7)
-    start = -(np.int64(memory.ctypes.data) // 8) % 8
+    memory = np.zeros(size + _LINE - 1)
+    start = -(np.int64(memory.ctypes.data) // 8) % _LINE
     return memory[start : start + size]
+
+
+@summing
+def fetch(block: Floats, sink: Floats) -> None:
+    """Bring a block into the cache. The sum goes to `sink` only so that the reads are kept."""
+    total = 0.0
+    for index in range(0, len(block), _LINE):
+        total += block[index]
+    sink[0] = total

@@ -7,6 +7,7 @@ percentile 3, about as for a distance in sigmas.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -17,14 +18,16 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.jit import inlined, kernel
 from stream_outlier.options import Options
 from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
-from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.base import ACCOUNT, WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.scales import LARGEST_SIGMAS, patience_of
 from stream_outlier.selection import kth_smallest
 from stream_outlier.state import State, nest, unnest
+from stream_outlier.threads import share_tasks
 
 _SCALE = np.dtype(
     [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *RESTRAINT_FIELDS]
 )
+_NO_ACCOUNT = np.array((0, *[np.nan] * 5, 0), ACCOUNT)
 _MEDIAN_SCORE = 2.0
 _GROSS_SCORE = 7.0
 _SCORES_KEPT = 250
@@ -79,7 +82,7 @@ class EnsembleOptions(ScorerOptions):
 
 class _Seat(NamedTuple):
     scorer: Scorer
-    columns: list[int]
+    columns: Ints
 
 
 def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
@@ -88,7 +91,7 @@ def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
     seen = [columns[index] for index in chosen]
     if not member.scorer.takes_directions and any(each != Column(each.name) for each in seen):
         raise ConfigError(f"{member.scorer.type} takes neither direction nor min_deviation")
-    return _Seat(member.scorer.build(seen), chosen)
+    return _Seat(member.scorer.build(seen), np.array(chosen))
 
 
 class EnsembleScorer(Scorer):
@@ -100,13 +103,19 @@ class EnsembleScorer(Scorer):
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         explain = len(scored.accounts) > 0
-        scored.resolutions[:] = np.inf
-        scored.accounts[:] = np.array((0, *[np.nan] * 5, 0), scored.accounts.dtype)
-        for index, (scorer, columns) in enumerate(self._seats):
-            seen = replace(batch, values=np.ascontiguousarray(batch.values[:, columns]))
-            own = scorer.process(seen, learn=learn, explain=explain)
-            _rescale(own.scores, own.resolutions, batch.slots, index, learn, *self.arrays.values())
-            _merge(scored, own, np.array(columns))
+        verdicts = [
+            Scored.blank(len(batch), len(seat.columns), explain=explain) for seat in self._seats
+        ]
+
+        def judge(member: int) -> None:
+            (scorer, columns), own = self._seats[member], verdicts[member]
+            scorer.run(replace(batch, values=batch.values.take(columns, axis=1)), own, True, learn)
+            _rescale(own.scores, own.resolutions, batch.slots, member, learn, *self.arrays.values())
+
+        share_tasks(batch.slots, [partial(judge, member) for member in range(len(verdicts))])
+        scored.resolutions[:], scored.accounts[:] = np.inf, _NO_ACCOUNT
+        for seat, own in zip(self._seats, verdicts, strict=True):
+            _merge(scored, own, seat.columns)
 
     def warming(self, slots: Ints) -> Bools:
         counts: Ints = self.arrays["scales"]["count"][slots].max(axis=1)

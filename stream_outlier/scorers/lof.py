@@ -15,7 +15,7 @@ import numpy as np
 from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.blocks import Blocks, extend, new_blocks, release
+from stream_outlier.scorers.blocks import Blocks, extend, fetch, new_blocks, release
 from stream_outlier.scorers.neighbourhoods import (
     Neighbourhoods,
     age_of,
@@ -50,6 +50,7 @@ from stream_outlier.scorers.window import by_key, points_of, rooms_for
 # Points closer than this share of the data's smallest step are copies, but for rounding.
 _COPY = 1e-6
 _LARGEST_FACTOR = 1e300
+_POINTS_WORTH_A_ROW = 150
 
 
 class LOFOptions(NeighbourOptions):
@@ -115,6 +116,9 @@ def _run(
         points = points_of(blocks, slot, width, reached, window)
         room = points.shape[1] if reached >= settings.warm_up else 0
         lists = neighbourhoods_of(list_blocks, slot, room, settings.k)
+        # After other keys' turns the lists have left the cache, and stream back faster than by use.
+        if room < len(own) * _POINTS_WORTH_A_ROW and len(own) < len(rows):
+            fetch(list_blocks[slot], aside.probe)
         for row in own:
             if not read_row(values, row, event):
                 continue
