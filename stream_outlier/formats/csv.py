@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.batch import Bools, Chunk, Rejection
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats import decimals
 from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
@@ -65,11 +65,12 @@ class CsvDecoder(Decoder):
         if settled < len(lines):
             lines = _hold(lines, settled, memory)
         _mark_later_headers(lines, header, memory)
-        return self._read(lines, header, memory)
+        untidy = lines.kinds == UNTIDY
+        lines.kinds[untidy] = GOOD
+        return self._read(lines, untidy, header, memory)
 
-    def _read(self, lines: Lines, header: Header, memory: Memory) -> Rows:
-        whole = replace(lines, kinds=np.where(lines.kinds == UNTIDY, GOOD, lines.kinds))
-        good, rejected = whole.sift(refusals(header.layout[1]))
+    def _read(self, lines: Lines, untidy: Bools, header: Header, memory: Memory) -> Rows:
+        good, rejected = lines.sift(refusals(header.layout[1]))
         if not len(good):
             return self._no_rows(good, rejected)
         told = {"mark": self._mark} if self._mark else memory
@@ -79,13 +80,14 @@ class CsvDecoder(Decoder):
         if are_few(good, header):
             columns = FewColumns(good, header, self._fields)
         else:
-            untidy = lines.kinds[whole.kinds == GOOD] == UNTIDY
-            columns = ManyColumns(good, header, self._fields, untidy, mark.known)
+            columns = ManyColumns(
+                good, header, self._fields, untidy[lines.kinds == GOOD], mark.known
+            )
         faults = mark.doubtful_rows(columns)
         if mark.waiting is not None:
             memory["reordered"] = False  # as it was at that row
             first = int(lines.numbers.searchsorted(good.numbers[mark.waiting]))
-            return self._read(_hold(lines, first, memory), header, memory)
+            return self._read(_hold(lines, first, memory), untidy[:first], header, memory)
         numbers = columns.numbers(mark.known or ".")
         absent = {name: [None] * len(good) for name in self._fields.optional}
         return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)

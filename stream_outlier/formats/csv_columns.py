@@ -19,12 +19,12 @@ from stream_outlier.formats.values import factorize, to_number
 if TYPE_CHECKING:
     import polars as pl
 
-_FEW_CELLS = 2_000
-"""Up to here, splitting rows in Python takes less time than a call to polars."""
+_FEW_CELLS, _FEW_ROWS = 2_000, 30
+"""Up to either, splitting rows in Python takes less time than a call to polars."""
 
 
 def are_few(lines: Lines, header: Header) -> bool:
-    return len(lines) * len(header.names) <= _FEW_CELLS
+    return len(lines) <= max(_FEW_CELLS // len(header.names), _FEW_ROWS)
 
 
 class Numbers(Protocol):
@@ -120,7 +120,7 @@ class _Texts:
         self._cells = pl.concat(columns[place] for place in places.values())
 
     def rows_with(self, pattern: str) -> Iterable[int]:
-        found = self._cells.str.contains(pattern).fill_null(False).to_numpy()
+        found = self._cells.str.contains(pattern).to_numpy()
         return map(int, np.flatnonzero(found.reshape(len(self._names), -1).any(axis=0)))
 
     def numbers(self, mark: str) -> dict[str, Floats]:
@@ -155,6 +155,7 @@ def _read(
         ignore_errors=True,
         truncate_ragged_lines=True,
         decimal_comma=decimal_comma,
+        empty_string_is_null=False,
     )
     return {int(column.name): column for column in frame.get_columns()}
 
@@ -175,7 +176,7 @@ def _requoted(row: bytes, delimiter: str) -> bytes:
 
 
 def _stripped(cells: list[Any]) -> list[Any]:
-    padded = {cell: cell.strip() for cell in set(cells) if cell and cell != cell.strip()}
+    padded = {cell: cell.strip() for cell in set(cells) if cell != cell.strip()}
     return [padded.get(cell, cell) for cell in cells] if padded else cells
 
 
@@ -189,7 +190,7 @@ def _read_numbers(cells: "pl.Series", mark: str) -> Floats:
         return text.cast(pl.Float64, strict=False).to_numpy(writable=True)
 
     numbers = as_floats(cells)
-    left = (np.isnan(numbers) & cells.is_not_null().to_numpy()).nonzero()[0]
+    left = (np.isnan(numbers) & (cells != "").to_numpy()).nonzero()[0]
     if len(left) > 100:
         rest, group = cells.gather(left).str.strip_chars(), "." if mark == "," else ","
         grouped = rest.str.contains(rf"^-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d+)?$")

@@ -159,7 +159,7 @@ def _read(
         if layouts[shape, _KIND] == EITHER_ORDER and not day_first:
             day, month = month, day
         if layouts[shape, _KIND] == YEARLESS:
-            year = LEAP_YEAR
+            year += LEAP_YEAR
         elif _digits(layouts, shape, _YEAR_PART) == 2:
             year += 2000 if year < 69 else 1900
         if layouts[shape, _HALF] and hour <= 12:

@@ -36,7 +36,7 @@ def to_numbers(values: list[Any]) -> Floats:
 def packed_numbers(values: list[Any]) -> bytes:
     """The bytes of `to_numbers`, by the quickest way that the mix of types allows."""
     try:
-        return struct.Struct(f"{len(values)}d").pack(*values)
+        return _packer(len(values))(*values)
     except struct.error:
         try:
             return np.fromiter(values, np.float64, len(values)).tobytes()  # takes None and "1.5"
@@ -44,7 +44,12 @@ def packed_numbers(values: list[Any]) -> bytes:
             numbers = values.copy()
             for row in odd_rows(values):
                 numbers[row] = to_number(values[row])
-            return struct.Struct(f"{len(values)}d").pack(*numbers)
+            return _packer(len(values))(*numbers)
+
+
+@functools.lru_cache(maxsize=256)
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}d").pack
 
 
 def odd_rows(values: list[Any]) -> list[int]:

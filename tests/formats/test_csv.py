@@ -14,6 +14,7 @@ from tests.formats.reading import plain, read, read_every_way, utc, wanted
 
 @pytest.fixture(autouse=True, params=["polars", "both", "python"])
 def splitter(request, monkeypatch):
+    monkeypatch.setattr(csv_columns, "_FEW_ROWS", 0)
     monkeypatch.setattr(
         csv_columns, "_FEW_CELLS", {"polars": 0, "both": 6}.get(request.param, 9999)
     )
