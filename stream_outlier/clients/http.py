@@ -15,7 +15,7 @@ import msgspec
 from pydantic import AfterValidator, SecretStr
 
 _TIMEOUT = 10.0
-_LONGEST_REPLY = 4 << 20
+LONGEST_REPLY = 4 << 20
 _LONGEST_RETRY_AFTER = 3_600.0
 _BUSY = (408, 425, 429)
 _BAD_MESSAGE = (400, 413, 422)
@@ -56,6 +56,9 @@ Headers = Annotated[dict[str, SecretStr], AfterValidator(_check_headers)]
 class DeliveryError(Exception):
     """An attempt failed. `fault` says whose it was, as far as the reply shows."""
 
+    reply = b""
+    """The body that came with a refusal."""
+
     def __init__(
         self,
         cause: str,
@@ -88,15 +91,16 @@ class Endpoint:
         )
 
     def post(self, body: object, path: str = "") -> bytes:
-        return self._request("POST", path, msgspec.json.encode(body))
+        return self._request("POST", path, msgspec.json.encode(body), LONGEST_REPLY)
 
-    def get(self, path: str) -> bytes:
-        return self._request("GET", path, None)
+    def get(self, path: str, longest: int = LONGEST_REPLY) -> bytes:
+        """A reply is cut short once it is longer than that, or takes too long."""
+        return self._request("GET", path, None, longest)
 
     def close(self) -> None:
         self._client.close()
 
-    def _request(self, method: str, path: str, content: bytes | None) -> bytes:
+    def _request(self, method: str, path: str, content: bytes | None, longest: int) -> bytes:
         import httpx
 
         url = self._url.get_secret_value()
@@ -106,18 +110,20 @@ class Endpoint:
         _calling.now = True
         try:
             with self._client.stream(method, url, content=content) as response:
-                if not response.is_success:
-                    raise _refusal(response.status_code, response.headers.get("Retry-After", ""))
                 reply, deadline = bytearray(), time.monotonic() + _TIMEOUT
                 for piece in response.iter_bytes():
                     reply += piece
-                    if len(reply) > _LONGEST_REPLY or time.monotonic() > deadline:
+                    if len(reply) > longest or time.monotonic() > deadline:
                         break
-                return bytes(reply)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise DeliveryError(_cause(error)) from None
         finally:
             _calling.now = False
+        if response.is_success:
+            return bytes(reply)
+        refusal = _refusal(response.status_code, response.headers.get("Retry-After", ""))
+        refusal.reply = bytes(reply)
+        raise refusal
 
 
 def _refusal(status: int, retry_after: str) -> DeliveryError:
@@ -128,7 +134,7 @@ def _refusal(status: int, retry_after: str) -> DeliveryError:
         return DeliveryError(cause, retry_after=min(_seconds(retry_after), _LONGEST_RETRY_AFTER))
     if status in _BAD_MESSAGE:
         return DeliveryError(cause, "message")
-    return DeliveryError(f"{cause}; check the sink's URL and headers", "either")
+    return DeliveryError(f"{cause}; check the URL and the headers", "either")
 
 
 def _seconds(retry_after: str) -> float:

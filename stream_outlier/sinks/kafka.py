@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from stream_outlier.clients.kafka import TopicOptions, open_client
@@ -17,7 +18,10 @@ from stream_outlier.sinks.jsonl import Emit
 
 QUEUE_BYTES = 1 << 25
 _MOST_IN_FLIGHT = 50_000
-_HOPELESS = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
+_BAD_RECORD = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
+
+Message = tuple[bytes, bytes]
+"""A key and a value."""
 
 
 class KafkaOptions(TopicOptions, SinkOptions):
@@ -57,7 +61,9 @@ class KafkaSink(Sink):
         self._queue: deque[Parcel] = deque()
         self._records = self._bytes = 0
         self._changed = threading.Condition()
-        self._refused: list[tuple[bytes, bytes]] = []
+        self._refused: list[Message] = []
+        self._refusal: Any = None
+        """Why the latest of them was refused."""
         self._broken = self._closed = False
         self._thread = threading.Thread(target=self._run, name="kafka sink", daemon=True)
         self._thread.start()
@@ -117,12 +123,10 @@ class KafkaSink(Sink):
         while parcels := self._next_parcels():
             keys = b"".join(parcel.keys for parcel in parcels).splitlines()
             values = b"".join(parcel.values for parcel in parcels).splitlines()
-            messages = list(zip(keys, values, strict=True))
-            while (messages := self._send(messages)) and not self._closed:
-                self.failures += 1
-                time.sleep(FIRST_RETRY)
+            if not self._deliver(list(zip(keys, values, strict=True))):
+                break
             with self._changed:
-                for _ in range(0 if messages else len(parcels)):
+                for _ in parcels:
                     parcel = self._queue.popleft()
                     self._records -= parcel.total
                     self._bytes -= len(parcel.values)
@@ -140,34 +144,53 @@ class KafkaSink(Sink):
                 total += parcel.total
             return parcels
 
-    def _send(self, messages: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        """Returns those that must be sent again."""
+    def _deliver(self, messages: list[Message]) -> bool:
+        """Returns False if the sink was closed first."""
+        starts = range(0, len(messages), _MOST_IN_FLIGHT)
+        flights = deque(messages[start : start + _MOST_IN_FLIGHT] for start in starts)
+        while flights and not self._closed:
+            flight = flights.popleft()
+            if not (refused := self._send(flight)):
+                continue
+            if not self._refusal or self._refusal.name() not in _BAD_RECORD:
+                self._report("still trying")
+                self.failures += 1
+                flights.appendleft(refused)
+                time.sleep(FIRST_RETRY)
+            elif len(flight) > 1:  # A broker refuses a whole batch, so halve it to find the cause.
+                half = len(refused) // 2
+                flights.extendleft(filter(None, (refused[half:], refused[:half])))
+            else:
+                self._report("giving up on a record")
+                self.dropped += 1
+        return not flights
+
+    def _send(self, messages: list[Message]) -> list[Message]:
+        """Returns those that were not confirmed."""
         kafka = require("confluent_kafka", "kafka")
         if self._broken:
             (self._producer, _), self._broken = self._open(), False
-        self._refused, unsent = [], []
-        for index, (key, value) in enumerate(messages):
-            try:
-                self._producer.produce(self._topic, value, key)
-            except (kafka.KafkaException, BufferError) as error:
-                if isinstance(error, BufferError) or not self._is_hopeless(error.args[0]):
-                    unsent = messages[index:]
-                    break
+        self._refused, self._refusal = [], None
+        produce, topic, unsent = self._producer.produce, self._topic, iter(messages)
+        try:
+            for key, value in unsent:
+                produce(topic, value, key)
+        except (kafka.KafkaException, BufferError) as error:
+            self._refusal = None if isinstance(error, BufferError) else error.args[0]
+            unsent = chain([(key, value)], unsent)
         while self._producer.flush(0.1):
             if self._closed or self._broken:
                 return messages
-        return self._refused + unsent
+        return [*self._refused, *unsent]
+
+    def _report(self, outcome: str) -> None:
+        if error := self._refusal:
+            self._log.warn(error.name(), f"cannot write to {self._topic}: {error.str()}; {outcome}")
 
     def _note_refusal(self, error: Any, message: Any) -> None:
-        if error and not self._is_hopeless(error):
+        if error:
+            self._refusal = error
             self._refused.append((message.key(), message.value()))
-
-    def _is_hopeless(self, error: Any) -> bool:
-        hopeless = error.name() in _HOPELESS
-        self.dropped += hopeless
-        outcome = "giving up on a record" if hopeless else "still trying"
-        self._log.warn(error.name(), f"cannot write to {self._topic}: {error.str()}; {outcome}")
-        return hopeless
 
     def _note_error(self, error: Any) -> None:
         self.failures += 1

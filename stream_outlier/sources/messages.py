@@ -12,7 +12,8 @@ from stream_outlier.formats.values import to_number
 from stream_outlier.limits import MAX_LINE_BYTES
 from stream_outlier.sources.base import SourceOptions
 
-_NEWLINE, _OPEN = b"\n{"
+_NEWLINE, _OPEN, _CLOSE = b"\n{}"
+_WORTH_ARRAYS = 30
 
 
 class MessageOptions(SourceOptions):
@@ -33,12 +34,20 @@ class MessageOptions(SourceOptions):
 
 def as_lines(payloads: Sequence[bytes], *, json: bool) -> bytes:
     """`as_line` of each payload, with no call for each where all are one-line JSON objects."""
+    if len(payloads) < _WORTH_ARRAYS:
+        return _one_by_one(payloads, json=json)
     data = b"\n".join([*payloads, b""])
     text = np.frombuffer(data, np.uint8)
     breaks = np.flatnonzero(text == _NEWLINE)
-    one_line_each = len(breaks) == len(payloads) and len(data) <= MAX_LINE_BYTES
-    if one_line_each and data.startswith(b"{") and (text[breaks[:-1] + 1] == _OPEN).all():
-        return data
+    if len(breaks) == len(payloads):
+        lengths = np.diff(breaks, prepend=-1) - 1
+        objects = (text[breaks - lengths] == _OPEN) & (text[breaks - 1] == _CLOSE)
+        if (objects & (lengths <= MAX_LINE_BYTES)).all():
+            return data
+    return _one_by_one(payloads, json=json)
+
+
+def _one_by_one(payloads: Sequence[bytes], *, json: bool) -> bytes:
     return b"\n".join([*(as_line(payload, json=json) for payload in payloads), b""])
 
 

@@ -4,10 +4,12 @@ import random
 import time
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
+from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config
 from stream_outlier.pipeline import Pipeline
 from stream_outlier.results import Results
@@ -51,8 +53,8 @@ def received(cluster, topic, partitions, total):
     return [(message.key().decode(), json.loads(message.value())) for message in messages]
 
 
-def reader(cluster, topic, positions=None):
-    options = KafkaOptions(brokers=cluster.brokers, topic=topic, group="outliers")
+def reader(cluster, topic, positions=None, **more):
+    options = KafkaOptions(brokers=cluster.brokers, topic=topic, group="outliers", **more)
     return closing(options.build("test", positions or {}))
 
 
@@ -234,3 +236,50 @@ def test_a_record_that_is_too_large_holds_up_no_other(cluster):
         sink.write(Pipeline(Config(features=["v"], key="k")).process(events), backlog=False)
     assert (sink.dropped, sink.pending) == (1, 0)
     assert [key for key, _ in received(cluster, topic, partitions, 1)] == ['{"k":"y"}']
+
+
+def test_from_the_latest_offset_a_restart_misses_nothing_in_a_quiet_partition(cluster):
+    topic, partitions = new_topic(cluster)
+    cluster.produce(topic, [{"value": "1", "partition": 0}])
+    latest, positions = {"auto.offset.reset": "latest"}, {}
+    with reader(cluster, topic, client=latest) as source:
+        wait_for(
+            lambda: (
+                positions.update(source.read(0.02).positions) or len(positions) >= len(partitions)
+            )
+        )
+    assert sorted(positions.values()) == [0] * (len(partitions) - 1) + [1]
+    cluster.produce(topic, [{"value": "2", "partition": 0}])
+    with reader(cluster, topic, positions, client=latest) as source:
+        assert read(source, 1) == [{"value": 2}]
+
+
+class SmallBatches:
+    """A cluster that refuses a whole batch which is too large for its topic, as real ones do."""
+
+    def __init__(self, kind, options, settings):
+        self.report, self.batch, self.taken = settings["on_delivery"], [], []
+
+    def produce(self, topic, value, key):
+        self.batch.append(SimpleNamespace(key=lambda: key, value=lambda: value))
+
+    def flush(self, timeout):
+        batch, self.batch = self.batch, []
+        if sum(len(message.value()) for message in batch) <= 1_000:
+            self.taken += [json.loads(message.value())["seq"] for message in batch]
+            return
+        for message in batch:
+            self.report(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE), message)
+
+    def purge(self):
+        pass
+
+
+def test_a_batch_that_is_too_large_costs_only_the_record_that_is(monkeypatch):
+    monkeypatch.setattr(sinks, "open_client", lambda *given: (SmallBatches(*given), ClientLog({})))
+    events = [{"k": "x" * (1_000 if n == 40 else 1), "v": 1} for n in range(100)]
+    options = sinks.KafkaOptions(brokers="127.0.0.1", topic="t", emit="scores")
+    with closing(options.build("test")) as sink:
+        sink.write(Pipeline(Config(features=["v"], key="k")).process(events), backlog=False)
+    assert sink._producer.taken == [n for n in range(100) if n != 40]
+    assert (sink.dropped, sink.pending) == (1, 0)

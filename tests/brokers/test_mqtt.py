@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from contextlib import closing
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ from paho.mqtt.publish import multiple
 
 from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt import subscriber as mqtt_subscriber
-from stream_outlier.sources.mqtt.topics import TopicPattern
+from stream_outlier.sources.mqtt.topics import TopicPattern, without_overlaps
 from tests.brokers.rig import Mosquitto
 from tests.servers import require, wait_for, webhook
 
@@ -218,3 +219,42 @@ def test_a_topic_without_messages_is_warned_of_once(broker, monkeypatch, caplog,
             now += 31
             source.read(0)
     assert caplog.text.count(f"no message on {topic} in 30 s") == warnings
+
+
+@pytest.mark.parametrize("topics", [["a/{x}/#", "a/b/c"], ["a/+/c", "a/b/+"], ["a/b/c/#", "+/b/c"]])
+def test_a_message_that_two_filters_match_is_one_event(broker, topics):
+    with subscriber(broker.url, topic=[*topics, "end"]) as source:
+        read_until(source, lambda _: source.up)
+        broker.publish([("a/b/c", "1"), ("z/y/c", "2"), ("end", "3")])
+        read = read_until(source, lambda lines: b'{"value":3.0}' in lines)
+    assert [json.loads(line)["value"] for line in read] == [1, 3]
+
+
+def test_merged_filters_match_each_wanted_topic_exactly_once():
+    def paths(*segments):
+        return ["/".join(each) for size in (1, 2, 3) for each in product(segments, repeat=size)]
+
+    filters = [each for each in paths("a", "$b", "+", "#") if "#" not in each[:-1]]
+    chance = random.Random(0)
+    for _ in range(200):
+        wanted = chance.sample(filters, 4)
+        merged = without_overlaps(wanted)
+        for topic in paths("a", "$b", "c"):
+            matches = sum(topic_matches_sub(each, topic) for each in merged)
+            assert any(topic_matches_sub(each, topic) for each in wanted) <= matches <= 1
+    apart = ["a/b", "a/c/#", "+/d", "$SYS/#"]
+    assert without_overlaps(apart) == apart
+
+
+def test_a_session_that_the_broker_has_lost_is_reported(broker, caplog):
+    with subscriber(broker.url) as source:
+        positions = source.read(0).positions
+        read_until(source, lambda _: source.up)
+    for forgets in (False, True):
+        broker.stop()
+        if forgets:
+            (broker.folder / "mosquitto.db").unlink()
+        broker.start()
+        with subscriber(broker.url, positions) as source:
+            read_until(source, lambda _: source.up)
+        assert ("kept no session" in caplog.text) == forgets

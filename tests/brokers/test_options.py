@@ -128,4 +128,12 @@ def test_a_message_is_one_row_or_one_rejection_whatever_its_neighbours(payloads)
     alone = [decode([payload]) for payload in payloads]
     assert all(table.size + len(table.rejected) == 1 for table in alone)
     places = [f"test:{number}" for number, table in enumerate(alone, 1) if table.rejected]
-    assert [rejection.place for rejection in decode(payloads).rejected] == places
+    for many in (0, 50):
+        table = decode(payloads + [b'{"v":1}'] * many)
+        assert [rejection.place for rejection in table.rejected] == places
+
+
+@pytest.mark.parametrize("payload", [b'{"v":1}\0', b'{"v":1} ', b'{"v":1}'])
+def test_a_message_is_read_alike_alone_and_among_many(payload):
+    assert as_lines([payload] * 100, json=True) == b'{"v":1}\n' * 100
+    assert as_lines([payload], json=True) == b'{"v":1}\n'

@@ -8,9 +8,8 @@ from itertools import pairwise
 
 import pytest
 
-from stream_outlier.clients import http as endpoint
 from stream_outlier.errors import ConfigError
-from stream_outlier.sources.prometheus import PrometheusOptions
+from stream_outlier.sources.prometheus import PrometheusOptions, api
 from tests import servers
 from tests.servers import free_port, require, wait_for
 
@@ -87,7 +86,7 @@ def test_the_example_scores_at_once_and_takes_each_instant_once(tmp_path, run_of
 
 
 def test_history_comes_whole_and_in_order_however_small_a_reply_must_be(url, monkeypatch):
-    monkeypatch.setattr(endpoint, "_LONGEST_REPLY", 1_000)
+    monkeypatch.setattr(api, "LONGEST_REPLY", 1_000)
     query = "scrape_duration_seconds * 0 + time() or vector(NaN)"
     with poller(url, query, every="100ms", history="9000 events") as source:
         events, rejected = history_of(source)
@@ -110,3 +109,17 @@ def test_an_instant_at_which_the_query_fails_is_rejected_alone(url):
 def test_a_wrong_query_is_explained_in_the_words_of_prometheus(url):
     with poller(url, "rate(up[5m]") as source, pytest.raises(ConfigError, match="unclosed left"):
         source.read(0)
+
+
+def test_a_reply_that_is_cut_short_is_asked_for_again(url, monkeypatch):
+    get, cuts = api.Api.get, [None, 30, 30, 30, 30]
+
+    def cutting(self, path, *limit):
+        reply = get(self, path, *limit)
+        return reply[: cuts.pop()] if "query_range" in path and cuts else reply
+
+    monkeypatch.setattr(api.Api, "get", cutting)
+    with poller(url, "vector(1)", every="10ms", history="5 events") as source:
+        delivery = wait_for(lambda: (read := source.read(0.01)).positions and read)
+    assert delivery.chunks
+    assert not delivery.rejected

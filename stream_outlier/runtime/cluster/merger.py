@@ -67,7 +67,9 @@ class Merger:
         return list(self._end_round()) if len(progress.marks) == len(taken) else []
 
     def dump(self) -> Any:
-        return msgspec.msgpack.encode([self._progress, Parcel.of(joined(self._held), [], 0)])
+        return msgspec.msgpack.encode(
+            [self._progress, Parcel.of(Messages.joined(self._held), [], 0)]
+        )
 
     def load(self, saved: Any) -> None:
         self._progress, held = msgspec.msgpack.decode(saved, type=tuple[_Progress, Parcel])
@@ -96,10 +98,8 @@ class Merger:
         # Each bound joins the merge as an empty message, the horizon in a partition of its own.
         bounds = {mark.partition: mark.stamp for mark in marks if mark.behind}
         bounds[len(marks)] = progress.horizon
-        zeros = np.zeros(len(bounds), np.int64)
-        partitions, stamps = np.array(list(bounds.items())).T
-        empties = Messages(zeros.astype(object), zeros, partitions, zeros, stamps)
-        parts = merge(joined([*self._held, empties]), bounds)
+        empties = Messages.empty(bounds, 0, list(bounds.values()))
+        parts = merge(Messages.joined([*self._held, empties]), bounds)
         due, held = (part.only(part.sizes > 0) for part in parts)
         self._held = [held] if held.total else []
         progress.horizon = int(held.stamps.max(initial=0))
@@ -115,7 +115,3 @@ class Merger:
         names = [f"{self._topic}[{partition}]" for partition in range(len(progress.taken))]
         envelopes = Envelopes.of(names, messages.partitions, messages.offsets, times)
         return Delivery([chunk], backlog=backlog, envelopes=envelopes)
-
-
-def joined(parts: list[Messages]) -> Messages:
-    return Messages._make(map(np.concatenate, zip(Messages.of([]), *parts, strict=True)))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaException, TopicPartition
 
-from stream_outlier.runtime.cluster.merger import joined
 from stream_outlier.runtime.cluster.parcels import Mark, Sorter
 from stream_outlier.sources.kafka.merge import Messages
 
@@ -65,7 +64,7 @@ class Router:
         if not self._lanes or not (full or time.monotonic() >= self._sent_at + _ROUND_SECONDS):
             return
         self._sent_at, now = time.monotonic(), time.time_ns() // 1_000
-        messages, self._unsent = joined(self._unsent), []
+        messages, self._unsent = Messages.joined(self._unsent), []
         # A stamp from the far future would hold back all that follows it in its partition.
         sane = (messages.stamps > 0) & (
             messages.stamps < now // 1_000 + _FURTHEST_AHEAD_MILLISECONDS

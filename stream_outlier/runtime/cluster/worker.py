@@ -32,7 +32,7 @@ from stream_outlier.runtime.cluster.settings import application_settings, own_to
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.vault import Vault
 from stream_outlier.runtime.job import checkpoint_seconds, state_folder
-from stream_outlier.runtime.metrics import STALLED_AFTER
+from stream_outlier.runtime.metrics import stall_since
 from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
 from stream_outlier.runtime.rehearsal import rehearse
 from stream_outlier.runtime.room import Room
@@ -250,5 +250,4 @@ class Worker(Application):
     def _ailment(self) -> str | None:
         if self._unopened:  # Restoring or training can rightly take long.
             self._turned_at = time.monotonic()
-        idle = time.monotonic() - self._turned_at
-        return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None
+        return stall_since(self._turned_at)

@@ -13,6 +13,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Metric
 
 from stream_outlier.batch import REJECTION_REASONS, SECOND, Bools, Floats, Ints
+from stream_outlier.config import MetricsOptions
 from stream_outlier.jit import kernel
 from stream_outlier.results import Results
 from stream_outlier.runtime.metrics.keys import (
@@ -20,7 +21,6 @@ from stream_outlier.runtime.metrics.keys import (
     Reading,
     RecentIncidents,
     Sighting,
-    most_pressing,
 )
 from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.sinks.base import Sink
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from stream_outlier.pipeline import Pipeline
 
 STALLED_AFTER = 60.0
-_DEFAULT_MAX_KEYS = 100
 _CENSUS_EVERY = 0.5
 _SCORE_BOUNDS = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 30.0, 100.0, math.inf)
 _SECONDS_BOUNDS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0, math.inf)
@@ -69,6 +68,12 @@ _HELP = {
     "key_incident_feature": "The value of that incident's main feature, and its expected range.",
 }
 
+_FROM_THE_START = (
+    *("events_total", "anomalies_total", "incidents_total", "keys_evicted_total", "filtered_total"),
+    *("labels_unmatched_total", "last_event_timestamp_seconds", "lag_seconds"),
+    *("keys_held", "keys_warming"),
+)
+
 Sample = tuple[str, dict[str, str], float]
 
 
@@ -85,22 +90,13 @@ class Metrics:
         self._name = pipeline.config.name
         self._sinks = sinks
         self._clock = clock
-        options = pipeline.config.metrics
-        self._max_keys = options.max_keys if options else _DEFAULT_MAX_KEYS
+        self._max_keys = (pipeline.config.metrics or MetricsOptions()).max_keys
         self._lock = threading.Lock()
         self._server: MetricsServer | None = None
         self._last_turn: float | None = None
         self._last_census = -math.inf
 
-        totals: tuple[str, ...] = (
-            "events_total",
-            "anomalies_total",
-            "incidents_total",
-            "keys_evicted_total",
-        )
-        totals += ("filtered_total", "labels_unmatched_total")
-        gauges = ("last_event_timestamp_seconds", "lag_seconds", "keys_held", "keys_warming")
-        self._values: dict[str, float] = dict.fromkeys(totals + gauges, 0)
+        self._values: dict[str, float] = dict.fromkeys(_FROM_THE_START, 0)
         self._rejected = Counter(dict.fromkeys(REJECTION_REASONS, 0))
         self._blanks = Counter({column.name: 0 for column in pipeline.columns})
         self._scores_up_to = np.zeros(len(_SCORE_BOUNDS), np.int64)
@@ -169,9 +165,10 @@ class Metrics:
     def collect(self) -> Iterable[Metric]:
         with self._lock:
             samples = list(self._pipeline_samples())
-            sightings = self._incidents.sightings(self._clock())
+            shown, unnamed = self._incidents.most_pressing(self._clock())
             readings = self._latest.readings()
-        samples += [*self._sink_samples(), *self._key_samples(sightings, readings)]
+        samples.append(("incidents_unnamed", {}, unnamed))
+        samples += [*self._sink_samples(), *self._key_samples(shown, readings)]
         families: dict[str, Metric] = {}
         for name, labels, value in samples:
             family = name if name in _HELP else name.rpartition("_")[0]
@@ -189,8 +186,7 @@ class Metrics:
     def _ailment(self) -> str | None:
         if self._last_turn is None:
             return "starting"
-        idle = time.monotonic() - self._last_turn
-        return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None
+        return stall_since(self._last_turn)
 
     def _pipeline_samples(self) -> Iterator[Sample]:
         for name, value in self._values.items():
@@ -212,9 +208,7 @@ class Metrics:
             yield "sink_summarised_total", labels, sink.summarised
             yield "sink_dropped_total", labels, sink.dropped
 
-    def _key_samples(self, sightings: list[Sighting], readings: list[Reading]) -> Iterator[Sample]:
-        shown, unnamed = most_pressing(sightings, self._max_keys)
-        yield "incidents_unnamed", {}, unnamed
+    def _key_samples(self, shown: list[Sighting], readings: list[Reading]) -> Iterator[Sample]:
         keys, silent = set(), set()
         for incident, fired, resolved in shown:
             key = tuple(incident["key"].values())
@@ -237,6 +231,11 @@ class Metrics:
                 labels = key_labels(reading.key, self._name)
                 yield "key_score", labels, reading.score
                 yield "key_cutoff", labels, reading.cutoff
+
+
+def stall_since(last_turn: float) -> str | None:
+    idle = time.monotonic() - last_turn
+    return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None
 
 
 def _histogram(

@@ -1,13 +1,13 @@
 """The few keys that get series of their own: those in an incident, then others up to the cap."""
 
-import heapq
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain, product
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints
+from stream_outlier.batch import Floats, Ints, Key
 from stream_outlier.jit import kernel
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
@@ -15,6 +15,7 @@ from stream_outlier.results import Results
 SCORE_LIFETIME = 300.0
 # Many scrapes long, and longer than the shipped rule keeps a short incident firing.
 INCIDENT_LIFETIME = 600.0
+_KINDS = get_args(IncidentRecord.__annotations__["kind"])
 
 
 class Reading(NamedTuple):
@@ -110,47 +111,54 @@ class Sighting(NamedTuple):
     resolved: float | None = None
 
 
+Subject = tuple[Key, str]
+"""A key and a kind of incident, of which one can be open."""
+
+
 class RecentIncidents:
     """Every open incident, and the last few that resolved, so that no scrape misses a short one."""
 
     def __init__(self, limit: int) -> None:
-        self.open: dict[str, Sighting] = {}
+        self.open: dict[Subject, Sighting] = {}
+        """Oldest first."""
+        self._limit = limit
         self._resolved: deque[Sighting] = deque(maxlen=limit + 1)
 
     def observe(self, incidents: Iterable[IncidentRecord], now: float) -> int:
         """Returns how many fired."""
         fired = 0
         for incident in incidents:
+            opened = self.open.pop(subject := _subject(incident), None)
             if incident["status"] == "firing":
-                self.open[incident["id"]] = Sighting(incident, now)
+                self.open[subject] = Sighting(incident, now)
                 fired += 1
-            elif opened := self.open.pop(incident["id"], None):
-                self._resolved.append(Sighting(opened.incident, opened.fired, now))
+            elif opened:
+                self._resolved.append(opened._replace(resolved=now))
         return fired
 
     def resume(self, incidents: Iterable[IncidentRecord], now: float) -> None:
-        self.open = {each["id"]: Sighting(each, now) for each in incidents} | self.open
+        self.open = {_subject(each): Sighting(each, now) for each in incidents} | self.open
 
-    def sightings(self, now: float) -> list[Sighting]:
-        oldest = now - INCIDENT_LIFETIME
-        recent = (each for each in self._resolved if each.resolved and each.resolved > oldest)
-        return [*self.open.values(), *recent]
+    def most_pressing(self, now: float) -> tuple[list[Sighting], int]:
+        """The incidents of up to `limit` keys, one of each kind, and how many others there are.
+
+        Open ones come first. Among them the newest do, as the older have been named already.
+        """
+        recent = {
+            subject: each
+            for each in self._resolved
+            if each.resolved and each.resolved > now - INCIDENT_LIFETIME
+            if (subject := _subject(each.incident)) not in self.open
+        }
+        keys: dict[Key, None] = {}
+        for key, _ in chain(reversed(self.open), reversed(recent)):
+            if len(keys) == self._limit:
+                break
+            keys[key] = None
+        known = ChainMap(self.open, recent)
+        shown = [known[subject] for subject in product(keys, _KINDS) if subject in known]
+        return shown, len(self.open) + len(recent) - len(shown)
 
 
-def most_pressing(sightings: list[Sighting], limit: int) -> tuple[list[Sighting], int]:
-    """The incidents of up to `limit` keys, one of each kind, and how many others there are.
-
-    Open ones come first. Among them the newest do, as the older have been named already.
-    """
-    by_key: dict[tuple[str, ...], dict[str, Sighting]] = {}
-    for each in sorted(sightings, key=_urgency):
-        by_key.setdefault(tuple(each.incident["key"].values()), {})[each.incident["kind"]] = each
-    chosen = heapq.nlargest(
-        limit, by_key.values(), lambda kinds: max(map(_urgency, kinds.values()))
-    )
-    shown = [each for kinds in chosen for each in kinds.values()]
-    return shown, sum(map(len, by_key.values())) - len(shown)
-
-
-def _urgency(sighting: Sighting) -> tuple[bool, float]:
-    return sighting.resolved is None, sighting.fired
+def _subject(incident: IncidentRecord) -> Subject:
+    return tuple(incident["key"].values()), incident["kind"]

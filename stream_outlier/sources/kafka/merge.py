@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stream_outlier.batch import Bools, Ints
 
@@ -39,7 +39,15 @@ class Messages(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Messages"]) -> "Messages":
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        return cls._make(map(np.concatenate, zip(cls.of([]), *parts, strict=True)))
+
+    @classmethod
+    def empty(
+        cls, partitions: Collection[int], offsets: ArrayLike, stamps: ArrayLike
+    ) -> "Messages":
+        """Messages without a payload, which only hold a place in their partitions."""
+        numbers = np.array(np.broadcast_arrays(0, list(partitions), offsets, stamps), np.int64)
+        return cls(np.full(len(partitions), None), *numbers)
 
     @property
     def total(self) -> int:

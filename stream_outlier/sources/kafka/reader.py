@@ -84,19 +84,7 @@ class TopicReader(Source):
         self.acknowledges = not (synced_lately and (self._backlog or len(self._ready) > 1))
         if not self._ready:
             return Delivery(backlog=self._backlog)
-        messages = self._ready.popleft()
-        offsets = messages.next_offsets()
-        self._unsynced |= offsets
-        positions = {f"{self._prefix}{partition}": offset for partition, offset in offsets.items()}
-        self._positions |= positions
-        if not messages.sizes.all():  # A tombstone only deletes its key.
-            messages = messages.only(messages.sizes > 0)
-        data = as_lines(messages.payloads.tolist(), json=self._json)
-        chunk = Chunk(data, "kafka", first_line=self._count + 1)
-        self._count += messages.total
-        times = messages.stamps * 1_000
-        envelopes = Envelopes.of(self._names, messages.partitions, messages.offsets, times)
-        return Delivery([chunk], positions, backlog=self._backlog, envelopes=envelopes)
+        return self._deliver(self._ready.popleft())
 
     def acknowledge(self) -> None:
         self._uncommitted |= self._unsynced
@@ -111,6 +99,25 @@ class TopicReader(Source):
         closer = threading.Thread(target=self._close, daemon=True)
         closer.start()
         closer.join(_REPLY_SECONDS)
+
+    def _deliver(self, messages: Messages) -> Delivery:
+        offsets = messages.next_offsets()
+        self._unsynced |= offsets
+        positions = {self._name_of(partition): offset for partition, offset in offsets.items()}
+        self._positions |= positions
+        if not messages.sizes.all():  # A tombstone only deletes its key.
+            messages = messages.only(messages.sizes > 0)
+        if not messages.total:
+            return Delivery(positions=positions, backlog=self._backlog)
+        data = as_lines(messages.payloads.tolist(), json=self._json)
+        chunk = Chunk(data, "kafka", first_line=self._count + 1)
+        self._count += messages.total
+        times = messages.stamps * 1_000
+        envelopes = Envelopes.of(self._names, messages.partitions, messages.offsets, times)
+        return Delivery([chunk], positions, backlog=self._backlog, envelopes=envelopes)
+
+    def _name_of(self, partition: int) -> str:
+        return f"{self._prefix}{partition}"
 
     def _close(self) -> None:
         self._commit()
@@ -139,7 +146,7 @@ class TopicReader(Source):
 
     def _assign(self, partitions: range) -> None:
         starts = {
-            partition: self._positions.get(f"{self._prefix}{partition}", self._kafka.OFFSET_STORED)
+            partition: self._positions.get(self._name_of(partition), self._kafka.OFFSET_STORED)
             for partition in partitions
         }
         self._consumer.incremental_assign(self._places(starts))
@@ -159,7 +166,14 @@ class TopicReader(Source):
         ends: dict[int, int] = {}
         parts = [Messages.of(self._sift(received, ends)) for received in self._receive(timeout)]
         messages = Messages.joined(parts)
-        self._set_goals(messages.next_offsets(), ends)
+        offsets = messages.next_offsets()
+        self._set_goals(offsets, ends)
+        # A quiet partition needs a position too, or a restart could take a new "latest" offset.
+        if quiet := [
+            p for p in ends if p not in offsets and self._name_of(p) not in self._positions
+        ]:
+            last = [ends[partition] - 1 for partition in quiet]
+            messages = Messages.joined([messages, Messages.empty(quiet, last, -1)])
         self._backlog = was_behind or bool(self._goals) if self.up else not self._link.problem
         if messages.total or self._held.total:
             due, self._held = merge(Messages.joined([self._held, messages]), self._goals)

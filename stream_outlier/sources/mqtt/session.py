@@ -1,5 +1,6 @@
 """The connection to an MQTT broker. It has no thread: all happens inside `receive`."""
 
+import logging
 import select
 import socket
 import ssl
@@ -15,6 +16,8 @@ from stream_outlier.sources.mqtt import PORTS, MqttOptions, TlsOptions
 
 if TYPE_CHECKING:
     from paho.mqtt.client import Client
+
+log = logging.getLogger(__name__)
 
 _KEEPALIVE = 20
 _FIRST_RETRY = 0.5
@@ -42,6 +45,8 @@ class Session:
         self.link = Link("MQTT broker {}:{}".format(*self._address))
         self.waited = 0.0
         """Seconds spent with nothing to read."""
+        self.resumes = False
+        """Whether the broker should know this session."""
         self._login = [
             given.get_secret_value() if given else in_url and unquote(in_url)
             for given, in_url in (
@@ -166,6 +171,9 @@ class Session:
         elif reason.is_failure:
             self._refusal = f"it refuses the connection: {reason}"
         else:
+            if self.resumes and not flags.session_present:
+                log.warning("the MQTT broker kept no session, so messages sent meanwhile are lost")
+            self.resumes = True
             if self._stale:
                 client.unsubscribe(list(self._stale))
             client.subscribe([(each, 1) for each in self._filters])

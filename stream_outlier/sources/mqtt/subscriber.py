@@ -12,7 +12,7 @@ from stream_outlier.sources.envelopes import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt.session import Message, Session
-from stream_outlier.sources.mqtt.topics import TopicPattern, with_members
+from stream_outlier.sources.mqtt.topics import TopicPattern, with_members, without_overlaps
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Subscriber(Source):
         self._json = options.is_json
         self._patterns = [TopicPattern(topic) for topic in options.topic]
         self._members = functools.lru_cache(1 << 17)(self._find_members)
-        filters = list(dict.fromkeys(pattern.filter for pattern in self._patterns))
+        filters = without_overlaps(pattern.filter for pattern in self._patterns)
         # Two clients of one id would take each other's messages, so the pipeline's name won't do.
         client_id = (
             options.client_id or positions.get(_CLIENT_ID) or f"outlier{secrets.token_hex(8)}"
@@ -37,6 +37,7 @@ class Subscriber(Source):
         former = positions.get(_FILTERS, [])
         stale = [each for each in former if each not in filters]
         self._session = Session(options, client_id, filters, stale)
+        self._session.resumes = positions.get(_CLIENT_ID) == client_id
         self._unsaved: Positions = {_CLIENT_ID: client_id, _FILTERS: filters + stale}
         self._taken: list[Message] = []
         self._count = 0

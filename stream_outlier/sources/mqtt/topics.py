@@ -1,6 +1,8 @@
 """Topic filters whose wildcards have names, such as `plant/{site}/{sensor}/#`."""
 
 import re
+from collections.abc import Iterable
+from itertools import combinations, zip_longest
 
 import msgspec
 
@@ -43,6 +45,29 @@ class TopicPattern:
             return None
         fields = {name: parts[index - self._prefix] for name, index in self.fields.items()}
         return msgspec.json.encode(fields)[1:-1]
+
+
+def without_overlaps(filters: Iterable[str]) -> list[str]:
+    """A broker may send a message once for each filter that matches, so such filters are merged."""
+    merged = list(dict.fromkeys(filters))
+    for one, other in combinations(merged, 2):
+        if both := _cover(one, other):
+            return without_overlaps(both if each in (one, other) else each for each in merged)
+    return merged
+
+
+def _cover(one: str, other: str) -> str | None:
+    """A filter that matches all that either does, if there is a topic that both match."""
+    if one.startswith("$") != other.startswith("$"):  # No wildcard stands for a leading $.
+        return None
+    segments: list[str] = []
+    for pair in zip_longest(one.split("/"), other.split("/")):
+        if "#" in pair:
+            return "/".join([*segments, "#"])
+        if None in pair or (pair[0] != pair[1] and "+" not in pair):
+            return None
+        segments.append("+" if "+" in pair else pair[0])
+    return "/".join(segments)
 
 
 def with_members(line: bytes, members: bytes) -> bytes:

@@ -4,15 +4,15 @@ import hashlib
 from collections import defaultdict
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 
-from stream_outlier.clients.http import DeliveryError, Endpoint
+from stream_outlier.clients.http import LONGEST_REPLY, DeliveryError, Endpoint
 from stream_outlier.limits import MAX_KEY_CHARACTERS
 
 _NO_READING = ("NaN", "+Inf", "-Inf")
+_LONGEST_INSTANT = 1 << 26
 
 
 class Series(msgspec.Struct):
@@ -28,6 +28,11 @@ class _Reply(msgspec.Struct):
     data: _Matrix
 
 
+class _Complaint(msgspec.Struct, rename="camel"):
+    error_type: str
+    error: str
+
+
 class QueryError(Exception):
     """Prometheus's own words on a query. `hopeless` is for one that it cannot even parse."""
 
@@ -41,32 +46,28 @@ class Api(Endpoint):
 
     def now(self) -> int:
         """By its own clock. Were ours ahead, it would answer for the future with old samples."""
+        reply = self.get("/api/v1/query?query=time()")
         try:
-            return int(
-                msgspec.json.decode(self._ask("query", query="time()"))["data"]["result"][0] * 1e3
-            )
-        except (msgspec.DecodeError, LookupError, TypeError, QueryError):
+            return int(msgspec.json.decode(reply)["data"]["result"][0] * 1e3)
+        except (msgspec.DecodeError, LookupError, TypeError):
             raise DeliveryError("the reply is not that of Prometheus; check `url`") from None
 
     def samples(self, query: str, start: int, end: int, step: int) -> list[Series]:
-        reply = self._ask(
-            "query_range", query=query, start=start / 1e3, end=end / 1e3, step=f"{step}ms"
-        )
+        asked = {"query": query, "start": start / 1e3, "end": end / 1e3, "step": f"{step}ms"}
+        longest = LONGEST_REPLY if end > start else _LONGEST_INSTANT  # That cannot be divided.
         try:
+            reply = self.get(f"/api/v1/query_range?{urlencode(asked)}", longest)
+        except DeliveryError as error:
+            if error.fault == "message":
+                with suppress(msgspec.DecodeError):
+                    said = msgspec.json.decode(error.reply, type=_Complaint)
+                    raise QueryError(said.error, hopeless=said.error_type == "bad_data") from None
+            raise
+        with suppress(msgspec.DecodeError):
             return msgspec.json.decode(reply, type=_Reply).data.result
-        except msgspec.DecodeError:  # An endpoint cuts a reply short at its limit.
-            raise QueryError("the reply is too large; narrow the query, or sum it") from None
-
-    def _ask(self, path: str, **parameters: object) -> bytes:
-        self._client.event_hooks = {"response": [_raise_complaint]}
-        return self.get(f"/api/v1/{path}?{urlencode(parameters)}")
-
-
-def _raise_complaint(response: Any) -> None:
-    if response.status_code in (400, 422):
-        with suppress(msgspec.DecodeError, LookupError, TypeError):
-            reply = msgspec.json.decode(response.read())
-            raise QueryError(reply["error"], hopeless=reply["errorType"] == "bad_data")
+        if len(reply) > longest:
+            raise QueryError("the reply is too large; narrow the query, or sum it")
+        raise DeliveryError("the reply was cut short")
 
 
 def as_events(matrix: list[Series]) -> list[bytes]:

@@ -48,7 +48,7 @@ class Poller(Source):
             delivery = self._poll()
             self._link.works()
         except DeliveryError as error:
-            self._link.fails(str(error).replace("sink's", "source's"))
+            self._link.fails(str(error))
             self._steps = max(self._steps // 4, 1)  # It may have been too much to answer in time.
             self._due_at = time.monotonic() + min(self._step / 1e3, _RETRY_SECONDS)
             delivery = Delivery()
