@@ -10,8 +10,8 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints
 from stream_outlier.features.options import FeatureOptions
-from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed, Undo
-from stream_outlier.jit import kernel
+from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed
+from stream_outlier.jit import kernel, lean
 from stream_outlier.state import Stage
 
 
@@ -21,18 +21,23 @@ class Chain(NamedTuple):
     """Names for its input and for each transform's output, which say how they were made."""
     shown: int
     """The step that explanations show. Every later one can be undone."""
-    columns: slice
 
 
 class Trace(NamedTuple):
     """One feature over one batch."""
 
+    steps: list[Transformed]
+    """From the step that explanations show to the one that is scored."""
     shown: Floats
     """Its values as explanations show them."""
-    undos: list[Undo]
-    """From the scored column back to those, in order."""
     signed: Bools
     """Whether they have ever been negative, as of each row."""
+
+    def undo(self, levels: Floats, rows: slice) -> Floats:
+        """Take levels of the scored column back to the units that are shown."""
+        for _, undo in reversed(self.steps):
+            levels = undo(levels, rows) if undo else levels
+        return levels
 
 
 class Chains(Stage):
@@ -40,22 +45,37 @@ class Chains(Stage):
 
     def __init__(self, features: Sequence[FeatureOptions], setting: Setting) -> None:
         super().__init__()
-        self.chains: list[Chain] = []
-        self.columns: list[Column] = []
         self.transforms: dict[str, Transform] = {}
-        for feature in features:
-            self._add(feature, setting)
+        self.chains = [self._chain(feature, setting) for feature in features]
+        # A scorer can apply min_deviation only where it sees the user's units.
+        self.columns = [
+            Column(each.title, each.direction, 0.0 if each.transforms else each.min_deviation)
+            for each in features
+        ]
+        self.min_deviations = {
+            column: feature.min_deviation
+            for column, feature in enumerate(features)
+            if feature.transforms and feature.min_deviation
+        }
+        """By column, those that the scorer cannot apply."""
+        quantities = [steps[shown] for _, steps, shown in self.chains]
+        self.twins = {
+            column: first
+            for column, first in enumerate(map(quantities.index, quantities))
+            if first < column and self.transforms
+        }
+        """For each column that shows the same quantity as an earlier one, the first of those."""
         # A frozen sensor shows in the input alone. Counts and categories may well repeat.
         sensors: dict[str, int] = {}
-        for index, (feature, steps, _, _) in enumerate(self.chains):
+        for index, (feature, steps, _) in enumerate(self.chains):
             if feature.reads == "number" and not feature.adds_up:
                 sensors.setdefault(steps[0], index)
         self._no_sensor = ~np.isin(np.arange(len(features)), list(sensors.values()))
         self._all_sensors = len(sensors) == len(features)
         if self.transforms:
-            self.per_key("signed", np.bool_, len(self.columns))
+            self.per_key("signed", np.bool_, len(features))
 
-    def _add(self, feature: FeatureOptions, setting: Setting) -> None:
+    def _chain(self, feature: FeatureOptions, setting: Setting) -> Chain:
         steps, shown = [_name(feature.source)], 0
         for options in feature.transforms:
             # A step that is shared must be fed the same values, whatever `range` hides.
@@ -64,31 +84,28 @@ class Chains(Stage):
                 self.transforms[steps[-1]] = options.build(setting)
             if not options.reversible:
                 shown = len(steps) - 1
-        parts = feature.transforms[-1].parts if feature.transforms else ("",)
-        first = len(self.columns)
-        self.chains.append(Chain(feature, steps, shown, slice(first, first + len(parts))))
-        # A scorer can apply min_deviation only where it sees the user's units.
-        least = 0.0 if feature.transforms else feature.min_deviation
-        self.columns += [Column(feature.title + part, feature.direction, least) for part in parts]
+        return Chain(feature, steps, shown)
 
     def apply(self, inputs: Floats, rows: Rows, learn: bool) -> tuple[Floats, list[Trace]]:
         """The columns to score, from one column of input for each feature."""
-        values, traces = np.empty((len(inputs), len(self.columns))), []
         done: dict[str, Transformed] = {}
-        for index, (_, steps, shown, columns) in enumerate(self.chains):
-            outputs = [Transformed(np.ascontiguousarray(inputs[:, index]))]
+        paths, quantities = [], []
+        for (_, steps, shown), column in zip(self.chains, inputs.T.copy(), strict=True):
+            path = [Transformed(column)]
             for step in steps[1:]:
                 if step not in done:
-                    done[step] = self.transforms[step].apply(outputs[-1].values, rows, learn)
-                    _blank_overflows(done[step].values.reshape(-1))
-                outputs.append(done[step])
-            values[:, columns] = np.atleast_2d(outputs[-1].values).T
-            quantity, undo = outputs[shown]
-            quantity = np.atleast_2d(undo(quantity, slice(None)) if undo else quantity)
-            signed = _note_signs(quantity, rows.slots, self.arrays["signed"], columns.start)
-            undos = [output.undo for output in reversed(outputs[shown:]) if output.undo]
-            traces.append(Trace(quantity, undos, signed))
-        return values, traces
+                    if len(path) > 1:
+                        _blank_overflows(path[-1].values)
+                    done[step] = self.transforms[step].apply(path[-1].values, rows, learn)
+                path.append(done[step])
+            paths.append(path[shown:])
+            quantity, undo = path[shown]
+            quantities.append(undo(quantity, slice(None)) if undo else quantity)
+        values, shown_values = np.array([path[-1].values for path in paths]), np.array(quantities)
+        _blank_overflows(values.reshape(-1))
+        _blank_overflows(shown_values.reshape(-1))
+        signed = _note_signs(shown_values, rows.slots, self.arrays["signed"])
+        return np.ascontiguousarray(values.T), list(map(Trace, paths, shown_values, signed))
 
     def readings(self, inputs: Batch) -> Batch:
         """The inputs, with blanks for those that are not watched for freezing."""
@@ -101,7 +118,7 @@ def _name(definition: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(definition), digest_size=8).hexdigest()
 
 
-@kernel
+@lean
 def _blank_overflows(values: Floats) -> None:
     for row in range(len(values)):
         if np.isinf(values[row]):
@@ -109,10 +126,10 @@ def _blank_overflows(values: Floats) -> None:
 
 
 @kernel
-def _note_signs(values: Floats, slots: Ints, signed: Bools, first: int) -> Bools:
+def _note_signs(values: Floats, slots: Ints, signed: Bools) -> Bools:
     so_far = np.empty(values.shape, np.bool_)
-    for part in range(len(values)):
+    for column in range(len(values)):
         for row, slot in enumerate(slots):
-            signed[slot, first + part] |= values[part, row] < 0
-            so_far[part, row] = signed[slot, first + part]
+            signed[slot, column] |= values[column, row] < 0
+            so_far[column, row] = signed[slot, column]
     return so_far

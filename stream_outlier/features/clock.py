@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from stream_outlier.batch import Ints
+from stream_outlier.batch import DAY, Ints
 from stream_outlier.jit import kernel
 from stream_outlier.state import State
 
 NEVER = -(1 << 61)
 """Earlier than any stamp, with room left to subtract it from one."""
+FOREVER = -NEVER
+CLOCK_FAULT = 366 * DAY
+"""A step of time that is longer than this is a wrong clock."""
 
 LAG = 7
 """How many rows feed time is behind stamps that arrive in order."""
@@ -26,6 +29,7 @@ class FeedClock:
         self._recent = np.empty(0, np.int64)
         self._now = NEVER
         self._offset = NEVER
+        """The most that feed time has been ahead of the wall clock."""
 
     @property
     def now(self) -> int:
@@ -40,8 +44,8 @@ class FeedClock:
         feed_times = _feed_times(stamps, len(self._recent), self._now)
         if len(self._recent) <= LAG and feed_times.min() < self._now:
             self._offset = NEVER
-        self._recent = stamps[1 - _RECENT :].copy()
-        self._now = int(feed_times[-1])
+        self._recent = stamps[1 - _RECENT :]
+        self._now = feed_times.item(-1)
         return feed_times
 
     def advance(self, now: int) -> None:
@@ -51,11 +55,15 @@ class FeedClock:
             self._now = now + self._offset
 
     def dump(self) -> State:
-        return {"recent": self._recent.copy(), "times": np.array([self._now, self._offset])}
+        return {
+            "recent": self._recent.copy(),
+            "now": np.array(self._now),
+            "offset": np.array(self._offset),
+        }
 
     def load(self, state: State) -> None:
         self._recent = state["recent"].copy()
-        self._now, self._offset = state["times"].tolist()
+        self._now, self._offset = int(state["now"]), int(state["offset"])
 
 
 @kernel
@@ -73,10 +81,10 @@ def _feed_times(stamps: Ints, first: int, now: int) -> Ints:
         else:
             # At most LAG stamps were ahead before this row, so if one more is, the earliest of
             # them is the median.
-            ahead, earliest = 0, -NEVER
+            ahead, earliest = 0, FOREVER
             for recent in range(max(row + 1 - _RECENT, 0), row + 1):
                 ahead += stamps[recent] > now
-                earliest = min(earliest, stamps[recent] if stamps[recent] > now else -NEVER)
+                earliest = min(earliest, stamps[recent] if stamps[recent] > now else FOREVER)
             if ahead > LAG:
                 now = earliest
         feed_times[row - first] = now

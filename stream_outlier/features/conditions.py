@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, reduce
+from itertools import chain
+from operator import and_, or_
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from stream_outlier.batch import Bools, Table, Text
+from stream_outlier.batch import Bools, Floats, Table, Text
 from stream_outlier.options import Options, as_list, invalid_at
 
 _LARGEST_EXACT = 2**53
@@ -65,24 +68,34 @@ class Condition(Options):
             yield from self.unless.kinds()
 
     def test(self, table: Table, field: str) -> Bools:
-        passed = self._is_listed(table, field) if self.one_of else np.ones(table.size, np.bool_)
-        if self.min is not None:
-            passed &= table.numbers[field] >= self.min
-        if self.max is not None:
-            passed &= table.numbers[field] <= self.max
-        if self.matches is not None:
-            passed &= _test_texts(table.texts[field], re.compile(self.matches).search, False)
-        if self.unless:
-            passed &= ~self.unless.test(table, field)
-        return passed
+        return reduce(and_, self._verdicts(table, field))
 
-    def _is_listed(self, table: Table, field: str) -> Bools:
-        listed = np.zeros(table.size, np.bool_)
-        if numbers := [value for value in self.one_of if _is_number(value)]:
-            listed |= np.isin(table.numbers[field], np.array(numbers, np.float64))
-        if texts := {str(value or "") for value in self.one_of if not _is_number(value)}:
-            listed |= _test_texts(table.texts[field], texts.__contains__, "" in texts)
-        return listed
+    def _verdicts(self, table: Table, field: str) -> Iterator[Bools]:
+        if self.one_of:
+            yield reduce(or_, self._listings(table, field))
+        if self.min is not None:
+            yield table.numbers[field] >= self.min
+        if self.max is not None:
+            yield table.numbers[field] <= self.max
+        if self.matches is not None:
+            yield _test_texts(table.texts[field], re.compile(self.matches).search, False)
+        if self.unless:
+            yield ~self.unless.test(table, field)
+
+    def _listings(self, table: Table, field: str) -> Iterator[Bools]:
+        if self._numbers:
+            yield _are_among(table.numbers[field], np.frombuffer(self._numbers))
+        if self._texts:
+            yield _test_texts(table.texts[field], self._texts.__contains__, "" in self._texts)
+
+    @cached_property
+    def _numbers(self) -> bytes:
+        """In order. As bytes, unlike an array, they leave options comparable."""
+        return np.sort(np.fromiter(filter(_is_number, self.one_of), np.float64)).tobytes()
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return {str(value or "") for value in self.one_of if not _is_number(value)}
 
 
 Where = Mapping[str, Condition]
@@ -90,10 +103,9 @@ Where = Mapping[str, Condition]
 
 def select(where: Where, table: Table) -> Bools:
     """The rows that meet every condition."""
-    selected = np.ones(table.size, np.bool_)
-    for field, condition in where.items():
-        selected &= condition.test(table, field)
-    return selected
+    if not where:
+        return np.ones(table.size, np.bool_)
+    return reduce(and_, [condition.test(table, field) for field, condition in where.items()])
 
 
 def fields_of(where: Where, kind: str) -> list[str]:
@@ -109,6 +121,12 @@ def _is_number(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < _LARGEST_EXACT)
 
 
+def _are_among(values: Floats, ordered: Floats) -> Bools:
+    """`np.isin` would take twenty times as long to start."""
+    found: Bools = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
 def _test_texts(column: Text, test: Callable[[str], object], if_missing: bool) -> Bools:
-    verdicts = np.fromiter(map(bool, map(test, column.values)), np.bool_, len(column.values))
-    return np.append(verdicts, if_missing)[column.codes]
+    verdicts = chain(map(bool, map(test, column.values)), [if_missing])
+    return np.fromiter(verdicts, np.bool_, len(column.values) + 1)[column.codes]

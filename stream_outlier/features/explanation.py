@@ -1,55 +1,22 @@
 """Turn what a scorer left about a batch into the `features` of records, in the user's units."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from stream_outlier.batch import Floats, Records, Text
 from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.records import FeatureRecord
 
-_ENDS = ["low", "high", "joint_low", "joint_high", "level"]
+_LEVELS = ["low", "high", "joint_low", "joint_high", "level"]
 _LARGEST = np.finfo(np.float64).max
 _LONGEST_CATEGORY = 80
 _ROWS_AT_ONCE = 256
 
-
-class _Entry(NamedTuple):
-    """A scorer's account of one quantity, with its name and value."""
-
-    share: float
-    low: float
-    high: float
-    joint_low: float
-    joint_high: float
-    level: float
-    view: int
-    name: str
-    value: float
-    rarity: bool
-
-    @property
-    def is_ordinary(self) -> bool:
-        return self.low <= self.value <= self.high
-
-    def record(self, total: float, jointly: bool) -> FeatureRecord:
-        share, low, high, joint_low, joint_high, level, view, name, value, rarity = self
-        record = FeatureRecord(name=name, value=value, expected=[low, high], share=share / total)
-        if rarity:
-            record["rarity"] = True
-        judged = level if view > 1 or view < 0 else value
-        if not share or joint_low <= judged <= joint_high:
-            return record
-        if view == 1 or (view and self.is_ordinary):
-            record.update({"value": judged, "expected": [joint_low, joint_high]})
-            if view != 1:
-                record["view"] = f"mean of {view}" if view > 0 else f"mean change over {-view}"
-        elif jointly and self.is_ordinary:
-            record.update({"expected": [joint_low, joint_high], "combination": True})
-        return record
+_Entry = tuple[float, int, float, tuple[Any, ...]]
+"""A quantity's share, its column, its value, and the scorer's account of it."""
 
 
 class Explanation:
@@ -66,110 +33,126 @@ class Explanation:
     ) -> None:
         self._chains, self._values, self._traces = chains, values, traces
         self._categories, self._scores, self._accounts = categories, scores, accounts
-        self._block: tuple[int, Floats] | None = None
+        self._block: tuple[int, Floats, Records] | None = None
 
     def features(self, row: int) -> list[FeatureRecord]:
         """Every quantity that had a value, largest share first."""
-        if np.isnan(self._scores[row]):
-            return []
-        present = sorted(self._entries(row), key=lambda entry: -entry.share)
-        total = sum(entry.share for entry in present) or 1.0
-        # Beside a value that is out by itself, what the others predict says nothing.
-        jointly = len(present) > 1 and present[0].is_ordinary
-        return [entry.record(total, jointly) for entry in present]
+        entries = sorted(self._entries(row), key=itemgetter(0), reverse=True)
+        total = sum([entry[0] for entry in entries]) or 1.0
+        columns, jointly = self._chains.columns, len(entries) > 1
+        records: list[FeatureRecord] = []
+        for share, column, value, account in entries:
+            _, low, high, joint_low, joint_high, level, view = account
+            record: FeatureRecord = {
+                "name": columns[column].name,
+                "value": value,
+                "expected": [low, high],
+                "share": share / total,
+            }
+            if self._categories:
+                self._name_category(record, column, row)
+            ordinary = low <= value <= high
+            # Beside a leading value that is out by itself, what the others predict says nothing.
+            if not records and not ordinary:
+                jointly = False
+            records.append(record)
+            judged = value if view in (0, 1) else level
+            if not share or joint_low <= judged <= joint_high:
+                continue
+            if view == 1 or (view and ordinary):
+                record["value"], record["expected"] = judged, [joint_low, joint_high]
+                if view != 1:
+                    record["view"] = f"mean of {view}" if view > 0 else f"mean change over {-view}"
+            elif jointly and ordinary:
+                record["expected"], record["combination"] = [joint_low, joint_high], True
+        return records
 
     def bands(self) -> Floats:
         """Every value, and the two ends of its usual range, which are NaN where there is none."""
+        values, accounts = self._values, self._accounts
         if self._traces:
-            stacked = self._in_users_units(slice(None))[:3]
+            values, accounts = self._in_users_units(slice(None))
+        stacked = np.stack((values, accounts["low"], accounts["high"]))
+        if self._traces:
             stacked[1:, np.isnan(self._values)] = np.nan
-        else:
-            stacked = np.stack((self._values, self._accounts["low"], self._accounts["high"]))
         stacked[1:, np.isnan(self._scores)] = np.nan
         return stacked
 
     def ignore_small_deviations(self) -> None:
         """Take out of each score the share of transformed features within their min_deviation."""
-        for (feature, _, _, columns), trace in zip(self._chains.chains, self._traces, strict=False):
-            if not (feature.transforms and feature.min_deviation):
-                continue
-            accounts, shares = self._accounts[:, columns], self._accounts["share"]
-            # Rows without a score have no accounts either: whatever stands there is ignored.
-            with np.errstate(all="ignore"):
-                usual = _undo(trace, (accounts["low"] / 2 + accounts["high"] / 2).T, slice(None))
-                before = shares.sum(axis=1)
-                shares[:, columns][(abs(trace.shown - usual) < feature.min_deviation).T] = 0
-                self._scores *= np.sqrt(np.where(before > 0, shares.sum(axis=1) / before, 1.0))
+        if not (least := self._chains.min_deviations):
+            return
+        accounts, shares, columns = self._accounts, self._accounts["share"], list(least)
+        traces = [self._traces[column] for column in columns]
+        # Rows without a score have no accounts either: whatever stands there is ignored.
+        with np.errstate(all="ignore"):
+            middles = (accounts["low"] / 2 + accounts["high"] / 2).T[columns]
+            usual = [
+                trace.undo(each, slice(None)) for trace, each in zip(traces, middles, strict=True)
+            ]
+            deviations = abs(np.array([trace.shown for trace in traces]) - usual).T
+            before = shares.sum(axis=1)
+            shares[:, columns] = np.where(deviations < list(least.values()), 0, shares[:, columns])
+            self._scores *= np.sqrt(np.where(before > 0, shares.sum(axis=1) / before, 1.0))
 
     def _entries(self, row: int) -> list[_Entry]:
-        accounts, values = self._accounts[row].tolist(), self._values[row].tolist()
-        if not self._traces:
-            return [
-                _Entry._make((*account, column.name, value, False))
-                for column, value, account in zip(
-                    self._chains.columns, values, accounts, strict=True
-                )
-                if value == value and account[1] == account[1]
-            ]
-        by_quantity: dict[int, list[tuple[float, int, list[float]]]] = {}
-        for column, (first, levels) in enumerate(zip(self._firsts, self._levels(row), strict=True)):
-            share, low, *_, view = accounts[column]
-            if values[column] == values[column] and low == low:
-                by_quantity.setdefault(first[0], []).append((share, view, levels))
-        entries = []
-        for column, views in by_quantity.items():
-            _, view, (value, low, high, joint_low, joint_high, level) = max(views)
-            if view < 0:  # A change of transformed values has no way back to the user's units.
-                view, joint_low, joint_high = 0, low, high
-            share, name = sum(each[0] for each in views), self._name(column, row)
-            rarity = self._firsts[column][2] is not None
-            entries.append(
-                _Entry(share, low, high, joint_low, joint_high, level, view, name, value, rarity)
+        if (score := self._scores.item(row)) != score:
+            return []
+        values, accounts = (
+            self._shown(row) if self._traces else (self._values[row], self._accounts[row])
+        )
+        entries = [
+            (account[0], column, value, account)
+            for column, (value, account) in enumerate(
+                zip(values.tolist(), accounts.tolist(), strict=True)
             )
-        return entries
+            if value == value and account[1] == account[1]
+        ]
+        return _merge_twins(entries, self._chains.twins) if self._chains.twins else entries
 
-    @cached_property
-    def _firsts(self) -> list[tuple[int, str, str | None]]:
-        """For each column: the first that shows the same quantity, its name, its category field."""
-        seen: dict[tuple[str, int], tuple[int, str, str | None]] = {}
-        firsts = []
-        for feature, steps, shown, columns in self._chains.chains:
-            field = feature.field if feature.reads == "category" else None
-            apart = shown == len(steps) - 1
-            for part, column in enumerate(range(columns.start, columns.stop)):
-                name = self._chains.columns[column].name if apart else feature.title
-                firsts.append(seen.setdefault((steps[shown], part * apart), (column, name, field)))
-        return firsts
+    def _name_category(self, record: FeatureRecord, column: int, row: int) -> None:
+        feature = self._chains.chains[column].feature
+        if feature.field and feature.reads == "category":
+            codes, texts = self._categories[feature.field]
+            record["name"] += f"={texts[codes[row]][:_LONGEST_CATEGORY]}"
+            record["rarity"] = True
 
-    def _name(self, column: int, row: int) -> str:
-        _, name, field = self._firsts[column]
-        if field is None:
-            return name
-        codes, texts = self._categories[field]
-        return f"{name}={texts[codes[row]][:_LONGEST_CATEGORY]}"
-
-    def _levels(self, row: int) -> list[list[float]]:
-        """Anomalies come in runs, and a block of rows costs little more than one."""
+    def _shown(self, row: int) -> tuple[Floats, Records]:
+        """A row in the user's units. Anomalies come in runs, and a block costs little more."""
         start = row - row % _ROWS_AT_ONCE
         if not self._block or self._block[0] != start:
-            self._block = start, self._in_users_units(slice(start, start + _ROWS_AT_ONCE))
-        levels: list[list[float]] = self._block[1][:, row - start].T.tolist()
-        return levels
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            values, accounts = self._in_users_units(rows)
+            values[np.isnan(self._values[rows])] = np.nan
+            # A change of transformed values has no way back to the user's units.
+            changes = accounts["view"] < 0
+            for field, instead in ("joint_low", "low"), ("joint_high", "high"):
+                accounts[field][changes] = accounts[instead][changes]
+            accounts["view"][changes] = 0
+            self._block = start, values, accounts
+        _, values, accounts = self._block
+        return values[row - start], accounts[row - start]
 
-    def _in_users_units(self, rows: slice) -> Floats:
-        """The value, the four ends of its ranges and its level, by row and column."""
-        ends = structured_to_unstructured(self._accounts[rows][_ENDS]).T
-        levels = np.empty((1 + len(_ENDS), *ends.shape[1:]))
-        for chain, trace in zip(self._chains.chains, self._traces, strict=True):
-            with np.errstate(all="ignore"):
-                undone = _undo(trace, np.ascontiguousarray(ends[:, chain.columns]), rows)
-            levels[0, chain.columns] = trace.shown[:, rows]
-            lowest = np.where(trace.signed[:, rows], -_LARGEST, 0.0)
-            levels[1:, chain.columns] = np.clip(undone, lowest, _LARGEST)
-        return levels.transpose(0, 2, 1)
+    def _in_users_units(self, rows: slice) -> tuple[Floats, Records]:
+        """The values and accounts of these rows."""
+        accounts, traces = self._accounts[rows].copy(), self._traces
+        scored = np.stack([accounts[field].T for field in _LEVELS], axis=1)
+        with np.errstate(all="ignore"):
+            undone = np.array(
+                [trace.undo(each, rows) for trace, each in zip(traces, scored, strict=True)]
+            )
+        lowest = np.where([trace.signed[rows] for trace in traces], -_LARGEST, 0.0)
+        for index, field in enumerate(_LEVELS):
+            accounts[field] = undone[:, index].clip(lowest, _LARGEST).T
+        return np.array([trace.shown[rows] for trace in traces]).T, accounts
 
 
-def _undo(trace: Trace, levels: Floats, rows: slice) -> Floats:
-    for undo in trace.undos:
-        levels = undo(levels, rows)
-    return levels
+def _merge_twins(entries: list[_Entry], twins: Mapping[int, int]) -> list[_Entry]:
+    """One entry for each quantity, with the sum of its shares and the account of the largest."""
+    by_quantity: dict[int, list[_Entry]] = {}
+    for entry in entries:
+        by_quantity.setdefault(twins.get(entry[1], entry[1]), []).append(entry)
+    return [
+        (sum(entry[0] for entry in alike), column, *max(alike, key=itemgetter(0))[2:])
+        for column, alike in by_quantity.items()
+    ]

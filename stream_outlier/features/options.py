@@ -106,10 +106,8 @@ class FeatureOptions(Options):
         return problems
 
     def _transform_problems(self) -> Problems:
-        problems: Problems = []
-        for index, transform in enumerate(self.transforms):
-            if index > 0 and transform.reads != "number":
-                problems.append((("transforms", index), f"{transform.type} must come first"))
-            if index < len(self.transforms) - 1 and len(transform.parts) > 1:
-                problems.append((("transforms", index), f"{transform.type} must come last"))
-        return problems
+        return [
+            (("transforms", index), f"{transform.type} must come first")
+            for index, transform in enumerate(self.transforms)
+            if index > 0 and transform.reads != "number"
+        ]

@@ -1,7 +1,7 @@
 """The kernels that gather events into windows and close them as feed time passes.
 
-A cell holds one key's share of one window. Kernels stop when they run out of cells or of room for
-output, with all their progress in the state, and are called again once there is more.
+They stop when they run out of cells, pages or room for output, with all their progress in the
+state, and are called again once there is more.
 """
 
 import math
@@ -9,21 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Bools, Floats, Ints, Record, Records
-from stream_outlier.features.identities import mix
+from stream_outlier.batch import Bools, Floats, Ints, Records
+from stream_outlier.features.clock import CLOCK_FAULT, FOREVER
 from stream_outlier.features.options import MOST_WINDOWS_LATE
+from stream_outlier.features.pool import free_pages, return_page, take_page
+from stream_outlier.features.tallies import Tallies, add, take_aggregates
 from stream_outlier.jit import inlined, lean
-from stream_outlier.selection import kth_smallest
 
-SUM, MEAN, MIN, MAX, QUANTILE = range(5)
-SAMPLE_SIZE = 1_024
 MOST_OPEN = MOST_WINDOWS_LATE + 12
 """Windows that a key can have open: those that wait, and those that feed time has yet to reach."""
-FOREVER = 1 << 61
-CLOCK_FAULT = 366 * 86_400 * SECOND
 
-RECIPE = np.dtype([("kind", "i8"), ("q", "f8"), ("place", "i8")])
-"""A feature's place in a cell's numbers: its count, and then its result so far or its sample."""
 FEED = np.dtype(
     [
         ("now", "i8"),
@@ -47,13 +42,9 @@ KEY = np.dtype(
         ("credit", "i8"),  # the empty windows that it may still make
         ("next", "i8"),  # as the feed's, while `ahead`
         ("ahead", "?"),  # its clock is so far ahead that its windows had to close early
-        ("held", "i4"),
-        ("cells", "i4", MOST_OPEN),
+        ("held", "i4"),  # how many cells it has
     ],
     align=True,
-)
-CELL = np.dtype(
-    [("window", "i8"), ("events", "i8"), ("touched", "i8"), ("latest", "i8"), ("label", "f8")]
 )
 CLOSED = np.dtype(
     [
@@ -65,8 +56,8 @@ CLOSED = np.dtype(
         ("covered", "f8"),  # the share of the window that the input spans
     ]
 )
-USED = np.dtype([("free", "i8"), ("active", "i8"), ("closed", "i8")])
-"""How many entries of those three arrays count."""
+USED = np.dtype([("active", "i8"), ("closed", "i8")])
+"""How many entries of those two arrays count."""
 
 _CREDIT_OF_A_WINDOW = 30
 _MOST_HOLLOW_ROWS = 250_000
@@ -78,17 +69,18 @@ class Windows(NamedTuple):
     every: int
     lateness: int
     most_credit: int
-    recipes: Records
     feed: Records
     used: Records
     keys: Records
+    held: Ints
+    """Each key's cells."""
     active: Ints
+    """The keys that make windows, in the order in which they joined."""
     cells: Records
-    numbers: Floats
-    free: Ints
+    ledger: Ints
+    tallies: Tallies
     closed: Records
     values: Floats
-    spare: Floats
 
 
 class Events(NamedTuple):
@@ -136,18 +128,21 @@ def gather(state: Windows, events: Events, first: int, taken: int) -> int:
         if window < feed.next or (key.ahead and 0 < key.next - window <= MOST_OPEN):
             events.late[taken] = True
         else:
-            place = _place_of(state.cells, key, window)
+            place = _place_of(state, slot, window)
+            if free_pages(state.tallies.ledger) < state.tallies.pages.shape[1]:
+                return row
             if place < 0:
-                if not used.free or len(state.closed) - used.closed <= state.most_credit + 1:
+                room = len(state.closed) - used.closed
+                if not free_pages(state.ledger) or room <= state.most_credit + 1:
                     return row
                 place = _open(state, slot, window)
             feed.events += 1
-            cell = state.cells[key.cells[place]]
+            cell = state.cells[state.held[slot, place]]
             cell.events += 1
             cell.touched, cell.latest = feed.events, max(cell.latest, time)
             if len(events.labels) and (math.isnan(cell.label) or events.labels[taken] > cell.label):
                 cell.label = events.labels[taken]
-            _add(state.recipes, state.numbers[key.cells[place]], events.values[taken], window)
+            add(state.tallies, state.held[slot, place], events.values[taken], window)
         taken += 1
     return len(events.times)
 
@@ -166,7 +161,7 @@ def close_before(state: Windows, end: int) -> bool:
             slot = state.active[index]
             key = state.keys[slot]
             key.ahead &= key.next > window
-            place = _place_of(state.cells, key, window)
+            place = _place_of(state, slot, window)
             if place >= 0:
                 _close(state, slot, place, window)
             elif key.credit and not key.ahead and not spent:
@@ -175,7 +170,7 @@ def close_before(state: Windows, end: int) -> bool:
             if key.credit and not spent:
                 upcoming = min(upcoming, key.next if key.ahead else window + 1)
             for place in range(key.held):
-                upcoming = min(upcoming, state.cells[key.cells[place]].window)
+                upcoming = min(upcoming, state.cells[state.held[slot, place]].window)
             if key.held or key.credit:
                 state.active[kept] = slot
                 kept += 1
@@ -187,34 +182,11 @@ def close_before(state: Windows, end: int) -> bool:
 
 
 @inlined
-def _place_of(cells: Records, key: Record, window: int) -> int:
-    for place in range(key.held - 1, -1, -1):
-        if cells[key.cells[place]].window == window:
+def _place_of(state: Windows, slot: int, window: int) -> int:
+    for place in range(state.keys[slot].held - 1, -1, -1):
+        if state.cells[state.held[slot, place]].window == window:
             return place
     return -1
-
-
-@inlined
-def _add(recipes: Records, numbers: Floats, values: Floats, window: int) -> None:
-    for column in range(len(recipes)):
-        value, kind, at = values[column], recipes[column].kind, recipes[column].place
-        if math.isnan(value):
-            continue
-        seen = int(numbers[at])
-        numbers[at] += 1
-        if kind == QUANTILE:
-            # Reservoir sampling, by dice that every replay throws alike.
-            place = seen if seen < SAMPLE_SIZE else int(mix(window, seen) / 2.0**53 * (seen + 1))
-            if place < SAMPLE_SIZE:
-                numbers[at + 1 + place] = value
-        elif not seen:
-            numbers[at + 1] = value
-        elif kind == MIN:
-            numbers[at + 1] = min(numbers[at + 1], value)
-        elif kind == MAX:
-            numbers[at + 1] = max(numbers[at + 1], value)
-        else:
-            numbers[at + 1] += value
 
 
 @lean
@@ -227,12 +199,9 @@ def _open(state: Windows, slot: int, window: int) -> int:
         key.joined = state.feed[0].events + 1
         state.active[used.active] = slot
         used.active += 1
-    used.free -= 1
-    index = key.cells[key.held] = state.free[used.free]
+    index = state.held[slot, key.held] = take_page(state.ledger)
     cell = state.cells[index]
     cell.window, cell.events, cell.latest, cell.label = window, 0, -FOREVER, np.nan
-    for recipe in state.recipes:
-        state.numbers[index, recipe.place] = 0
     key.held += 1
     return int(key.held - 1)
 
@@ -242,11 +211,11 @@ def _make_way(state: Windows, slot: int, opening: int) -> None:
     """Close the cell untouched for longest: a stray stamp's, or the oldest of a fast clock."""
     key, stalest, earliest = state.keys[slot], 0, opening
     for place in range(key.held):
-        cell = state.cells[key.cells[place]]
+        cell = state.cells[state.held[slot, place]]
         earliest = min(earliest, cell.window)
-        if cell.touched < state.cells[key.cells[stalest]].touched:
+        if cell.touched < state.cells[state.held[slot, stalest]].touched:
             stalest = place
-    window, last_closed = state.cells[key.cells[stalest]].window, state.feed[0].next - 1
+    window, last_closed = state.cells[state.held[slot, stalest]].window, state.feed[0].next - 1
     if window > earliest:
         credit = key.credit
         _close(state, slot, stalest, last_closed)
@@ -261,54 +230,28 @@ def _make_way(state: Windows, slot: int, opening: int) -> None:
 
 @lean
 def _close(state: Windows, slot: int, place: int, feed_window: int) -> None:
-    key, used = state.keys[slot], state.used[0]
-    index = key.cells[place]
-    cell, row = state.cells[index], used.closed
-    _start_row(state, slot, cell.window, feed_window)
-    state.closed[row].events, state.closed[row].label = cell.events, cell.label
-    for column in range(len(state.recipes)):
-        recipe = state.recipes[column]
-        seen, first = int(state.numbers[index, recipe.place]), recipe.place + 1
-        if seen and recipe.kind == QUANTILE:
-            sample = state.numbers[index, first : first + min(seen, SAMPLE_SIZE)]
-            state.values[row, column] = _quantile(sample, recipe.q, state.spare)
-        elif seen:
-            total = state.numbers[index, first]
-            state.values[row, column] = total / seen if recipe.kind == MEAN else total
+    key, index = state.keys[slot], state.held[slot, place]
+    _write_row(state, slot, index, state.cells[index].window, feed_window)
+    return_page(state.ledger, index)
     key.held -= 1
-    key.cells[place] = key.cells[key.held]
+    state.held[slot, place], state.held[slot, key.held] = state.held[slot, key.held], 0
     key.credit = min(key.credit + _CREDIT_OF_A_WINDOW, state.most_credit)
-    state.free[used.free] = index
-    used.free += 1
 
 
 @inlined
 def _close_empty(state: Windows, slot: int, window: int, feed_window: int) -> None:
     state.keys[slot].credit -= 1
-    _start_row(state, slot, window, feed_window)
+    _write_row(state, slot, 0, window, feed_window)
 
 
 @lean
-def _start_row(state: Windows, slot: int, window: int, feed_window: int) -> None:
+def _write_row(state: Windows, slot: int, index: int, window: int, feed_window: int) -> None:
     feed, used, start = state.feed[0], state.used[0], window * state.every
-    row = state.closed[used.closed]
+    row, cell = state.closed[used.closed], state.cells[index]
     row.slot, row.start, row.feed_time = slot, start, feed_window * state.every
-    row.events, row.label = 0, np.nan
+    row.events, row.label = cell.events, cell.label if index else np.nan
     row.covered = (min(start + state.every, feed.ended) - max(start, feed.began)) / state.every
     if feed.seam and start <= feed.seam < start + state.every + state.lateness:
         row.covered = 0.0
-    for column in range(len(state.recipes)):
-        state.values[used.closed, column] = 0.0 if state.recipes[column].kind == SUM else np.nan
+    take_aggregates(state.tallies, index, state.values[used.closed])
     used.closed += 1
-
-
-@lean
-def _quantile(sample: Floats, q: float, spare: Floats) -> float:
-    """Between the two nearest ranks, as numpy has it."""
-    position = q * (len(sample) - 1)
-    rank = int(position)
-    below = kth_smallest(sample, len(sample), rank, spare)
-    if position == rank:
-        return below
-    above = kth_smallest(sample, len(sample), rank + 1, spare)
-    return float(below + (position - rank) * (above - below))

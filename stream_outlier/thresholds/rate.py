@@ -39,7 +39,7 @@ class RateThreshold(Threshold):
         self.per_key("tops", np.float32, *TOPS_SHAPE)
 
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
-        cutoffs = np.full(len(scores), np.inf)
+        cutoffs = np.empty(len(scores))
         _run(scores, resolutions, batch.slots, learn, self._rate, cutoffs, *self.arrays.values())
         return cutoffs
 
@@ -57,7 +57,7 @@ def _run(
 ) -> None:
     for row, slot in enumerate(slots):
         score, step = scores[row], resolutions[row]
-        if not math.isnan(score):
-            cutoffs[row] = cutoff_of(heads[slot], step)
-            if learn:
-                learn_unless_faulty(heads[slot], tops[slot], score, cutoffs[row], step, rate)
+        scored = not math.isnan(score)
+        cutoffs[row] = cutoff_of(heads[slot], step) if scored else np.inf
+        if scored and learn:
+            learn_unless_faulty(heads[slot], tops[slot], score, cutoffs[row], step, rate)

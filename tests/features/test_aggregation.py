@@ -88,6 +88,19 @@ def test_a_busy_windows_quantile_is_within_the_stated_error():
     assert np.sqrt(np.mean(errors**2)) < 0.01
 
 
+@pytest.mark.parametrize("size", [1, 64, 65, 700, 1_024])
+def test_quantiles_are_exact_across_a_restart(size):
+    values = np.random.default_rng(size).normal(size=(2 * size, 2))
+    features = [{"field": f"f{n}", "aggregate": "quantile", "q": 0.3} for n in range(2)]
+    before, after = (pipeline_of(*features, aggregate="1m", key="k") for _ in range(2))
+    keys, times = np.arange(2 * size) % 2, np.full(2 * size, MINUTE)
+    before.process_table(table_of(values[:size], keys[:size], times[:size]))
+    after.load(before.dump())
+    found = windows(whole(after, table_of(values[size:], keys[size:], times[size:])))
+    expected = np.quantile(values.reshape(size, 2, 2), 0.3, axis=0)
+    np.testing.assert_allclose(found.select("f0", "f1").to_numpy(), expected)
+
+
 def test_traffic_that_falls_to_zero_alerts():
     times = arrivals(300)
     times = times[(times < MINUTE + 200 * 60) | (times >= MINUTE + 210 * 60)]

@@ -167,12 +167,34 @@ def test_records_hold_finite_numbers_whatever_the_values(name, numbers, seed):
 @every_setup
 def test_memory_is_bounded(name):
     stream, pipeline, sizes = Stream(0), fresh(name, threshold={"type": "fixed", "value": 1e9}), []
-    for _ in range(4):
+    for _ in range(10):
         pipeline.process_table(stream.table())
         stream.times += SIZE * 600
         state = pipeline.dump()
         sizes.append(sum(state[entry].nbytes for entry in state if "incidents" not in entry))
-    assert sizes[-1] <= 1.02 * sizes[0]
+    assert sizes[-1] <= 1.02 * sizes[4]
+
+
+@every_setup
+def test_a_key_of_one_event_takes_little_memory(name):
+    stream, pipeline = Stream(0), fresh(name, memory="4MiB")
+    stream.keys, stream.times = np.arange(SIZE), np.zeros(SIZE)
+    assert pipeline.process_table(stream.table()).evicted == 0
+    assert sum(entry.nbytes for entry in pipeline.dump().values()) < 3_000 * SIZE
+
+
+@every_setup
+def test_evictions_owe_nothing_to_cuts_or_restarts(name):
+    stream = Stream(0)
+    stream.keys = np.where(np.arange(SIZE) % 2, stream.keys, np.arange(SIZE) // 20)
+    whole = fresh(name, memory=20_000).process_table(stream.table())
+    pipeline, parts = fresh(name, memory=20_000), []
+    for rows in pieces(range(70, SIZE, 70)):
+        parts.append(pipeline.process_table(stream.table(rows)))
+        state, pipeline = pipeline.dump(), fresh(name, memory=20_000)
+        pipeline.load(state)
+    assert sum(part.evicted for part in parts) == whole.evicted > 0
+    assert outcome(*parts) == outcome(whole)
 
 
 @pytest.mark.parametrize("scorer", CORE_SCORERS.values(), ids=CORE_SCORERS)

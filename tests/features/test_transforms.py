@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from stream_outlier.batch import SECOND
-from stream_outlier.features.transforms import base, rarity, since_last
+from stream_outlier.features.transforms import history
 from tests.features.traffic import pipeline_of
 from tests.streams import START, flagged, openings, table_of
 
@@ -92,7 +92,7 @@ def test_since_last_by_card_is_pooled_over_keys():
 
 
 def test_a_full_history_forgets_the_longest_unseen(monkeypatch):
-    monkeypatch.setattr(since_last, "POOLED_ENTRIES", 8)
+    monkeypatch.setattr(history, "OWNER_BUCKETS", 1)
     cards = [*"abcdefgh", "a", "i", "a", "c", "b"]
     events = [{"t": 1_700_000_000 + row, "card": card} for row, card in enumerate(cards)]
     results = pipeline_of({"transforms": {"type": "since_last", "by": "card"}}).process(events)
@@ -115,9 +115,9 @@ def test_categories_that_are_all_common_are_no_news():
     assert flagged(pipeline.process_table(table_of(np.ones(50_000), paths))) == [40_000]
 
 
-@pytest.mark.parametrize("entries", [rarity.POOLED_ENTRIES, 256])
-def test_a_common_country_that_is_new_for_its_card_alerts_by_name(entries, monkeypatch):
-    monkeypatch.setattr(rarity, "POOLED_ENTRIES", entries)
+@pytest.mark.parametrize("buckets", [history.OWNER_BUCKETS, 32])
+def test_a_common_country_that_is_new_for_its_card_alerts_by_name(buckets, monkeypatch):
+    monkeypatch.setattr(history, "OWNER_BUCKETS", buckets)
     events = payments()
     events[3_500] |= {"card": "c0", "country": "F"}
     pipeline = pipeline_of({"field": "country", "transforms": {"type": "rarity", "by": "card"}})
@@ -125,8 +125,8 @@ def test_a_common_country_that_is_new_for_its_card_alerts_by_name(entries, monke
     (feature,) = anomaly["features"]
     assert (anomaly["seq"], feature["name"]) == (3_500, "country=F")
     assert feature["rarity"]
-    history = sum(event["card"] == "c0" for event in events[:3_500])
-    assert feature["value"] == pytest.approx(2 * history, rel=0.22)
+    earlier = sum(event["card"] == "c0" for event in events[:3_500])
+    assert feature["value"] == pytest.approx(2 * earlier, rel=0.22)
 
 
 def test_frozen_rarity_learns_no_category():
@@ -148,31 +148,6 @@ def test_two_views_of_a_field_are_shown_once():
     assert features["slow"]["value"] == pytest.approx(values[885:901, 0].mean())
     assert sum(feature["share"] for feature in features.values()) == pytest.approx(1)
     assert features["f0"]["share"] > 0.85
-
-
-def test_a_transform_may_give_several_columns(monkeypatch):
-    monkeypatch.setattr(base.TransformOptions, "_members", {})
-
-    class Twice(base.Transform):
-        def apply(self, values, rows, learn):
-            factors = np.array([[2.0], [3.0]])
-            return base.Transformed(factors * values, lambda levels, at: levels / factors)
-
-    class TwiceOptions(base.TransformOptions):
-        reversible = True
-        type: str = "twice"
-        parts = property(lambda self: (" doubled", " tripled"))
-
-        def build(self, setting):
-            return Twice()
-
-    TwiceOptions.model_rebuild()
-    values = 50 + noise()
-    results = through(values, "twice")
-    (feature,) = results.explain(999)
-    assert (feature["name"], feature["value"], feature["share"]) == ("f0", values[999], 1)
-    assert feature["expected"] == pytest.approx([47, 53], abs=0.3)
-    assert results.bands().shape == (3, 1_000, 2)
 
 
 @pytest.mark.parametrize("transform", ["log", "difference"])

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
 class Transformed(NamedTuple):
     values: Floats
-    """NaN where there is none. With several `parts`, one row of this array for each."""
+    """NaN where there is none."""
     undo: Undo | None = None
 
 
@@ -57,11 +57,6 @@ class TransformOptions(Component):
     def owner(self) -> str | None:
         """The field by which it keeps history, pooled over all keys."""
         return None
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        """What each of its columns adds to the feature's name. With several, it comes last."""
-        return ("",)
 
     def meaning(self, setting: Setting) -> object:
         """Whatever gives its stored state its meaning."""

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Ints
+from stream_outlier.batch import DAY, Ints
 
 QUARTERS = 96
 _QUARTER = timedelta(minutes=15)
@@ -16,16 +16,18 @@ _CALENDAR = -700_000, 2_900_000
 
 
 def local_quarters(times: Ints, zone: str) -> Ints:
-    quarters = times // (900 * SECOND)
+    quarters = times // (DAY // QUARTERS)
     if zone == "UTC" or not len(times):
         return quarters
     days = quarters // QUARTERS
     first, last = int(days.min()), int(days.max())
+    if first == last:
+        return quarters + _offsets(zone, first)[quarters % QUARTERS]
     if last - first < len(days):
         listed, places = np.arange(first, last + 1), days - first
     else:
         listed, places = np.unique(days, return_inverse=True)
-    offsets = np.array([_offsets(zone, day) for day in np.clip(listed, *_CALENDAR).tolist()])
+    offsets = np.array([_offsets(zone, day) for day in listed.tolist()])
     local: Ints = quarters + offsets[places, quarters - days * QUARTERS]
     return local
 
@@ -33,6 +35,7 @@ def local_quarters(times: Ints, zone: str) -> Ints:
 @functools.lru_cache(maxsize=4_096)
 def _offsets(zone: str, day: int) -> Ints:
     """The zone's offset, in quarters, during each quarter of a day of UTC."""
+    day = min(max(day, _CALENDAR[0]), _CALENDAR[1])
 
     def offset(quarter: int) -> int:
         instant = _EPOCH + (day * QUARTERS + quarter) * _QUARTER

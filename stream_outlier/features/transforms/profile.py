@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Record, Records
+from stream_outlier.batch import Floats, Ints, Record, Records
 from stream_outlier.features.transforms.local_time import QUARTERS
 from stream_outlier.jit import inlined, lean
 
@@ -24,6 +24,7 @@ OUTLOOK_FIELDS = [
     ("low", "f8"),  # the ends of an ordinary day
     ("high", "f8"),
     ("tried", "?"),  # such a day has been seen before
+    ("met", "?"),  # the key has had a value
 ]
 
 _SIGMAS_PER_MISS = math.sqrt(math.pi / 2)
@@ -38,24 +39,28 @@ _UNTRIED_DOUBT, _NIGHTLY_DOUBT = 0.5, 0.125
 _NIGHT = 4, 20
 _SIGMAS_OF_A_HABIT = 3.0
 _FINEST_SPREAD = 0.005
-_ANY, _KIND, _WEEKDAY, _OWN_MISSES, _MISSES = range(5)
+_ANY, _KIND, _WEEKDAY, _OWN_MISSES, _MISSES, _FIRST_TALLY, _SECOND_TALLY = range(7)
+SCRATCH_SHAPE = 7, DAYS + 1
 
 
 @lean
-def look_ahead(key: Record, cells: Records, quarter: int, fresh: bool, scratch: Floats) -> None:
-    """Set a key's outlook for a quarter, from the other days alone."""
+def look_ahead(key: Record, pages: Ints, cells: Records, quarter: int, scratch: Floats) -> None:
+    """Set a key's outlook for a quarter, from the other days alone.
+
+    The key's cell for a time of day is `cells[pages[time], day % DAYS]`.
+    """
     day, time = quarter // QUARTERS, quarter % QUARTERS
-    if fresh or day != key.quarter // QUARTERS:
-        _measure_days(key, cells, day, scratch)
+    if not key.met or day != key.quarter // QUARTERS:
+        _measure_days(key, pages, cells, day, scratch)
     key.quarter = quarter
     days = alike = weeks = 0
     for past in range(DAYS):
-        place = _nearest(cells[past], time, day)
-        if place < 0:
+        page = _nearest(pages, cells, past, time, day)
+        if not page:
             continue
-        cell = cells[past, place]
+        cell = cells[page, past]
         days = _insert(scratch[_ANY], days, cell.level)
-        if _is_weekend(cell.day) == _is_weekend(day):
+        if _is_alike(cell.day, day):
             # What happens every day within this quarter, such as a step or a cron job, is usual.
             own = max(cell.miss * _SIGMAS_PER_MISS, cell.worst / _SIGMAS_OF_A_HABIT)
             _insert(scratch[_OWN_MISSES], alike, own)
@@ -67,10 +72,7 @@ def look_ahead(key: Record, cells: Records, quarter: int, fresh: bool, scratch: 
     if not days:
         key.centre = key.rival = np.nan
         return
-    spread, height = (
-        _pooled_spread(cells, time, day, key.tried, scratch[_MISSES]),
-        key.high - key.low,
-    )
+    spread, height = _pooled_spread(pages, cells, quarter, key.tried, scratch), key.high - key.low
     if key.tried:
         spread = max(spread, scratch[_OWN_MISSES, (alike - 1) * 2 // 3])
         _choose_levels(key, scratch, alike, weeks, spread)
@@ -98,21 +100,26 @@ def _choose_levels(key: Record, scratch: Floats, alike: int, weeks: int, spread:
 
 
 @lean
-def _pooled_spread(cells: Records, time: int, day: int, alike: bool, misses: Floats) -> float:
+def _pooled_spread(
+    pages: Ints, cells: Records, quarter: int, alike: bool, scratch: Floats
+) -> float:
     """The usual spread around this time, from as wide a stretch as it takes to have enough."""
-    reach = 2
+    misses, totals, counts = scratch[_MISSES], scratch[_FIRST_TALLY], scratch[_SECOND_TALLY]
+    day, reach = quarter // QUARTERS, 2
     while True:
-        days = events = 0
+        totals[:], counts[:] = 0.0, 0.0
+        for other in range(quarter - reach, quarter + reach + 1):
+            page = pages[other % QUARTERS]
+            for past in range(DAYS if page else 0):
+                cell = cells[page, past]
+                if _is_past(cell, day) and (not alike or _is_alike(cell.day, day)):
+                    totals[past] += cell.miss * cell.count
+                    counts[past] += cell.count
+        days, events = 0, 0.0
         for past in range(DAYS):
-            total, count = 0.0, 0
-            for other in range(time - reach, time + reach + 1):
-                cell = cells[past, other % QUARTERS]
-                suits = not alike or _is_weekend(cell.day) == _is_weekend(day)
-                if cell.count and cell.day != day and suits:
-                    total += cell.miss * cell.count
-                    count += cell.count
-            if count:
-                days, events = _insert(misses, days, total / count), events + count
+            if counts[past]:
+                days = _insert(misses, days, totals[past] / counts[past])
+                events += counts[past]
         if events >= _ENOUGH_MISSES or 3 * reach > QUARTERS // 2:
             break
         reach *= 3
@@ -124,28 +131,41 @@ def _pooled_spread(cells: Records, time: int, day: int, alike: bool, misses: Flo
 
 
 @lean
-def _measure_days(key: Record, cells: Records, day: int, scratch: Floats) -> None:
+def _measure_days(key: Record, pages: Ints, cells: Records, day: int, scratch: Floats) -> None:
+    lows, highs = scratch[_FIRST_TALLY], scratch[_SECOND_TALLY]
+    lows[:], highs[:] = np.inf, -np.inf
+    for page in pages:
+        for past in range(DAYS if page else 0):
+            if _is_past(cells[page, past], day):
+                level = cells[page, past].level
+                lows[past], highs[past] = min(lows[past], level), max(highs[past], level)
     days = 0
     for past in range(DAYS):
-        low, high = np.inf, -np.inf
-        for cell in cells[past]:
-            if cell.count and cell.day != day:
-                low, high = min(low, cell.level), max(high, cell.level)
-        if low <= high:
-            _insert(scratch[0], days, low)
-            days = _insert(scratch[1], days, high)
+        if lows[past] <= highs[past]:
+            _insert(lows, days, lows[past])
+            days = _insert(highs, days, highs[past])
     if days:
-        key.low, key.high = scratch[0, (days - 1) // 2], scratch[1, days // 2]
+        key.low, key.high = lows[(days - 1) // 2], highs[days // 2]
 
 
 @inlined
-def _nearest(cells: Records, time: int, day: int) -> int:
-    """The quarter of a past day that is nearest to this time and has values, or -1."""
+def _nearest(pages: Ints, cells: Records, past: int, time: int, day: int) -> int:
+    """The page of the quarter that is nearest to this time and has values on a past day, or 0."""
     for turn in range(2 * _FARTHEST_NEIGHBOUR + 1):
         place = time + (turn // 2 if turn % 2 == 0 else -1 - turn // 2)
-        if 0 <= place < QUARTERS and cells[place].count and cells[place].day != day:
-            return place
-    return -1
+        if 0 <= place < QUARTERS and _is_past(cells[pages[place], past], day):
+            return int(pages[place])
+    return 0
+
+
+@inlined
+def _is_past(cell: Record, day: int) -> bool:
+    return bool(cell.count and cell.day != day)
+
+
+@inlined
+def _is_alike(day: int, other: int) -> bool:
+    return _is_weekend(day) == _is_weekend(other)
 
 
 @inlined

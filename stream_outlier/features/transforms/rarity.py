@@ -11,17 +11,24 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Records
 from stream_outlier.features.identities import mix
+from stream_outlier.features.pool import Pages
 from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed
 from stream_outlier.features.transforms.history import (
-    ENTRY,
-    POOLED_ENTRIES,
-    Pooling,
-    PoolingOptions,
+    ENTRY_FIELDS,
+    WAYS,
+    ByOwner,
+    ByOwnerOptions,
     claim,
     find,
+    page_of,
+    refill,
 )
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.features.transforms.paged import Paged
+from stream_outlier.jit import inlined, lean
+from stream_outlier.state import State
 
+_ENTRY = np.dtype([*ENTRY_FIELDS, ("events", "i8"), ("weight", "f8")])
+"""An owner's count of events or, for a category, its weight as of so many of its owner's."""
 _MEMORY = 10_000
 """After so many of its owner's events, an event's weight has fallen by a factor of e."""
 _CATEGORIES_OF_A_KEY = 256
@@ -30,7 +37,7 @@ _UNKNOWN = 0.5
 _STEP = math.log(2) / 2
 
 
-class RarityOptions(PoolingOptions):
+class RarityOptions(ByOwnerOptions):
     """How rare the field's text is, as "one in so many events"."""
 
     reads = "category"
@@ -46,61 +53,86 @@ class RarityOptions(PoolingOptions):
         return Rarity(_CATEGORIES_OF_A_KEY if setting.keyed else _CATEGORIES_WITHOUT_KEYS)
 
 
-class Rarity(Transform):
+class Rarity(Paged):
     def __init__(self, categories: int) -> None:
-        super().__init__()
+        super().__init__(np.dtype((_ENTRY, WAYS)), categories // WAYS)
         self.per_key("seen", np.int64)
-        self.per_key("tables", ENTRY, categories)
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        return Transformed(_by_key(values, rows.slots, learn, *self.arrays.values()), _one_in)
+        surprises, tables = np.empty(len(values)), self.with_room(len(values))
+        _by_key(values, rows.slots, learn, tables, self.arrays["seen"], surprises)
+        return Transformed(surprises, _one_in)
+
+    def dump(self, slots: Ints) -> State:
+        pages = self.arrays["pages"][slots]
+        entries = self.pool.arrays["contents"][pages[pages > 0]]
+        used = entries["used"] > 0
+        keys = np.repeat(np.nonzero(pages)[0], used.sum(axis=1))
+        counts = np.bincount(keys, minlength=len(slots))
+        return {"seen": self.arrays["seen"][slots], "counts": counts, "entries": entries[used]}
+
+    def load(self, slots: Ints, state: State) -> None:
+        self.drop(slots)
+        self.arrays["seen"][slots] = state["seen"]
+        owners = np.repeat(slots, state["counts"])
+        _refill(self.with_room(len(owners)), owners, state["entries"])
 
 
-class RarityBy(Pooling):
+class RarityBy(ByOwner):
     def __init__(self, by: str) -> None:
-        super().__init__(POOLED_ENTRIES)
+        super().__init__(_ENTRY)
         self._by = by
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        owners = rows.owners[self._by]
-        return Transformed(_by_owner(values, owners, learn, self.table, self.clock), _one_in)
+        # A row claims its category, its owner and the pair.
+        surprises, table = np.empty(len(values)), self.with_room(3 * len(values))
+        _by_owner(values, rows.owners[self._by], learn, table, self.seen, surprises)
+        return Transformed(surprises, _one_in)
 
 
 def _one_in(levels: Floats, at: slice) -> Floats:
     return np.exp(levels)
 
 
-@kernel
-def _by_key(categories: Floats, slots: Ints, learn: bool, seen: Ints, tables: Records) -> Floats:
-    surprises = np.full(len(slots), np.nan)
+@lean
+def _refill(tables: Pages, slots: Ints, entries: Records) -> None:
+    for index, slot in enumerate(slots):
+        refill(
+            Pages(tables.numbers[slot], tables.contents, tables.ledger), entries[index : index + 1]
+        )
+
+
+@lean
+def _by_key(
+    categories: Floats, slots: Ints, learn: bool, tables: Pages, seen: Ints, surprises: Floats
+) -> None:
     for row, slot in enumerate(slots):
+        surprises[row] = np.nan
         if not math.isnan(categories[row]):
-            events = seen[slot]
+            table, events = Pages(tables.numbers[slot], tables.contents, tables.ledger), seen[slot]
             seen[slot] += learn
-            share = _share(tables[slot], int(categories[row]), events, _UNKNOWN, learn * seen[slot])
+            share = _share(table, int(categories[row]), events, _UNKNOWN, learn * seen[slot])
             surprises[row] = _surprise(share)
-    return surprises
 
 
-@kernel
+@lean
 def _by_owner(
-    categories: Floats, owners: Floats, learn: bool, table: Records, clock: Ints
-) -> Floats:
-    surprises = np.full(len(owners), np.nan)
+    categories: Floats, owners: Floats, learn: bool, table: Pages, seen: Ints, surprises: Floats
+) -> None:
     for row in range(len(owners)):
+        surprises[row] = np.nan
         if math.isnan(categories[row]) or math.isnan(owners[row]):
             continue
         category, owner = int(categories[row]), mix(int(owners[row]), -1)
-        now = clock[0] + 1 if learn else 0
-        overall = _share(table, category, clock[0], _UNKNOWN, now)
-        place = claim(table, owner, now) if learn else find(table, owner)
-        events = table[place].last if place >= 0 else 0
+        now = seen[0] + 1 if learn else 0
+        overall = _share(table, category, seen[0], _UNKNOWN, now)
+        bucket = table.contents[page_of(table, owner, learn)]
+        place = find(bucket, owner)
+        events = bucket[place].events if place >= 0 else 0
         if learn:
-            table[place].last += 1
-            clock[0] = now
-        share = _share(table, mix(owner, category), events, overall, now)
-        surprises[row] = _surprise(share)
-    return surprises
+            entry = bucket[claim(bucket, owner, now)]
+            entry.events, entry.weight, seen[0] = events + 1, 0.0, now
+        surprises[row] = _surprise(_share(table, mix(owner, category), events, overall, now))
 
 
 @inlined
@@ -110,13 +142,14 @@ def _surprise(share: float) -> float:
 
 
 @inlined
-def _share(table: Records, name: int, events: int, prior: float, now: int) -> float:
+def _share(table: Pages, name: int, events: int, prior: float, now: int) -> float:
     """A category's share of its owner's events so far. It is then counted, unless `now` is zero."""
-    place = claim(table, name, now) if now else find(table, name)
-    weight = 0.0
+    bucket = table.contents[page_of(table, name, now > 0)]
+    place, weight = find(bucket, name), 0.0
     # An entry from later than its owner's count has outlived an owner that was forgotten.
-    if place >= 0 and table[place].last <= events:
-        weight = table[place].weight * math.exp((table[place].last - events) / _MEMORY)
+    if place >= 0 and bucket[place].events <= events:
+        weight = bucket[place].weight * math.exp((bucket[place].events - events) / _MEMORY)
     if now:
-        table[place].weight, table[place].last = weight + 1, events + 1
+        entry = bucket[claim(bucket, name, now)]
+        entry.weight, entry.events = weight + 1, events + 1
     return (weight + prior) / (1 - _MEMORY * math.expm1(-events / _MEMORY))

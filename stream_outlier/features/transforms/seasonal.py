@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Record, Records
+from stream_outlier.features.pool import Pages, page_to_write
 from stream_outlier.features.transforms.base import (
     Rows,
     Setting,
@@ -14,18 +15,25 @@ from stream_outlier.features.transforms.base import (
     TransformOptions,
 )
 from stream_outlier.features.transforms.local_time import QUARTERS, local_quarters
-from stream_outlier.features.transforms.profile import CELL, DAYS, OUTLOOK_FIELDS, look_ahead
+from stream_outlier.features.transforms.paged import Paged
+from stream_outlier.features.transforms.profile import (
+    CELL,
+    DAYS,
+    OUTLOOK_FIELDS,
+    SCRATCH_SHAPE,
+    look_ahead,
+)
 from stream_outlier.formats.fields import Zone
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.jit import inlined, lean
+from stream_outlier.state import State
 
 _KEY = np.dtype(
     [
         *OUTLOOK_FIELDS,
         ("last", "f8"),
-        ("step", "f8"),
+        ("step", "f8"),  # the smallest change between two values
         ("changes", "i8"),
-        ("given", "i8"),
-        ("met", "?"),
+        ("residuals", "i8"),
     ],
     align=True,
 )
@@ -54,45 +62,68 @@ class SeasonalOptions(TransformOptions):
         return Seasonal(self.zone or setting.zone)
 
 
-class Seasonal(Transform):
+class Seasonal(Paged):
+    """A page holds one quarter of the day, with a cell for each of the last days."""
+
     def __init__(self, zone: str) -> None:
-        super().__init__()
+        super().__init__(np.dtype((CELL, DAYS)), QUARTERS)
         self._zone = zone
+        self._scratch = np.empty(SCRATCH_SHAPE)
         self.per_key("keys", _KEY)
-        self.per_key("cells", CELL, DAYS, QUARTERS)
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        quarters = local_quarters(rows.times, self._zone)
-        sigmas, centres, spreads = _run(values, rows.slots, quarters, learn, *self.arrays.values())
-        return Transformed(sigmas, lambda levels, at: centres[at] + spreads[at] * levels)
+        quarters, out = local_quarters(rows.times, self._zone), np.full((3, len(values)), np.nan)
+        history = self.with_room(len(values))
+        _run(values, rows.slots, quarters, learn, self.arrays["keys"], history, self._scratch, out)
+        return Transformed(out[0], lambda levels, at: out[1, at] + out[2, at] * levels)
+
+    def dump(self, slots: Ints) -> State:
+        pages = self.arrays["pages"][slots]
+        cells = self.pool.arrays["contents"][pages[pages > 0]]
+        return {"keys": self.arrays["keys"][slots], "quarters": pages > 0, "cells": cells}
+
+    def load(self, slots: Ints, state: State) -> None:
+        self.drop(slots)
+        self.arrays["keys"][slots] = state["keys"]
+        keys, quarters = np.nonzero(state["quarters"])
+        pages = self.arrays["pages"][slots[keys], quarters] = self.pool.take(len(keys))
+        self.pool.arrays["contents"][pages] = state["cells"]
 
 
-@kernel
+@lean
 def _run(
-    values: Floats, slots: Ints, quarters: Ints, learn: bool, keys: Records, cells: Records
-) -> Floats:
-    out, scratch = np.full((3, len(values)), np.nan), np.empty((5, DAYS + 1))
+    values: Floats,
+    slots: Ints,
+    quarters: Ints,
+    learn: bool,
+    keys: Records,
+    history: Pages,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    """The rows of `out` get each value's sigmas, and the centre and spread that gave them."""
+    pages, cells, ledger = history
     for row, value in enumerate(values):
         if math.isnan(value):
             continue
         key, quarter = keys[slots[row]], quarters[row]
         day = quarter // QUARTERS
         if not key.met or quarter != key.quarter:
-            look_ahead(key, cells[slots[row]], quarter, not key.met, scratch)
+            look_ahead(key, pages[slots[row]], cells, quarter, scratch)
         centre = key.centre if abs(value - key.centre) <= abs(value - key.rival) else key.rival
         spread = max(key.spread, key.step / 2 if key.changes >= _CHANGES_TO_TRUST else 0.0)
         if spread == 0:
             spread = _SHARE_OF_MAGNITUDE * max(abs(centre), abs(value))
         sigmas = (value - centre) / spread if value != centre else 0.0
         # A day unlike any before it gives no usable residual, but what is gross still shows.
-        gross = abs(sigmas) > _UNTRIED_SIGMAS and key.given >= _RESIDUALS_BEFORE_GROSS
+        gross = abs(sigmas) > _UNTRIED_SIGMAS and key.residuals >= _RESIDUALS_BEFORE_GROSS
         if (key.tried or gross) and math.isfinite(centre + spread):
             out[0, row], out[1, row], out[2, row] = sigmas, centre, spread
-            key.given += 1
+            key.residuals += 1
         if learn:
-            _learn(key, cells[slots[row], day % DAYS, quarter - day * QUARTERS], day, value)
+            page = page_to_write(pages[slots[row]], quarter - day * QUARTERS, ledger)
+            _learn(key, cells[page, day % DAYS], day, value)
         key.met, key.last = True, value
-    return out
 
 
 @inlined

@@ -5,18 +5,23 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Floats, Ints, Record, Records
+from stream_outlier.batch import SECOND, Floats, Ints, Records
+from stream_outlier.features.pool import Pages
 from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed
 from stream_outlier.features.transforms.history import (
-    POOLED_ENTRIES,
-    Pooling,
-    PoolingOptions,
+    ENTRY_FIELDS,
+    ByOwner,
+    ByOwnerOptions,
     claim,
+    find,
+    page_of,
 )
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.jit import inlined, kernel, lean
+
+_OWNER = np.dtype([*ENTRY_FIELDS, ("time", "i8")])
 
 
-class SinceLastOptions(PoolingOptions):
+class SinceLastOptions(ByOwnerOptions):
     """The seconds since the previous event. It needs no field."""
 
     reads = "nothing"
@@ -31,41 +36,45 @@ class SinceLastOptions(PoolingOptions):
 class SinceLast(Transform):
     def __init__(self) -> None:
         super().__init__()
-        self.per_key("keys", np.dtype([("last", "i8"), ("weight", "f8")]))
+        self.per_key("keys", np.dtype([("time", "i8"), ("met", "?")]))
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
         return Transformed(_by_key(rows.slots, rows.times, self.arrays["keys"]))
 
 
-class SinceLastBy(Pooling):
+class SinceLastBy(ByOwner):
     def __init__(self, by: str) -> None:
-        super().__init__(POOLED_ENTRIES)
+        super().__init__(_OWNER)
         self._by = by
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        return Transformed(_by_owner(rows.owners[self._by], rows.times, self.table, self.clock))
+        gaps, table = np.full(len(values), np.nan), self.with_room(len(values))
+        _by_owner(rows.owners[self._by], rows.times, table, self.seen, gaps)
+        return Transformed(gaps)
 
 
 @kernel
 def _by_key(slots: Ints, times: Ints, keys: Records) -> Floats:
     gaps = np.empty(len(slots))
     for row, slot in enumerate(slots):
-        gaps[row] = _gap(keys[slot], times[row])
+        key = keys[slot]
+        gaps[row] = _gap(key.time, times[row]) if key.met else np.nan
+        key.met, key.time = True, times[row]
     return gaps
 
 
-@kernel
-def _by_owner(owners: Floats, times: Ints, table: Records, clock: Ints) -> Floats:
-    gaps = np.full(len(owners), np.nan)
+@lean
+def _by_owner(owners: Floats, times: Ints, table: Pages, seen: Ints, gaps: Floats) -> None:
     for row, owner in enumerate(owners):
         if not math.isnan(owner):
-            clock[0] += 1
-            gaps[row] = _gap(table[claim(table, int(owner), clock[0])], times[row])
-    return gaps
+            seen[0] += 1
+            bucket = table.contents[page_of(table, int(owner), True)]
+            met = find(bucket, int(owner)) >= 0
+            entry = bucket[claim(bucket, int(owner), seen[0])]
+            gaps[row] = _gap(entry.time, times[row]) if met else np.nan
+            entry.time = times[row]
 
 
 @inlined
-def _gap(entry: Record, time: int) -> float:
-    gap = (time - entry.last) / SECOND if entry.weight and time >= entry.last else np.nan
-    entry.last, entry.weight = time, 1.0
-    return gap
+def _gap(before: int, time: int) -> float:
+    return (time - before) / SECOND if time >= before else np.nan

@@ -1,0 +1,33 @@
+"""The base of transforms whose history for a key grows page by page."""
+
+from abc import ABC
+
+import numpy as np
+
+from stream_outlier.batch import Ints
+from stream_outlier.features.pool import Pages, Pool
+from stream_outlier.features.transforms.base import Transform
+
+
+class Paged(Transform, ABC):
+    """Each key has a list of `pages`, with a zero at every place that it has not written yet.
+
+    Page numbers mean nothing to another process, so a dump holds what is on the pages instead.
+    """
+
+    def __init__(self, page: np.dtype[np.generic], places: int) -> None:
+        super().__init__()
+        self.pool = Pool(contents=page)
+        self.per_key("pages", np.int32, places)
+
+    def with_room(self, writes: int) -> Pages:
+        return self.pool.pages(self.arrays["pages"], writes)
+
+    def drop(self, slots: Ints) -> None:
+        self.pool.drop(self.arrays["pages"][slots])
+        super().drop(slots)
+
+    def sizes(self, slots: Ints) -> Ints:
+        # A key that is not seen yet is about to take its first.
+        pages: Ints = np.count_nonzero(self.arrays["pages"][slots], axis=1).clip(min=1)
+        return super().sizes(slots) + pages * self.pool.page_bytes
