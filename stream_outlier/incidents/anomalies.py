@@ -1,14 +1,8 @@
 """When a key's spell of anomalies becomes an incident, and when it ends."""
 
-from typing import Any
-
-import numpy as np
-
-from stream_outlier.batch import SECOND, Bools, Ints
-from stream_outlier.incidents.notices import ANOMALY, LAPSED, RESOLVED, Notices, Records, notify
-from stream_outlier.incidents.rhythm import (
-    DAY,
-)
+from stream_outlier.batch import DAY, SECOND, Bools, Ints, Record, Records
+from stream_outlier.features.clock import FOREVER
+from stream_outlier.incidents.notices import ANOMALY, LAPSED, PEAKED, RESOLVED, Notices, notify
 from stream_outlier.jit import inlined, kernel
 
 _QUIET_INTERVALS = 30
@@ -16,13 +10,13 @@ _SHORTEST_QUIET = 300 * SECOND
 
 
 @inlined
-def closing_time(rules: Any, key: Any) -> int:
+def closing_time(rules: Record, key: Record) -> int:
     usual = min(max(_QUIET_INTERVALS * key.interval, _SHORTEST_QUIET), DAY)
     return int(rules.close_time if rules.close_time else usual)
 
 
 @inlined
-def quiet_ends_spell(rules: Any, key: Any, gap: int, anomalous: bool, timed: bool) -> bool:
+def quiet_ends_spell(rules: Record, key: Record, gap: int, anomalous: bool, timed: bool) -> bool:
     """Count an event towards the quiet since the last anomaly, by the key's own stamps."""
     key.lasted = max(key.lasted + gap, 0)
     key.quiet_time = max(key.quiet_time + gap, 0)
@@ -37,7 +31,7 @@ def quiet_ends_spell(rules: Any, key: Any, gap: int, anomalous: bool, timed: boo
 
 
 @inlined
-def anomaly_fires(rules: Any, key: Any, score: float, stamp: int) -> bool:
+def anomaly_fires(rules: Record, key: Record, score: float, stamp: int) -> bool:
     if key.anomalies == 0:
         key.started, key.lasted = stamp, 0
     if key.anomalies == 0 or score > key.peak:
@@ -52,20 +46,17 @@ def anomaly_fires(rules: Any, key: Any, score: float, stamp: int) -> bool:
 
 
 @kernel
-def end_spell(notices: Notices, row: int, order: int, slot: int, key: Any) -> None:
+def end_spell(notices: Notices, row: int, order: int, slot: int, key: Record) -> None:
     change = RESOLVED if key.firing else LAPSED
     notify(notices, row, order, slot, ANOMALY, change, key.ended, key, key.anomalies)
     key.anomalies, key.firing = 0, False
 
 
 @kernel
-def peak_rows(keys: Records, slots: Ints, anomalous: Bools, first_seq: int) -> Ints:
-    """The rows of a batch that are the peak so far of anomalies that have not ended."""
-    rows = np.flatnonzero(anomalous)
-    found = 0
-    for row in rows:
-        key = keys[slots[row]]
-        if key.anomalies and key.peak_seq == first_seq + row:
-            rows[found] = row
-            found += 1
-    return rows[:found]
+def note_peaks(
+    notices: Notices, keys: Records, slots: Ints, anomalous: Bools, first_seq: int
+) -> None:
+    """A row can be explained only while its batch lasts, and any peak may be the last."""
+    for row, slot in enumerate(slots):
+        if anomalous[row] and keys[slot].anomalies and keys[slot].peak_seq == first_seq + row:
+            notify(notices, row, FOREVER, slot, ANOMALY, PEAKED, 0, keys[slot], 0)

@@ -1,14 +1,14 @@
 """What kernels leave for Python each time that an incident changes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
+from stream_outlier.batch import Record
 from stream_outlier.jit import kernel
 
 ANOMALY, SILENCE, STUCK = range(3)
-FIRED, RESOLVED, LAPSED, FROZE = range(4)
-"""LAPSED: anomalies ended short of an incident. FROZE: names a column of the next stuck one."""
+FIRED, RESOLVED, LAPSED, PEAKED, FROZE = range(5)
+"""LAPSED: anomalies ended short of an incident. PEAKED: the row is the peak of anomalies that go on
+after its batch. FROZE: names a column of the next stuck incident."""
 WHOLE_FEED = -1
 NO_ROW = -1
 
@@ -25,13 +25,13 @@ class Notice(NamedTuple):
     time: int
     events: int
     tally: int
-    """The incident's count or, for FROZE, the column."""
+    """The incident's count; for FROZE, the column; for the feed's silence, the slot of its only
+    key, or WHOLE_FEED."""
     peak: float
     """The highest score or, for FROZE, the value."""
     peak_seq: int
 
 
-Records = NDArray[Any]
 Notices = list[tuple[int, int, int, int, int, int, int, int, float, int]]
 
 
@@ -49,7 +49,7 @@ def notify(
     kind: int,
     change: int,
     time: int,
-    key: Any,
+    key: Record,
     tally: int,
 ) -> None:
     notices.append(

@@ -1,15 +1,18 @@
 """How a key reports: its usual interval, whether it keeps to it, and the pauses that it takes."""
 
-from typing import Any
-
-from stream_outlier.batch import SECOND
+from stream_outlier.batch import DAY, HOUR, SECOND, Record
+from stream_outlier.features.clock import CLOCK_FAULT
 from stream_outlier.jit import inlined
 
-HOUR = 3_600 * SECOND
-DAY = 24 * HOUR
-
-PAUSE_FIELDS = [("heard", "i8"), ("pause", "i8"), ("pause_until", "i8")]
-"""In feed time: the last event, the longest recent wait for one, and when that is forgotten."""
+PAUSE_FIELDS = [
+    ("heard", "i8"),  # the last event
+    ("pause", "i8"),  # the longest recent wait for one
+    ("pause_until", "i8"),  # when that is forgotten
+    ("rest", "i8"),  # about the longest wait of the last day
+    ("rest_began", "i8"),
+    ("rests_daily", "?"),  # the day before had one like it, at the same time
+]
+"""What a key, or the whole feed, has shown in feed time."""
 RHYTHM_FIELDS = [
     *PAUSE_FIELDS,
     ("stamp", "i8"),
@@ -20,7 +23,6 @@ RHYTHM_FIELDS = [
 """By the key's own stamps: the last, the usual interval, the time spent reporting less the time
 spent away, and its credit for keeping to that interval."""
 
-_CLOCK_FAULT = 366 * DAY
 _STEADY_BEATS = 20
 _MOST_BEATS = 60
 _SHORTEST_SILENCE = 30 * SECOND
@@ -29,14 +31,16 @@ _LONGEST_BURST = 300 * SECOND
 _PAUSE_MEMORY = 4
 _LONGEST_MEMORY = 14 * DAY
 _NIGHT = 6 * HOUR
+_LEEWAY = 5 * HOUR // 4
+"""By how much the start of a daily rest may move. A change of clocks takes an hour of it."""
 
 
 @inlined
-def learn_interval(key: Any, stamp: int) -> int:
+def learn_interval(key: Record, stamp: int) -> int:
     """Take a key's next stamp. Returns the time since its last, or zero where a clock is wrong."""
     gap: int = stamp - key.stamp
     key.stamp = stamp
-    if key.events == 0 or abs(gap) > _CLOCK_FAULT:
+    if key.events == 0 or abs(gap) > CLOCK_FAULT:
         return 0
     if gap > 0:
         if key.interval == 0:
@@ -55,40 +59,63 @@ def learn_interval(key: Any, stamp: int) -> int:
 
 
 @inlined
-def learn_pause(sender: Any, wait: int, now: int) -> None:
+def learn_pause(sender: Record, wait: int, now: int) -> None:
     """Remember a wait for a few times its length: a habit renews it, and one outage fades."""
-    if wait > _CLOCK_FAULT:
+    if wait > CLOCK_FAULT:
         return
     if wait >= sender.pause or now > sender.pause_until:
         sender.pause = wait
     if 2 * wait >= sender.pause:
         sender.pause_until = now + min(_PAUSE_MEMORY * sender.pause, _LONGEST_MEMORY)
+    _learn_rest(sender, wait, now - wait)
 
 
 @inlined
-def is_steady(key: Any) -> bool:
+def _learn_rest(sender: Record, wait: int, began: int) -> None:
+    """A wait that comes at the same time on two days running is a habit, until it fails to."""
+    on_time = _is_time_to_rest(sender, began)
+    lapsed = began > sender.rest_began + DAY + _LEEWAY
+    if lapsed or (2 * wait >= sender.rest and (on_time or not sender.rests_daily)):
+        sender.rests_daily = on_time and wait <= 2 * sender.rest
+        sender.rest, sender.rest_began = wait, began
+
+
+@inlined
+def _is_time_to_rest(sender: Record, time: int) -> bool:
+    return bool(abs(time - sender.rest_began - DAY) <= _LEEWAY)
+
+
+@inlined
+def usual_pause(sender: Record) -> int:
+    """The longest wait that would be nothing new, after the event that was heard last."""
+    resting = sender.rests_daily and _is_time_to_rest(sender, sender.heard)
+    return int(max(sender.pause, sender.rest if resting else 0))
+
+
+@inlined
+def is_steady(key: Record) -> bool:
     return bool(key.beats >= _STEADY_BEATS)
 
 
 @inlined
-def rests_at_night(sender: Any, interval: int) -> bool:
+def rests_at_night(sender: Record, interval: int) -> bool:
     """One that stops for a night will stop for a weekend too, so no wait is too long for it."""
     return bool(sender.pause >= max(_NIGHT, _SILENT_INTERVALS * interval))
 
 
 @inlined
-def is_regular(key: Any) -> bool:
+def is_regular(key: Record) -> bool:
     """Whether silence from this key would be news."""
     unbroken = key.uptime >= _SHORTEST_SILENCE and not rests_at_night(key, key.interval)
     return is_steady(key) and bool(unbroken)
 
 
 @inlined
-def _shortest_silence(key: Any) -> int:
+def _shortest_silence(key: Record) -> int:
     return int(max(_SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval))
 
 
 @inlined
-def patience(key: Any) -> int:
+def patience(key: Record) -> int:
     """How long a steady key may go unheard."""
-    return int(max(_shortest_silence(key), 2 * key.pause))
+    return int(max(_shortest_silence(key), 2 * usual_pause(key)))

@@ -1,15 +1,14 @@
 """The pass over a batch that applies every rule, and meets deadlines row by row."""
 
-from typing import Any
-
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints
-from stream_outlier.features.clock import LAG
+from stream_outlier.batch import DAY, Bools, Floats, Ints, Record, Records
+from stream_outlier.features.clock import FOREVER, LAG
 from stream_outlier.incidents.anomalies import (
     anomaly_fires,
     closing_time,
     end_spell,
+    note_peaks,
     quiet_ends_spell,
 )
 from stream_outlier.incidents.notices import (
@@ -21,12 +20,10 @@ from stream_outlier.incidents.notices import (
     SILENCE,
     STUCK,
     Notices,
-    Records,
     no_notices,
     notify,
 )
 from stream_outlier.incidents.rhythm import (
-    DAY,
     PAUSE_FIELDS,
     RHYTHM_FIELDS,
     is_regular,
@@ -42,7 +39,7 @@ from stream_outlier.incidents.silence import (
     judge_absence,
 )
 from stream_outlier.incidents.stuck import is_frozen, learn_value
-from stream_outlier.incidents.timers import FOREVER, earliest, earliest_slot, set_timer, timer
+from stream_outlier.incidents.timers import earliest, earliest_slot, set_timer, timer
 from stream_outlier.jit import inlined, kernel
 
 KEY = np.dtype(
@@ -52,9 +49,9 @@ KEY = np.dtype(
         ("silent", "?"),  # its silence is an incident, until `silent_at`
         ("firing", "?"),
         ("events", "i8"),
-        ("seq", "i8"),
+        ("seq", "i8"),  # of its last event
         ("silent_at", "i8"),
-        ("stuck_events", "i8"),
+        ("stuck_events", "i8"),  # since a feature froze
         # The present spell of anomalies, which is an incident once it is `firing`.
         ("anomalies", "i8"),
         ("started", "i8"),
@@ -62,7 +59,7 @@ KEY = np.dtype(
         ("lasted", "i8"),
         ("quiet_events", "i8"),
         ("quiet_time", "i8"),
-        ("close_wait", "i8"),
+        ("close_wait", "i8"),  # how long after its last event it ends, in feed time
         ("close_at", "i8"),
         ("peak", "f8"),
         ("peak_seq", "i8"),
@@ -73,10 +70,11 @@ FEED = np.dtype(
     [
         *PAUSE_FIELDS,
         ("stamp", "i8"),
-        ("returned", "i8"),
+        ("returned", "i8"),  # from its last outage
+        ("shared", "i8"),  # when one key's event last followed another's
         ("started", "?"),
-        ("stopped", "?"),
-        ("silent", "?"),
+        ("stopped", "?"),  # a key is overdue, and no other has been heard since
+        ("silent", "?"),  # that is an incident
     ],
     align=True,
 )
@@ -90,7 +88,8 @@ RULES = np.dtype(
 
 @kernel
 def track_rows(
-    rules_and_feed: tuple[Records, Records],
+    settings: Records,
+    feeds: Records,
     keys: Records,
     repeats: Records,
     timers: Ints,
@@ -98,7 +97,7 @@ def track_rows(
     first_seq: int,
 ) -> Notices:
     """Run a batch. Its two arrays of times are empty when events have none."""
-    rules, feed = rules_and_feed[0][0], rules_and_feed[1][0]
+    rules, feed = settings[0], feeds[0]
     values, slots, stamps, feed_times, scores, anomalous = rows
     timed = len(stamps) > 0
     notices = no_notices()
@@ -114,7 +113,7 @@ def track_rows(
             if feed.stopped:
                 feed_returns(notices, feed, row, stamp if was_silent else now, now)
             gap = learn_interval(key, stamp)
-            hear(feed, key, now)
+            hear(feed, key, seq, now)
             if key.silent:
                 key.silent = False
                 notify(notices, row, FOREVER, slot, SILENCE, RESOLVED, stamp, key, 0)
@@ -138,6 +137,7 @@ def track_rows(
             _set_deadlines(rules, feed, key, now)
             if _deadline(key) < timer(timers, slot):
                 set_timer(timers, slot, _deadline(key))
+    note_peaks(notices, keys, slots, anomalous, first_seq)
     return notices
 
 
@@ -149,7 +149,7 @@ def track_time(feed: Records, keys: Records, timers: Ints, now: int) -> Notices:
 
 
 @kernel
-def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Any, repeats: Records) -> None:
+def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Record, repeats: Records) -> None:
     if key.stuck_events:
         notify(notices, row, FOREVER, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events)
         key.stuck_events = 0
@@ -162,7 +162,7 @@ def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Any, repeats: Re
 
 
 @inlined
-def _set_deadlines(rules: Any, feed: Any, key: Any, now: int) -> None:
+def _set_deadlines(rules: Record, feed: Record, key: Record, now: int) -> None:
     """Decide, in feed time, what happens if this key's event was its last."""
     key.watched = rules.silence and is_regular(key)
     key.silent_at = now + patience(key)
@@ -177,12 +177,12 @@ def _set_deadlines(rules: Any, feed: Any, key: Any, now: int) -> None:
 
 
 @inlined
-def _thaw_at(key: Any) -> int:
+def _thaw_at(key: Record) -> int:
     return int(key.heard + max(DAY, 2 * key.interval))
 
 
 @inlined
-def _deadline(key: Any) -> int:
+def _deadline(key: Record) -> int:
     deadline: int = key.silent_at if key.watched or key.silent else FOREVER
     if key.anomalies:
         deadline = min(deadline, key.close_at)
@@ -193,7 +193,7 @@ def _deadline(key: Any) -> int:
 
 @kernel
 def _meet_deadlines(
-    notices: Notices, feed: Any, keys: Records, timers: Ints, now: int, row: int, seq: int
+    notices: Notices, feed: Record, keys: Records, timers: Ints, now: int, row: int, seq: int
 ) -> None:
     """Act on every deadline before `now`. No key's outcome depends on which is met first."""
     missing = -1

@@ -1,7 +1,7 @@
 """Whether an overdue key is silent by itself, or together with the whole feed."""
 
-from typing import Any
-
+from stream_outlier.batch import DAY, Record, Records
+from stream_outlier.features.clock import FOREVER, NEVER
 from stream_outlier.incidents.notices import (
     FIRED,
     NO_ROW,
@@ -9,38 +9,33 @@ from stream_outlier.incidents.notices import (
     SILENCE,
     WHOLE_FEED,
     Notices,
-    Records,
     notify,
 )
-from stream_outlier.incidents.rhythm import (
-    DAY,
-    learn_pause,
-    patience,
-    rests_at_night,
-)
-from stream_outlier.incidents.timers import FOREVER
+from stream_outlier.incidents.rhythm import learn_pause, patience, rests_at_night, usual_pause
 from stream_outlier.jit import inlined, kernel
 
 _FEW_KEYS = 3
 
 
 @inlined
-def hear(feed: Any, key: Any, now: int) -> None:
+def hear(feed: Record, key: Record, seq: int, now: int) -> None:
     if key.events:
         # An outage of the whole feed says nothing of this key's habits.
         since = key.heard if key.silent or not key.watched else max(key.heard, feed.returned)
         learn_pause(key, now - since, now)
     if feed.started:
         learn_pause(feed, now - feed.heard, now)
+        if not key.events or key.seq != seq - 1:
+            feed.shared = now
     else:
-        feed.started, feed.returned = True, -FOREVER
+        feed.started, feed.returned, feed.shared = True, NEVER, NEVER
     key.heard = feed.heard = now
     feed.stamp = key.stamp
 
 
 @kernel
 def judge_absence(
-    notices: Notices, feed: Any, row: int, slot: int, key: Any, now: int, missing: int
+    notices: Notices, feed: Record, row: int, slot: int, key: Record, now: int, missing: int
 ) -> None:
     """A key is overdue: blame it if others are still reporting, and otherwise the feed."""
     due = max(key.heard, feed.returned) + patience(key)
@@ -52,34 +47,38 @@ def judge_absence(
     else:
         key.silent_at = now + patience(key)
         feed.stopped = True
-        usual = now - feed.heard <= 2 * feed.pause or rests_at_night(feed, key.interval)
+        usual = now - feed.heard <= 2 * usual_pause(feed) or rests_at_night(feed, key.interval)
         if not feed.silent and not usual:
             feed.silent = True
             # When rows reveal a gap, the last few stamps are from after it.
             started = feed.stamp if row == NO_ROW else feed.heard
-            notices.append((row, FOREVER - 1, WHOLE_FEED, SILENCE, FIRED, started, 0, 0, 0.0, 0))
+            # Any other key has been retired by now.
+            named = slot if key.heard > feed.shared + DAY else WHOLE_FEED
+            notices.append(
+                (row, FOREVER - 1, WHOLE_FEED, SILENCE, FIRED, started, 0, named, 0.0, 0)
+            )
 
 
 @kernel
-def feed_returns(notices: Notices, feed: Any, row: int, stamp: int, now: int) -> None:
+def feed_returns(notices: Notices, feed: Record, row: int, stamp: int, now: int) -> None:
     if feed.silent:
         notices.append((row, FOREVER, WHOLE_FEED, SILENCE, RESOLVED, stamp, 0, 0, 0.0, 0))
     feed.stopped, feed.silent, feed.returned = False, False, now
 
 
 @inlined
-def _others_go_on(feed: Any, key: Any) -> bool:
+def _others_go_on(feed: Record, key: Record) -> bool:
     return bool(feed.heard >= max(key.heard, feed.returned) + patience(key) // 2)
 
 
 @inlined
-def is_missing(feed: Any, key: Any) -> bool:
+def is_missing(feed: Record, key: Record) -> bool:
     """The feed came back from an outage without this key, and went quiet again."""
     return bool(key.watched and key.heard < feed.returned and not _others_go_on(feed, key))
 
 
 @kernel
-def count_missing(feed: Any, keys: Records) -> int:
+def count_missing(feed: Record, keys: Records) -> int:
     missing = 0
     for slot in range(len(keys)):
         missing += is_missing(feed, keys[slot])

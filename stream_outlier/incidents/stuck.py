@@ -1,9 +1,8 @@
 """Whether a feature has frozen, judged by its own history of repeats."""
 
-from typing import Any
-
 import numpy as np
 
+from stream_outlier.batch import Record
 from stream_outlier.jit import inlined
 
 REPEATS = np.dtype(
@@ -19,7 +18,7 @@ _LONGEST_COUNTED = 1 << 28
 
 
 @inlined
-def _frozen_run(feature: Any) -> int:
+def _frozen_run(feature: Record) -> int:
     """The run at which a feature is frozen. One that repeats more than it changes never is."""
     if feature.changes < max(_FEWEST_CHANGES, feature.repeats):
         return _LONGEST_COUNTED + 1
@@ -27,12 +26,12 @@ def _frozen_run(feature: Any) -> int:
 
 
 @inlined
-def is_frozen(feature: Any) -> bool:
+def is_frozen(feature: Record) -> bool:
     return bool(feature.run >= _SHORTEST_RUN and feature.run >= _frozen_run(feature))
 
 
 @inlined
-def learn_value(feature: Any, value: float) -> bool:
+def learn_value(feature: Record, value: float) -> bool:
     """Take a feature's next value, and say whether it is frozen. A blank changes nothing."""
     if value == feature.value:
         feature.run = min(feature.run + 1, _LONGEST_COUNTED)

@@ -10,8 +10,6 @@ from stream_outlier.batch import Ints
 from stream_outlier.features.clock import NEVER
 from stream_outlier.jit import inlined, lean
 
-FOREVER = -NEVER
-
 
 def ringing_timers(slots: int) -> Ints:
     """Timers for this many slots, all of which ring at once."""

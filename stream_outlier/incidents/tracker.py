@@ -10,20 +10,19 @@ from typing import Literal, Protocol
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints
+from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints, Records
 from stream_outlier.incidents import rules
-from stream_outlier.incidents.anomalies import peak_rows
 from stream_outlier.incidents.notices import (
     ANOMALY,
     FIRED,
     FROZE,
     LAPSED,
+    PEAKED,
     SILENCE,
     STUCK,
     WHOLE_FEED,
     Notice,
     Notices,
-    Records,
 )
 from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.incidents.stuck import REPEATS
@@ -74,15 +73,9 @@ class Incidents(Stage):
         feed_times = stamps if batch.feed_times is None else batch.feed_times
         rows = (batch.values, batch.slots, stamps, feed_times, scores, anomalous)
         notices = rules.track_rows(
-            (self._rules, self._feed), keys, self.arrays["repeats"], self._timers, rows, first_seq
+            self._rules, self._feed, keys, self.arrays["repeats"], self._timers, rows, first_seq
         )
-        if notices:
-            explain = cache(explain)
-        records = self._records(notices, batch, first_seq, explain)
-        # A row can be explained only while its batch lasts, and any peak may be the last.
-        for row in peak_rows(keys, batch.slots, anomalous, first_seq).tolist():
-            self._peak_features[int(batch.slots[row])] = explain(row)
-        return records
+        return self._records(notices, batch, first_seq, cache(explain)) if notices else []
 
     def advance(self, now: int) -> list[IncidentRecord]:
         """The incidents that fire or resolve because feed time has moved on with no event."""
@@ -92,15 +85,18 @@ class Incidents(Stage):
 
     def open_records(self) -> list[IncidentRecord]:
         """The open incidents, oldest first, with their peak and count so far."""
+        slots = [slot for slot, _ in self._open]
+        keys = self.arrays["keys"][slots][["peak", "anomalies", "stuck_events"]].tolist()
         records = []
-        for (slot, kind), fired in self._open.items():
+        for ((slot, kind), fired), (peak, anomalies, stuck) in zip(
+            self._open.items(), keys, strict=True
+        ):
             record = fired.copy()
             if kind == ANOMALY:
-                key = self.arrays["keys"][slot]
-                record["peak"], record["count"] = float(key["peak"]), int(key["anomalies"])
+                record["peak"], record["count"] = peak, anomalies
                 record["features"] = self._peak_features[slot]
             elif kind == STUCK:
-                record["count"] = int(self.arrays["keys"][slot]["stuck_events"])
+                record["count"] = stuck
             records.append(record)
         return records
 
@@ -161,6 +157,8 @@ class Incidents(Stage):
                 frozen.append(notice)
             elif notice.change == LAPSED:
                 self._peak_features.pop(notice.slot, None)
+            elif notice.change == PEAKED and explain:
+                self._peak_features[notice.slot] = explain(notice.row)
             elif notice.change == FIRED:
                 record = self._fire(notice, batch, first_seq)
                 if notice.kind == STUCK:
@@ -179,7 +177,8 @@ class Incidents(Stage):
         return records
 
     def _fire(self, notice: Notice, batch: Batch | None, first_seq: int) -> IncidentRecord:
-        key = {} if notice.slot == WHOLE_FEED else self._keys.as_object(notice.slot)
+        slot = notice.tally if notice.slot == WHOLE_FEED else notice.slot
+        key = {} if slot == WHOLE_FEED else self._keys.as_object(slot)
         kind = _KINDS[notice.kind]
         identity = msgspec.json.encode([self._pipeline, key, kind, notice.events, notice.time])
         timed = batch is None or batch.times is not None
@@ -195,7 +194,7 @@ class Incidents(Stage):
             "started": rfc3339(notice.time) if timed else None,
             "ended": None,
             "peak": notice.peak if notice.kind == ANOMALY else None,
-            "count": notice.tally,
+            "count": 0 if notice.kind == SILENCE else notice.tally,
             "features": [],
         }
 

@@ -5,6 +5,7 @@ from tests.incidents.feeds import YEAR_2099, Feed, at, outline
 
 DAY = 86_400
 FEED_OUTAGE = [("silence", "firing", None), ("silence", "resolved", None)]
+LONE_OUTAGE = [("silence", "firing", "0"), ("silence", "resolved", "0")]
 
 
 def test_a_key_that_stops_is_silent_until_it_returns():
@@ -24,8 +25,15 @@ def test_the_incident_of_a_retired_key_ends_after_a_day():
 @pytest.mark.parametrize("gap", [600, 3 * DAY])
 def test_a_gap_in_a_file_is_one_incident_for_the_feed(keys, gap):
     records = Feed(keys).interleave([np.r_[:600, 600 + gap : 1200 + gap]] * keys)
-    assert outline(records) == FEED_OUTAGE
+    assert outline(records) == (FEED_OUTAGE if keys > 1 else LONE_OUTAGE)
     assert (records[1]["started"], records[1]["ended"]) == (at(599), at(600 + gap))
+
+
+def test_the_last_key_left_is_named_when_the_feed_stops_and_stays_silent_past_a_day():
+    feed = Feed()
+    feed.interleave([np.arange(0, 2 * DAY, 60), np.arange(0, 3_600, 60)])
+    assert outline(feed.tick(0, 3_600, 3 * DAY)) == LONE_OUTAGE[:1]
+    assert outline(feed.send([5 * DAY])) == LONE_OUTAGE[1:]
 
 
 @pytest.mark.parametrize("lag", [0, 1e8])
@@ -41,7 +49,7 @@ def test_uploads_in_batches_are_silent_only_when_one_fails_to_come():
     for end in range(600, 12_000, 600):
         records.append(feed.send(np.arange(end - 600, end)) + feed.tick(*range(end, end + 600, 5)))
     assert not any(records[2:])
-    assert outline(feed.tick(15_000)) == FEED_OUTAGE[:1]
+    assert outline(feed.tick(15_000)) == LONE_OUTAGE[:1]
 
 
 @pytest.mark.parametrize("keys", [1, 40])
@@ -61,6 +69,19 @@ def test_office_hours_are_learned_from_the_first_night(alone):
     office = minutes[(minutes % DAY < 8 * 3600) & (minutes // DAY % 7 < 5)]
     records = Feed().interleave([office] if alone else [office, minutes])
     assert {each["started"] for each in records} <= {at(8 * 3600 - 60)}
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("hours", [0.5, 2, 4])
+def test_a_daily_pause_is_learned_on_its_second_day_and_excuses_no_other(alone, hours):
+    minutes = np.arange(0, 14 * DAY, 60)
+    clock = minutes + 3_600 * (minutes > 7.5 * DAY)  # Summer time begins.
+    resting = (clock - 2 * 3_600) % DAY < hours * 3_600
+    failed = (minutes >= 12.9 * DAY) & (minutes < 12.9 * DAY + 1_800)
+    shop = minutes[~resting & ~failed]
+    records = Feed().interleave([shop] if alone else [shop, minutes])
+    starts = [each["started"] for each in records if each["status"] == "firing"]
+    assert starts == [at(7_140), at(DAY + 7_140), at(minutes[failed][0] - 60)]
 
 
 @pytest.mark.parametrize("row", [0, 1, 500])
