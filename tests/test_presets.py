@@ -63,3 +63,12 @@ def test_each_scorer_ranks_real_records(data_dir, scorer):
 
     rows = np.loadtxt(data_dir / "tabular/thyroid.csv", delimiter=",", skiprows=1)
     assert roc_auc_score(rows[256:, -1], run(rows[:, :-1], scorer=scorer).scores[256:]) > 0.85
+
+
+def test_a_small_shift_that_lasts_is_found():
+    found = 0
+    for seed in range(20):
+        values = np.random.default_rng(seed).normal(size=1_500)
+        values[1_000:] += np.minimum(np.arange(500) / 40, 1) * 1.8
+        found += bool(openings(run(values, preset="sensors")))
+    assert found >= 15

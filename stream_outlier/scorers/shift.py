@@ -59,9 +59,11 @@ _MATURE = 300
 """The values after which a channel's wander is known well enough to be trusted in full."""
 _SLOWER = 3
 _BACK_SIGMAS, _BACK_SHARE = 1.0, 0.25
-_LEARNED_SIGMAS = 1.5
+_LEARNED_SIGMAS = 1.75
+"""Well below this, clipping would narrow a channel's wander, and so itself, without end."""
 _HEADROOM = 1.5
-_AFTER_A_SPIKE = 0.6
+_AFTER_A_SPIKE, _WHEN_STEADY = 0.6, 0.75
+"""The shares of `sigmas` that displace a channel after a spike, and if the slower level agrees."""
 _LEAST_NOISE_SHARE = 0.15
 _LEAST_STEP_SHARE = 0.1
 
@@ -235,8 +237,10 @@ def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) 
         moving = abs(shift - lasting) > EXPECTED_SIGMAS and channel.displaced < _MATURE
         channel.settling = _SLOWER * settings.over if moving else channel.settling - 1
     elif not channel.side:
-        bar = settings.sigmas * (_AFTER_A_SPIKE if channel.jolted else 1.0)
-        if abs(shift) > bar and lasting * math.copysign(1, shift) > _BACK_SIGMAS:
+        along = lasting * math.copysign(1, shift)
+        steady = along > _WHEN_STEADY * settings.sigmas
+        share = _AFTER_A_SPIKE if channel.jolted else _WHEN_STEADY if steady else 1.0
+        if abs(shift) > share * settings.sigmas and along > _BACK_SIGMAS:
             channel.side, channel.peak, channel.displaced = math.copysign(1, shift), 0.0, 0
     else:
         channel.peak = max(channel.peak, abs(lasting))
