@@ -9,6 +9,7 @@ import msgspec
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.jsonl import encode_lines
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.results import Results
 from stream_outlier.sinks.appender import Appender
@@ -16,7 +17,7 @@ from stream_outlier.sources.base import Delivery, Source
 from stream_outlier.sources.sequence import existing_files
 
 
-class Letter(msgspec.Struct, omit_defaults=True):
+class Letter(msgspec.Struct, omit_defaults=True, gc=False):
     reason: str
     place: str
     cause: str
@@ -29,8 +30,10 @@ class Letter(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, rejection: Rejection, header: str) -> "Letter":
         reason, place, cause, raw = rejection
-        text = raw.decode(errors="replace")
-        return cls(reason, place, cause, text, header, b"" if text.encode() == raw else raw)
+        try:
+            return cls(reason, place, cause, raw.decode(), header)
+        except UnicodeError:
+            return cls(reason, place, cause, raw.decode(errors="replace"), header, raw)
 
     def row(self, encoding: str) -> bytes:
         """Unless `raw` was mended, its replacement characters must not pass for the row's text."""
@@ -49,7 +52,7 @@ class DeadLetters(Appender):
     def write(self, results: Results, *, backlog: bool) -> None:
         header = self.header.decode(errors="replace")
         letters = [Letter.of(rejection, header) for rejection in results.rejected]
-        self.append(msgspec.json.Encoder().encode_lines(letters))
+        self.append(encode_lines(letters))
 
 
 class DeadLetterSource(Source):

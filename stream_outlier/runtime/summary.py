@@ -4,6 +4,10 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
+from operator import attrgetter
+
+import numpy as np
 
 from stream_outlier.batch import Rejection
 from stream_outlier.pipeline import Pipeline
@@ -15,6 +19,7 @@ log = logging.getLogger(__name__)
 _FIRST_FEW = 5
 _SECONDS_BETWEEN = 10.0
 _LONGEST_CAUSE = 300
+_MOST_PARTS = 6
 
 
 class Summary:
@@ -33,7 +38,7 @@ class Summary:
     def add(self, results: Results) -> None:
         if len(results):
             self.events += len(results)
-            self.anomalies += int(results.anomalous.sum())
+            self.anomalies += int(np.count_nonzero(results.anomalous))
         self.incidents += sum(incident["status"] == "firing" for incident in results.incidents)
         self.read += results.read
         self.filtered += results.filtered
@@ -76,20 +81,16 @@ class Summary:
 
     def _note_rejections(self, rejections: Sequence[Rejection]) -> None:
         """Log the first few for each reason, and after that one every so often."""
-        offered = set()
-        for reason, place, cause, _ in rejections:
-            self.rejected[reason] += 1
-            so_far = self.rejected[reason]
-            if so_far <= _FIRST_FEW:
-                self._may_log(reason)
-                note = reason
-            elif reason not in offered and self._may_log(reason):
-                note = f"{reason}, {so_far:,} so far"
-            else:
-                offered.add(reason)
+        for reason, number in Counter(map(attrgetter("reason"), rejections)).items():
+            before = self.rejected[reason]
+            self.rejected[reason] += number
+            if not self._may_log(reason) and before >= _FIRST_FEW:
                 continue
-            cause = printable(cause[:_LONGEST_CAUSE])
-            log.warning("%s: rejected (%s): %s", printable(place), note, cause)
+            note = reason if before < _FIRST_FEW else f"{reason}, {before + 1:,} so far"
+            own = (rejection for rejection in rejections if rejection.reason == reason)
+            for _, place, cause, _ in islice(own, max(_FIRST_FEW - before, 1)):
+                cause = printable(cause[:_LONGEST_CAUSE])
+                log.warning("%s: rejected (%s): %s", printable(place), note, cause)
 
     def _may_log(self, subject: str) -> bool:
         now = time.monotonic()
@@ -104,8 +105,7 @@ def count(number: int, one: str, many: str = "") -> str:
 
 
 def _breakdown(counts: Counter[str]) -> str:
-    largest = (+counts).most_common(7)
-    parts = [f"{number:,} {printable(name)}" for name, number in largest[:6]] + ["..."] * (
-        len(largest) > 6
-    )
+    parts = [f"{number:,} {printable(name)}" for name, number in (+counts).most_common()]
+    if len(parts) > _MOST_PARTS:
+        parts[_MOST_PARTS:] = ["..."]
     return f" ({', '.join(parts)})" if parts else ""

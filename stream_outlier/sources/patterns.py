@@ -15,6 +15,11 @@ _ROTATIONS = (
 )
 
 
+def name_of(path: str | Path) -> str:
+    """A path as text for messages and records, even if it is not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def is_gzip(path: str | Path) -> bool:
     return os.fspath(path).lower().endswith(".gz")
 

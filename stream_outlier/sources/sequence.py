@@ -17,7 +17,7 @@ from stream_outlier.formats.reader import whole_file_pieces
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Source
 from stream_outlier.sources.lines import Lines
-from stream_outlier.sources.patterns import Pattern, is_gzip
+from stream_outlier.sources.patterns import Pattern, is_gzip, name_of
 
 UNREADABLE = (OSError, EOFError, zlib.error)
 
@@ -81,7 +81,7 @@ class FileSequence(Source):
 
     def _read_all(self) -> Generator[Delivery, None, None]:
         for path in self._paths:
-            name = "stdin" if path == STANDARD_STREAM else str(path)
+            name = "stdin" if path == STANDARD_STREAM else name_of(path)
             try:
                 yield from self._read_one(path, name)
             except UNREADABLE as error:

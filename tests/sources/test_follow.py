@@ -1,5 +1,6 @@
 import gzip
 import logging
+import os
 import shutil
 import subprocess
 import tracemalloc
@@ -242,3 +243,12 @@ def test_real_logrotate(tmp_path, log, mode, pattern):
         assert rotating.wait() == 0
         if turn % 5 != 2:
             assert following.catch_up() == written
+
+
+def test_a_name_that_is_not_utf8_survives_a_restart(tmp_path):
+    log = tmp_path / os.fsdecode(b"caf\xe9.log")
+    following = started(log, "a\n", tmp_path / "*.log")
+    following.stop()
+    append(log, "b\n")
+    assert following.catch_up() == ["a", "b"]
+    assert following.chunks[-1].name.endswith("caf\\xe9.log")

@@ -24,7 +24,7 @@ from stream_outlier.sources.file.tail import (
     Tail,
     stamp,
 )
-from stream_outlier.sources.patterns import Pattern, is_gzip, oldest_first
+from stream_outlier.sources.patterns import Pattern, is_gzip, name_of, oldest_first
 
 GRACE_SECONDS = 5.0
 """How long a deleted file may still be written to, and a lost one may turn up again."""
@@ -179,7 +179,7 @@ class Streams:
             return
         # The name decides the format, and app.csv.1 has lost its extension.
         name = listed.origin if listed.path.startswith(listed.origin) else listed.path
-        tail = Tail(uuid.uuid4().hex[:12], listed.origin, name, self._encoding)
+        tail = Tail(uuid.uuid4().hex[:12], listed.origin, name_of(name), self._encoding)
         tail.attach(file)
         tail.note_head()
         self.tails.append(tail)

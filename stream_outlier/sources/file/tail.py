@@ -140,8 +140,8 @@ class Tail:
     def position(self) -> Positions:
         saved: Positions = {
             f"file {self.stream}": [
-                *(self.origin, self.lines.name, self.inode, self.offset, self._recent_sum),
-                *(self.exhausted, self._pieces_read, self.lines.dump()),
+                *(os.fsencode(self.origin), self.lines.name, self.inode, self.offset),
+                *(self._recent_sum, self.exhausted, self._pieces_read, self.lines.dump()),
             ]
         }
         if self._head_saved != len(self.head):  # It soon stops changing, so it is kept apart.
@@ -166,7 +166,7 @@ class Tail:
     @classmethod
     def _restore(cls, stream: str, saved: list[Any], positions: Positions, encoding: str) -> "Tail":
         origin, name, inode, offset, recent_sum, exhausted, pieces_read, lines = saved
-        tail = cls(stream, origin, name, encoding)
+        tail = cls(stream, os.fsdecode(origin), name, encoding)
         tail.inode, tail.exhausted = tuple(inode), exhausted and tuple(exhausted)
         tail.offset, tail._recent_sum, tail._pieces_read = offset, recent_sum, pieces_read
         tail.head = positions[f"head {stream}"]
