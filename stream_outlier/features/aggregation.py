@@ -20,6 +20,8 @@ _EMPTY_WINDOWS = 60, 10_000
 _LAST_GAP = 30
 """The last stamps of an input are believed, as long as each is within so many windows."""
 _LEAST_COVERED = 0.5
+_STAMPED_AT_ONCE = 16_384
+"""Rows get their feed time in pieces, since it is all in vain from where the feed breaks off."""
 _NO_LABELS = np.empty(0)
 
 
@@ -72,14 +74,16 @@ class Aggregation(Stage):
         late = np.zeros(len(rows), np.bool_)
         labels = _NO_LABELS if batch.labels is None else batch.labels
         times = times.copy()  # A kernel would be compiled again for one that is read-only.
-        feed_times = self._clock.stamp(times)
+        feed_times = np.empty_like(times)
         events = windows.Events(times, feed_times, rows, batch.slots, batch.values, labels, late)
-        row = 0
+        row = stamped = 0
         while row < len(times):
-            row = windows.gather(self._state(), events, row, int(rows.searchsorted(row)))
+            if row == stamped:
+                stamped = min(row + _STAMPED_AT_ONCE, len(times))
+                feed_times[row:stamped] = self._clock.stamp(times[row:stamped])
+            row = windows.gather(self._state(), events, row, stamped, int(rows.searchsorted(row)))
             if self._feed["broken"][0]:
-                self._feed["seam"] = self._start_afresh(self.training)
-                feed_times[row:] = self._clock.stamp(times[row:])
+                self._feed["seam"], stamped = self._start_afresh(self.training), row
         return self._take_closed(), late
 
     def advance(self, now: int) -> Closed:
@@ -100,9 +104,8 @@ class Aggregation(Stage):
 
     def dump(self, slots: Ints) -> State:
         pooled = {"feed": self._feed.copy(), **nest("clock", self._clock.dump())}
-        return (
-            {"keys": self.arrays["keys"][slots]} | self._cells.dump(self._cells_of(slots)) | pooled
-        )
+        cells = self._cells.dump(self._cells_of(slots))
+        return {"keys": self.arrays["keys"][slots], **cells, **pooled}
 
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
@@ -111,12 +114,12 @@ class Aggregation(Stage):
         keys, places = np.nonzero(np.arange(windows.MOST_OPEN) < state["keys"]["held"][:, None])
         cells = self.arrays["held"][slots[keys], places] = self._cells.take(len(keys))
         self._cells.load(cells, state)
-        self._relist()
+        self._relist(np.concatenate((self._listed(), slots)))
 
     def drop(self, slots: Ints) -> None:
         self._cells.drop(self._cells_of(slots))
         super().drop(slots)
-        self._relist()
+        self._relist(self._listed())
 
     def sizes(self, slots: Ints) -> Ints:
         keys = np.repeat(np.arange(len(slots)), self.arrays["keys"]["held"][slots])
@@ -157,7 +160,7 @@ class Aggregation(Stage):
             self._close_before(end // self._every + 1)
             # What is left lies beyond the end, and no empty window leads up to it.
             now, first, most_credit = self.now, self._used["closed"][0], self._most_credit
-            self.arrays["keys"]["credit"] = self._most_credit = 0
+            self.arrays["keys"]["credit"][self._listed()] = self._most_credit = 0
             self._close_before(FOREVER)
             self._closed["feed_time"][first:], self._most_credit = now, most_credit
         self.drop(self._listed())
@@ -193,9 +196,9 @@ class Aggregation(Stage):
     def _listed(self) -> Ints:
         return self._active[: self._used["active"][0]].copy()
 
-    def _relist(self) -> None:
+    def _relist(self, candidates: Ints) -> None:
         joined = self.arrays["keys"]["joined"]
-        slots = np.flatnonzero(joined)
+        slots = candidates[joined[candidates] > 0]
         self._active[: len(slots)] = slots[np.argsort(joined[slots])]
         self._used["active"] = len(slots)
 

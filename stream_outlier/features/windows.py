@@ -97,11 +97,11 @@ class Events(NamedTuple):
 
 
 @lean
-def gather(state: Windows, events: Events, first: int, taken: int) -> int:
+def gather(state: Windows, events: Events, first: int, stop: int, taken: int) -> int:
     """Go on from a row, before which `taken` were aggregated. Returns the row to go on from."""
     feed, used, every = state.feed[0], state.used[0], state.every
     window = start = FOREVER
-    for row in range(first, len(events.times)):
+    for row in range(first, stop):
         now, time = events.feed_times[row], events.times[row]
         lost = feed.late_rows >= _LATE_ROWS and time < feed.next * every
         lost = lost and time - feed.late_since >= _LATE_WINDOWS * every
@@ -144,7 +144,7 @@ def gather(state: Windows, events: Events, first: int, taken: int) -> int:
                 cell.label = events.labels[taken]
             add(state.tallies, state.held[slot, place], events.values[taken], window)
         taken += 1
-    return len(events.times)
+    return stop
 
 
 @lean
