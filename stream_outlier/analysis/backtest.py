@@ -8,12 +8,11 @@ import numpy as np
 
 from stream_outlier.analysis.curve import Confusion, Curve, ratio
 from stream_outlier.analysis.episodes import Spans, episodes_of, spans_of
-from stream_outlier.analysis.replay import Replay, describe_unknown
+from stream_outlier.analysis.replay import Replay
+from stream_outlier.analysis.unknown_labels import describe_unknown
 from stream_outlier.batch import Bools
 from stream_outlier.config import Config
 from stream_outlier.runtime.summary import count
-
-DAY = 86_400
 
 Figures = dict[str, Any]
 """Plain data, as `--json` prints it. What the input cannot tell is None."""
@@ -35,9 +34,9 @@ def backtest(replay: Replay) -> Backtest:
     kinds = Counter(incident["kind"] for incident in replay.incidents)
     figures = {
         **alert_figures(replay, replay.anomalous, len(replay.incidents)),
-        "rejected": replay.rejected,
-        "filtered": replay.filtered,
-        "warm_up": int(np.isnan(replay.scores).sum()),
+        "rejected": replay.tally.rejected,
+        "filtered": replay.tally.filtered,
+        "warm_up": replay.tally.warm_up,
         "keys": len(replay.keys),
         "incidents_by_kind": {kind: kinds[kind] for kind in ("anomaly", "silence", "stuck")},
         "labelled": labelled,
@@ -55,10 +54,10 @@ def alert_figures(replay: Replay, flagged: Bools, incidents: int) -> Figures:
     return {
         "unit": unit_of(replay.pipeline.config),
         "events": len(replay),
-        "days": replay.seconds / DAY or None,
+        "days": replay.days or None,
         "anomalies": int(flagged.sum()),
         "incidents": incidents,
-        "incidents_per_day": ratio(incidents, replay.seconds / DAY),
+        "incidents_per_day": ratio(incidents, replay.days),
     }
 
 

@@ -42,9 +42,10 @@ def spans_of(replay: Replay) -> Spans:
 
 def _trace(replay: Replay, kind: str, rows: Ints, spans: Spans) -> None:
     """Fill in the incidents of one kind, each of which is a stretch of `rows`."""
+    pairs = zip(replay.tally.fired, replay.incidents, strict=True)
     found = [
         (number, fired["seq"], fired["count"], final["count"])
-        for number, (fired, final) in enumerate(zip(replay.fired, replay.incidents, strict=True))
+        for number, (fired, final) in enumerate(pairs)
         if fired["kind"] == kind
     ]
     if not found:

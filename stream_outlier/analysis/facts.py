@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from stream_outlier.analysis.backtest import DAY, Figures
+from stream_outlier.analysis.backtest import Figures
 from stream_outlier.analysis.choice import SEEN
+from stream_outlier.batch import DAY, SECOND
 from stream_outlier.runtime.summary import count
 from stream_outlier.sinks.wording import duration
 
@@ -62,7 +63,7 @@ def _counted(counts: dict[str, int]) -> list[str]:
     return [f"{number:,} {name}" for name, number in counts.items() if number]
 
 
-def _short(number: float) -> str:
+def short(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
@@ -71,18 +72,18 @@ def _events(figures: Figures, detail: str = "") -> Fact:
 
 
 def _anomalies(figures: Figures) -> Fact:
-    share = _short(100 * figures["anomalies"] / figures["events"])
+    share = short(100 * figures["anomalies"] / figures["events"])
     return Fact("Anomalies", f"{figures['anomalies']:,}", f"{share}% of {figures['unit']}s")
 
 
 def _incident_rate(figures: Figures) -> Fact:
     per_day = figures["incidents_per_day"]
     if per_day is None:
-        rate = _short(10_000 * figures["incidents"] / figures["events"])
+        rate = short(10_000 * figures["incidents"] / figures["events"])
         return Fact("Incident rate", rate, "per 10,000 events, for want of times")
-    details = [f"{_short(7 * per_day)} a week"] * (0 < per_day < 1)
-    details += [f"over {duration(round(figures['days'] * DAY, 3))}"]
-    return Fact("Incidents per day", _short(per_day), ", ".join(details))
+    details = [f"{short(7 * per_day)} a week"] * (0 < per_day < 1)
+    details += [f"over {duration(round(figures['days'] * DAY / SECOND, 3))}"]
+    return Fact("Incidents per day", short(per_day), ", ".join(details))
 
 
 def _verdict_facts(figures: Figures) -> list[Fact]:
@@ -99,7 +100,7 @@ def _verdict_facts(figures: Figures) -> list[Fact]:
         if figures[name] is not None
     ]
     if figures["false_alarm_rate"] is not None:
-        share = f"{_short(100 * figures['false_alarm_rate'])}% of normal {figures['unit']}s"
+        share = f"{short(100 * figures['false_alarm_rate'])}% of normal {figures['unit']}s"
         facts.append(Fact("False alarms", f"{false_alarms:,}", share))
     return facts
 
@@ -108,10 +109,10 @@ def _episode_facts(episodes: Figures, unit: str) -> list[Fact]:
     if not episodes["total"]:
         return []
     caught = f"{episodes['caught']:,} of {count(episodes['total'], 'episode')}"
-    facts = [Fact("Faults caught", f"{_short(100 * episodes['share_caught'])}%", caught)]
+    facts = [Fact("Faults caught", f"{short(100 * episodes['share_caught'])}%", caught)]
     if episodes["caught"]:
         seconds, events = episodes["median_delay_seconds"], episodes["median_delay_events"]
-        in_events = f"{_short(events)} {unit}{'s' * (events != 1)}"
+        in_events = f"{short(events)} {unit}{'s' * (events != 1)}"
         delay = (in_events,) if seconds is None else (duration(seconds), in_events)
         facts.append(Fact("Median delay", *delay))
     return facts
@@ -128,6 +129,6 @@ def _later(later: Figures | None) -> Fact:
         )
     else:
         per_day = later["incidents_per_day"]
-        value = "unknown" if per_day is None else f"{_short(per_day)} a day"
+        value = "unknown" if per_day is None else f"{short(per_day)} a day"
         outcome = count(later["incidents"], "incident")
     return Fact(title, value, f"{outcome}; tuned on {seen}, judged on the rest")

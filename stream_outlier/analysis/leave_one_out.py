@@ -11,13 +11,8 @@ import numpy as np
 from stream_outlier.analysis.backtest import Figures, unit_of
 from stream_outlier.analysis.choice import SEEN, Choice, choose, tuned, with_k
 from stream_outlier.analysis.curve import Confusion
-from stream_outlier.analysis.replay import (
-    Progress,
-    Recorder,
-    describe_unknown,
-    reporting,
-    unknown_labels,
-)
+from stream_outlier.analysis.replay import Progress, Recorder, reporting
+from stream_outlier.analysis.unknown_labels import describe_unknown, unknown_labels
 from stream_outlier.batch import Origin, Rejection, Table, Text
 from stream_outlier.config import Config
 from stream_outlier.errors import ConfigError, StreamOutlierError
@@ -111,7 +106,8 @@ def _later(config: Config, tables: Sequence[Table]) -> Figures | None:
     recorder = Recorder(pipeline)
     for table in later:
         recorder.process(table)
-    replay = recorder.finish()
+    recorder.finish()
+    replay = recorder.replay()
     return {"events": len(replay)} | Confusion.of(replay.anomalous, replay.scored_labels).figures()
 
 

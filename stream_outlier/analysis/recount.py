@@ -62,7 +62,8 @@ class Recount:
         def opened(flagged: int) -> int:
             return len(self.openings(float(levels[flagged])))
 
-        tried = [0]
+        # A flagged event opens one incident at most, so up to here there are never too many.
+        tried = [int(np.count_nonzero(levels[:-1] > scores[min(allowed, len(scores) - 1)]))]
         while tried[-1] < len(levels) - 1 and opened(tried[-1]) <= allowed:
             tried.append(min(2 * tried[-1] + 1, len(levels) - 1))
         if opened(tried[-1]) <= allowed:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.backtest import DAY, Backtest
+from stream_outlier.analysis.backtest import Backtest
 from stream_outlier.analysis.facts import backtest_facts
-from stream_outlier.analysis.replay import extent
 from stream_outlier.analysis.scatter import scatter_of
+from stream_outlier.analysis.tally import extent
 from stream_outlier.analysis.tuned_config import as_yaml
-from stream_outlier.batch import SECOND, Bools, Floats, Ints
+from stream_outlier.batch import DAY, SECOND, Bools, Floats, Ints
 from stream_outlier.extras import require
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.sinks.wording import describe, lasted, printable, subject
@@ -62,14 +62,14 @@ class _Page:
         self._backtest = backtest
         self._replay = replay = backtest.replay
         self._config = replay.pipeline.config
-        times = replay.times if replay.seconds else None
+        times = replay.times if replay.days else None
         if times is None:
             self._axis = charts.Axis(0, max(len(replay) - 1, 1), timed=False)
             self._x = np.arange(len(replay), dtype=np.float64)
         else:
-            first, last = (time / SECOND / DAY for time in extent(times))
+            first, last = (time / DAY for time in extent(times))
             self._axis = charts.Axis(first, last, timed=True)
-            self._x = np.clip(times / SECOND / DAY, first, last)
+            self._x = np.clip(times / DAY, first, last)
         codes = {tuple(key.values()): code for code, key in enumerate(replay.keys)}
         # The silence of a whole feed of keys belongs to none of them.
         owners = [codes.get(tuple(each["key"].values()), -1) for each in replay.incidents]
@@ -121,7 +121,7 @@ class _Page:
         for number in np.flatnonzero(self._kinds == "silence").tolist():
             incident = self._replay.incidents[number]
             for places, time in ((starts, incident["started"]), (ends, incident["ended"])):
-                day = datetime.fromisoformat(time).timestamp() / DAY if time else axis.last
+                day = datetime.fromisoformat(time).timestamp() * SECOND / DAY if time else axis.last
                 places[number] = min(max(day, axis.first), axis.last)
         return np.minimum(starts, ends), np.maximum(starts, ends)
 

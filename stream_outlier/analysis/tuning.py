@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.backtest import DAY, Figures, alert_figures, notes_on
+from stream_outlier.analysis.backtest import Figures, alert_figures, notes_on
 from stream_outlier.analysis.choice import SEEN, choose, tuned, with_k
 from stream_outlier.analysis.curve import Confusion, Interval, ratio
 from stream_outlier.analysis.leave_one_out import tune_by_leaving_out
 from stream_outlier.analysis.recount import Recount
-from stream_outlier.analysis.replay import Progress, Replay, replay, replay_each, seconds_of
-from stream_outlier.batch import Floats
+from stream_outlier.analysis.replay import Progress, Replay, replay, replay_each
+from stream_outlier.analysis.tally import days_of
+from stream_outlier.batch import DAY, SECOND, Floats
 from stream_outlier.config import Config
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.scorers.gaussian import GaussianScorer
@@ -104,7 +105,7 @@ def _for_rate(
     if not config.time:
         raise ConfigError("a rate of incidents needs times: set `time` in the config")
     whole = replay(config, paths, progress=progress)
-    allowed, recount = _allowed(per_second, whole.seconds), Recount(whole)
+    allowed, recount = _allowed(per_second, whole.days), Recount(whole)
     cutoffs = recount.lowest_cutoffs(allowed)
     if not cutoffs:
         raise StreamOutlierError("no event got a score: every key is still warming up")
@@ -124,19 +125,19 @@ def _for_rate(
     return tuned(config, cutoffs), figures
 
 
-def _allowed(per_second: float, seconds: float) -> int:
-    return math.floor(round(per_second * seconds, 6))
+def _allowed(per_second: float, days: float) -> int:
+    return math.floor(round(per_second * days * DAY / SECOND, 6))
 
 
 def _later_rate(whole: Replay, recount: Recount, per_second: float) -> Figures | None:
     assert whole.times is not None
     split = int(SEEN * len(whole))
-    allowed = _allowed(per_second, seconds_of(whole.times[:split]))
+    allowed = _allowed(per_second, days_of(whole.times[:split]))
     cutoffs = Recount(whole, split).lowest_cutoffs(allowed)
     if not cutoffs or not allowed:
         return None
     incidents = int((recount.openings(cutoffs.middle) >= split).sum())
-    per_day = ratio(incidents, seconds_of(whole.times[split:]) / DAY)
+    per_day = ratio(incidents, days_of(whole.times[split:]))
     return {"events": len(whole) - split, "incidents": incidents, "incidents_per_day": per_day}
 
 

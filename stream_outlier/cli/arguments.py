@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,11 @@ Train = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Learn from this file first, and then learn no more."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page of charts.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Let -o overwrite a file.")]
 
 
 def load(config_file: Path, train: Path | None = None) -> "Config":
@@ -34,3 +40,18 @@ def load(config_file: Path, train: Path | None = None) -> "Config":
         )
     config = load_config(config_file)
     return config.model_copy(update={"train": train, "learn": False}) if train else config
+
+
+def check_output(output: Path, inputs: Sequence[Path | None], *, overwrite: bool = True) -> None:
+    """Refuse, before the work is done, a file that cannot be written or must not be."""
+    from stream_outlier.sources.patterns import Pattern
+
+    if output.is_dir():
+        raise ConfigError(f"{output} is a folder; name a file")
+    if not output.parent.is_dir():
+        raise ConfigError(f"{output.parent}: no such folder")
+    read = (file for pattern in inputs if pattern for file in Pattern(pattern).files())
+    if output.exists() and any(map(output.samefile, read)):
+        raise ConfigError(f"{output} is read by this command; write somewhere else")
+    if output.exists() and not overwrite:
+        raise ConfigError(f"{output} exists; add --force to overwrite it")

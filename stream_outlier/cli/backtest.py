@@ -1,27 +1,25 @@
-"""`stream-outlier backtest`, and what the other commands that replay files share with it."""
+"""`stream-outlier backtest`, and the printing of figures, which `tune` shares."""
 
-import contextlib
 import logging
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import typer
-
-from stream_outlier.cli.arguments import ConfigFile, Inputs, Train, load
-from stream_outlier.errors import ConfigError
+from stream_outlier.cli.arguments import (
+    AsJson,
+    ConfigFile,
+    Inputs,
+    Report,
+    Train,
+    check_output,
+    load,
+)
+from stream_outlier.cli.terminal import counting_rows
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.backtest import Figures
     from stream_outlier.analysis.facts import Fact
 
 log = logging.getLogger(__name__)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")]
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page of charts.")
-]
 
 
 def backtest(
@@ -53,31 +51,6 @@ def backtest(
     print_figures(result.figures, None if as_json else backtest_facts(result.figures))
     if report:
         log.info("wrote %s", report)
-
-
-def check_output(output: Path, inputs: Sequence[Path | None]) -> None:
-    """Refuse, before the work is done, a file that cannot be written or must not be."""
-    from stream_outlier.sources.patterns import Pattern
-
-    if output.is_dir():
-        raise ConfigError(f"{output} is a folder; name a file")
-    if not output.parent.is_dir():
-        raise ConfigError(f"{output.parent}: no such folder")
-    read = (file for pattern in inputs if pattern for file in Pattern(pattern).files())
-    if output.exists() and any(map(output.samefile, read)):
-        raise ConfigError(f"{output} is read by this command; write somewhere else")
-
-
-@contextlib.contextmanager
-def counting_rows() -> Iterator[Callable[[int], None] | None]:
-    """Show progress on a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status("starting") as status:
-        yield lambda rows: status.update(f"{rows:,} rows read")
 
 
 def print_figures(figures: "Figures", facts: "Sequence[Fact] | None") -> None:

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_outlier.analysis.inference.choices import Choice, Corrections
-from stream_outlier.cli.backtest import check_output
+from stream_outlier.cli.arguments import Force, check_output
 from stream_outlier.cli.corrections import correctable
 from stream_outlier.cli.scan import File, is_pipe, log_outcome, try_out
-from stream_outlier.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stream_outlier.analysis.backtest import Figures
     from stream_outlier.analysis.inference.draft import Draft
+    from stream_outlier.analysis.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +28,18 @@ def init(
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help="Write the config, not print it."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Let -o overwrite a file.")] = False,
+    force: Force = False,
     full: Annotated[bool, typer.Option("--full", help="Write the preset out in full.")] = False,
 ) -> None:
     """Write the config that `scan` would use for a file, and say how often it alerts."""
     from stream_outlier.analysis.inference.writing import config_text
+    from stream_outlier.analysis.tally import Tally
 
     if output:
-        check_output(output, [file])
-        if output.exists() and not force:
-            raise ConfigError(f"{output} exists; add --force to overwrite it")
-    draft, result = try_out(file, given)
-    log_outcome(result)
-    expectation = _expectation(result.figures) if result.replay.judged.any() else None
+        check_output(output, [file], overwrite=force)
+    draft, tally = try_out(file, given, Tally)
+    log_outcome(tally)
+    expectation = _expectation(tally) if tally.judged else None
     source = Choice(_source(draft, file, output), draft.choices["source"].reason)
     choices = draft.choices | {"source": source}
     heading = f"Written by `stream-outlier init`. {expectation or ''}"
@@ -81,15 +79,15 @@ def _in_full(choices: dict[str, Choice]) -> dict[str, Choice]:
     }
 
 
-def _expectation(figures: "Figures") -> str:
-    from stream_outlier.analysis.facts import _short
+def _expectation(tally: "Tally") -> str:
+    from stream_outlier.analysis.facts import short
 
-    incidents, days = figures["incidents"], figures["days"]
-    per, unit = (1 / days, "a day") if days else (10_000 / figures["events"], "per 10,000 events")
+    incidents, days = len(tally.incidents), tally.days
+    per, unit = (1 / days, "a day") if days else (10_000 / tally.events, "per 10,000 events")
     if days and days < 1 / 24:
         caveat = ", though under an hour of data says little about a day"
     else:
         caveat = ", real faults included" if incidents else ""
-    rate = _short(float(f"{max(incidents, 1) * per:.2g}"))
+    rate = short(float(f"{max(incidents, 1) * per:.2g}"))
     bound, noun = "about" if incidents else "fewer than", "incident" + "s" * (rate != "1")
     return f"On data like this, expect {bound} {rate} {noun} {unit}{caveat}."

@@ -5,19 +5,22 @@ import logging
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_outlier.analysis.inference.choices import Corrections
-from stream_outlier.cli.backtest import Report, check_output, counting_rows
+from stream_outlier.cli.arguments import Report, check_output
 from stream_outlier.cli.corrections import correctable
+from stream_outlier.cli.terminal import counting_rows
 
 if TYPE_CHECKING:
-    from stream_outlier.analysis.backtest import Backtest
     from stream_outlier.analysis.inference.draft import Draft
+    from stream_outlier.analysis.tally import Tally
+    from stream_outlier.pipeline import Pipeline
     from stream_outlier.records import IncidentRecord
 
 log = logging.getLogger(__name__)
@@ -43,34 +46,43 @@ def scan(
     """
     import msgspec
 
+    from stream_outlier.analysis.backtest import backtest
+    from stream_outlier.analysis.replay import Recorder
+    from stream_outlier.analysis.tally import Tally
+
     if report:
         check_output(report, [file])
         from stream_outlier.analysis.report import write_report
-    draft, result = try_out(file, given, bands=bool(report))
+    draft, tally = try_out(file, given, partial(Recorder, bands=True) if report else Tally)
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(result.replay.records))
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(tally.records))
     else:
-        text = "".join(_line(incident, draft.config.name) for incident in result.replay.incidents)
+        text = "".join(_line(incident, draft.config.name) for incident in tally.incidents)
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
     sys.stdout.flush()
-    log_outcome(result)
+    log_outcome(tally)
     if report:
-        write_report(result, [file], report)
+        assert isinstance(tally, Recorder)
+        write_report(backtest(tally.replay()), [file], report)
         log.info("wrote %s", report)
 
 
-def try_out(file: Path, given: Corrections, *, bands: bool = False) -> "tuple[Draft, Backtest]":
+def try_out(
+    file: Path, given: Corrections, tally_of: "Callable[[Pipeline], Tally]"
+) -> "tuple[Draft, Tally]":
     """Work out a config, say what it is, and replay the file under it."""
-    from stream_outlier.analysis.backtest import backtest
     from stream_outlier.analysis.inference.draft import draft_config
     from stream_outlier.analysis.inference.writing import describe_choices
-    from stream_outlier.analysis.replay import replay
+    from stream_outlier.analysis.replay import feed
+    from stream_outlier.pipeline import Pipeline
 
     with _readable_twice(file) as path:
         draft = draft_config(path, given)
         log.info("%s\n", describe_choices(draft.choices))
+        tally = tally_of(Pipeline(draft.config))
         with counting_rows() as progress:
-            return draft, backtest(replay(draft.config, [path], bands=bands, progress=progress))
+            feed([tally], [path], progress)
+    return draft, tally
 
 
 def is_pipe(file: Path) -> bool:
@@ -90,22 +102,21 @@ def _readable_twice(file: Path) -> Iterator[Path]:
         yield copy
 
 
-def log_outcome(result: "Backtest") -> None:
+def log_outcome(tally: "Tally") -> None:
+    from stream_outlier.analysis.backtest import unit_of
+    from stream_outlier.batch import DAY, SECOND
     from stream_outlier.runtime.summary import count
     from stream_outlier.sinks.wording import duration
 
-    figures = result.figures
-    rows = count(
-        figures["events"], "window" if result.replay.pipeline.config.aggregate else "event"
-    )
-    span = f" over {duration(max(round(result.replay.seconds), 1))}" if figures["days"] else ""
-    parts = [f"{count(figures['incidents'], 'incident')} in {rows}{span}"]
-    if figures["warm_up"]:
-        parts.append(f"{figures['warm_up']:,} went into warm-up")
-    if figures["rejected"]:
-        parts.append(f"{count(figures['rejected'], 'row')} rejected")
+    rows = count(tally.events, unit_of(tally.pipeline.config))
+    span = f" over {duration(max(round(tally.days * DAY / SECOND), 1))}" if tally.days else ""
+    parts = [f"{count(len(tally.incidents), 'incident')} in {rows}{span}"]
+    if tally.warm_up:
+        parts.append(f"{tally.warm_up:,} went into warm-up")
+    if tally.rejected:
+        parts.append(f"{count(tally.rejected, 'row')} rejected")
     log.info("%s", "; ".join(parts))
-    if not result.replay.judged.any():
+    if not tally.judged:
         log.warning("nothing could be judged: the input ends before the models have warmed up")
 
 

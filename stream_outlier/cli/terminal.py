@@ -1,8 +1,10 @@
 """What commands show on standard error: log lines and a progress bar."""
 
+import contextlib
 import logging
 import sys
 import time
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -67,3 +69,15 @@ class ProgressBar:
         bar.add_task(escape(self._description), total=1.0)
         bar.start()
         return bar
+
+
+@contextlib.contextmanager
+def counting_rows() -> Iterator[Callable[[int], None] | None]:
+    """Show progress on a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("starting") as status:
+        yield lambda rows: status.update(f"{rows:,} rows read")

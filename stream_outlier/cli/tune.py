@@ -6,8 +6,17 @@ from typing import Annotated
 
 import typer
 
-from stream_outlier.cli.arguments import ConfigFile, Inputs, Train, load
-from stream_outlier.cli.backtest import AsJson, check_output, counting_rows, print_figures
+from stream_outlier.cli.arguments import (
+    AsJson,
+    ConfigFile,
+    Force,
+    Inputs,
+    Train,
+    check_output,
+    load,
+)
+from stream_outlier.cli.backtest import print_figures
+from stream_outlier.cli.terminal import counting_rows
 from stream_outlier.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -24,7 +33,7 @@ def tune(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the tuned config.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Let -o overwrite a file.")] = False,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Choose a cut-off from past data.
@@ -41,9 +50,7 @@ def tune(
 
     paths = input_paths(config, inputs)
     if output:
-        check_output(output, [*paths, config.train])
-        if output.exists() and not force:
-            raise ConfigError(f"{output} exists; add --force to overwrite it")
+        check_output(output, [*paths, config.train], overwrite=force)
     with counting_rows() as progress:
         tuned, figures = tune(config, paths, incidents=rate, progress=progress)
     print_figures(figures, None if as_json else tuning_facts(figures))

@@ -20,6 +20,11 @@ from stream_outlier.formats.reader import ChunkReader, type_by_extension
 from stream_outlier.formats.values import as_shown, flatten, to_number
 
 _HEAD_BYTES = 4 << 20
+_SYSLOG = {
+    "type": "regex",
+    "pattern": r"^(?P<time>[A-Z][a-z]{2} +\d+ [\d:.]{8,}|\d{4}-[\d-]+T[\d:.Z+-]+) "
+    r"(?P<host>[\w.-]+) (?P<program>[^\s:=\[]+)(\[\d+\])?: ?(?P<message>.*)",
+}
 
 
 class Sample(NamedTuple):
@@ -41,8 +46,8 @@ def sample(
     if format or told:
         candidates = [format or FormatOptions.model_validate(told)]
     else:
-        names = ("jsonl", "access_log", "logfmt", "csv")
-        candidates = [FormatOptions.model_validate(name) for name in names]
+        guesses = ("jsonl", "access_log", _SYSLOG, "logfmt", "csv")
+        candidates = [FormatOptions.model_validate(guess) for guess in guesses]
     text = head.decode(encoding, errors="replace").lstrip("\ufeff")
     if "\r" in text.partition("\n")[0].rstrip("\r"):  # A lone CR ends the first line, so all.
         text = text.replace("\r", "\n")
@@ -74,7 +79,7 @@ def sample(
             cause = "it is one JSON array; `jq -c '.[]'` writes it with an object a line"
         raise StreamOutlierError(f"{path}: no row could be read as {candidate.type}: {cause}")
     raise StreamOutlierError(
-        f"{path}: the first lines are not JSONL, CSV, logfmt or an access log; "
+        f"{path}: the first lines are not JSONL, CSV, logfmt, syslog or an access log; "
         "for any other log, give --format a `regex` with named groups, such as (?P<time>...)"
     )
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from stream_outlier.analysis.inference import draft
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from tests.analysis.commands import START, table
 from tests.scan.files import ROWS, arrivals, chosen, incidents, lines, minutes, noise, pick, stamps
@@ -179,3 +180,16 @@ def test_a_wrong_correction_is_named(given, message):
 def test_a_file_with_nothing_to_watch_says_what_it_has():
     with pytest.raises(StreamOutlierError, match=r"nothing to watch.*id \(id\); name \(text\)"):
         chosen(table(id=ROW, name=pick(PLACES)))
+
+
+@pytest.mark.parametrize("devices", [80, 1_000])
+def test_a_fleet_larger_than_the_sample_is_a_key_but_devices_met_by_chance_are_not(
+    devices, monkeypatch
+):
+    monkeypatch.setattr(draft, "_SAMPLE_ROWS", 200)
+    rows = 80_000
+    columns = {"ts": minutes(rows) // 600 * 600, "x": noise(rows)}
+    in_turn = chosen(table(device=[f"d{row % devices}" for row in range(rows)], **columns))
+    assert (in_turn["key"], in_turn["preset"]) == (["device"], "metrics")
+    by_chance = [f"d{number}" for number in pick(devices, rows)]
+    assert not chosen(table(device=by_chance, **columns))["key"]

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 
 from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.inference.writing import config_text
-from stream_outlier.config import load_config
+from stream_outlier.analysis.tally import Tally
+from stream_outlier.config import Config, load_config
 from stream_outlier.errors import ConfigError
+from stream_outlier.pipeline import Pipeline
 from stream_outlier.yaml_file import YamlFile
 from tests.analysis.commands import START, call, spawn, table
-from tests.scan.files import incidents, minutes, noise
+from tests.scan.files import incidents, lines, minutes, noise
+from tests.streams import table_of
 
 SAMPLES = Path(__file__).parents[2] / "configs/samples"
 
@@ -131,3 +134,23 @@ def test_noise_opens_at_most_one_incident_in_3000_rows(timed, width):
         columns = {f"x{n}": noise(3_000, seed=1_000 * run + n) for n in range(width)}
         found += len(incidents(table(**columns | ({"ts": minutes(3_000)} if timed else {}))))
     assert found <= runs
+
+
+def test_the_memory_of_a_tally_does_not_grow_with_the_events():
+    settings = {"time": "t", "features": ["f0"], "threshold": {"type": "fixed", "value": 1e9}}
+    tally, sizes = Tally(Pipeline(Config.model_validate(settings))), []
+    for part in range(12):
+        times = np.arange(part * 86_400, (part + 1) * 86_400)
+        tally.process(table_of(noise(len(times)), times=times))
+        sizes.append(sum(x.nbytes for x in vars(tally).values() if isinstance(x, np.ndarray)))
+    assert max(sizes) < 1_000_000
+    assert (tally.events, tally.days) == (12 * 86_400, pytest.approx(12, abs=2e-5))
+
+
+def test_a_number_that_nothing_settles_names_the_option():
+    path = lines(
+        "a.tsv", ["ts\tv", *(f"{t}\t{v:.3f}" for t, v in zip(minutes(), noise(), strict=True))]
+    )
+    with pytest.raises(ConfigError, match=r"a\.tsv:2: '20\.126' may have .*--decimal"):
+        call("scan", path)
+    assert 'decimal: "."' in call("init", path, "--decimal", ".")

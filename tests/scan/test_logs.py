@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,7 +40,7 @@ def assert_only_the_burst(path, seconds, feature):
         (200, 20, "1s", "5xx share"),
         (3_600, 2, "10s", "5xx share"),
         (21_600, 2, "1m", "5xx share"),
-        (604_800, 0.01, "15m", "5xx share"),
+        (604_800, 0.01, "15m", "5xx count"),
     ],
 )
 def test_the_window_suits_the_log(seconds, rate, window, feature):
@@ -83,6 +84,24 @@ def test_a_latency_after_the_combined_format_is_found(tail, field):
 def test_an_application_log_is_watched_by_level(line):
     path = lines("app.log", (line(*each) for each in traffic(3_600, 2)))
     assert_only_the_burst(path, 3_600, "error share")
+
+
+def test_a_slowdown_that_fills_a_tenth_of_the_log_is_found():
+    times = [time for time, _ in traffic(3_600, 2)]
+    took = np.random.default_rng(0).lognormal(-3, 0.5, len(times)).round(3)
+    took[5_040:5_760] *= 6
+    path = table(ts=times, status=[200] * len(times), took=took)
+    assert_only_the_burst(path, 3_600, "took p95")
+
+
+@pytest.mark.parametrize("spelling", ["%b %e %H:%M:%S", "%FT%T.%f+00:00"])
+def test_syslog_is_known_and_read_across_new_year(spelling):
+    first = datetime(2025, 12, 31, 23, 17, tzinfo=UTC).timestamp()
+    seconds = [time - START for time, failed in traffic(3_600, 2) for _ in range(1 + 9 * failed)]
+    stamps = (datetime.fromtimestamp(first + each, UTC).strftime(spelling) for each in seconds)
+    path = lines("messages", (f"{stamp} web-1 sshd[7]: closed, code=0" for stamp in stamps))
+    os.utime(path, (first + 3_600,) * 2)
+    assert "2025-12-31T23:59:00Z" in [each["started"] for each in incidents(path)]
 
 
 def test_a_sensor_with_a_severity_is_no_log():

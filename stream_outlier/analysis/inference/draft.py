@@ -81,6 +81,8 @@ def _choose_source(path: Path, given: Corrections) -> tuple[Choice, Sample]:
     kind = start.format.type
     by_name = kind == type_by_extension(path.name)
     reason = "as given" if format else "by its name" if by_name else "by its first lines"
+    if kind == "regex" and not format:
+        kind = "syslog"
     if kind == "access_log" and not format and (layout := log_format_with_latency(start.lines)):
         with_latency = start.format.model_copy(update={"log_format": layout})
         start = sample(first, _SAMPLE_ROWS, with_latency, options.encoding)

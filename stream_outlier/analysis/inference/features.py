@@ -123,6 +123,8 @@ def choose_preset(features: list[Field], streams: Streams) -> Choice:
         sign = "whose values follow on from the last"
     elif streams.keep_a_beat:
         sign = "at regular intervals"
+    elif streams.take_turns:
+        sign = "from sources that report in turn"
     elif len(varying) == 1 and streams.times is None:
         sign = "in the order of its rows"
     else:

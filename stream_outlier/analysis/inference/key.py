@@ -6,12 +6,14 @@ import numpy as np
 
 from stream_outlier.analysis.inference.choices import Choice, listed
 from stream_outlier.analysis.inference.fields import Field, vocabulary
-from stream_outlier.analysis.inference.streams import Streams
+from stream_outlier.analysis.inference.streams import FEWEST_ROWS, Streams
 
 _SOURCES = vocabulary(
     "sensor device machine host hostname server node instance pod container service station site "
     "meter pump turbine engine motor unit asset channel series metric tag topic probe room line key"
 )
+_NUMBERS_ROWS = vocabulary("line key instance")
+"""Sources that may also be the id of a row."""
 _FILLERS = vocabulary("id name no nr num number")
 _ROWS_TO_WARM_UP = 70
 _MOST_CANDIDATES = 6
@@ -34,7 +36,9 @@ def choose_key(
     ]
     # The finest split comes first, and of equals the one with the fewest fields.
     splits.sort(key=lambda split: -len(split.sizes))
-    found = [(split, "each at a regular interval") for split in splits if _is_sampled(split)]
+    fleets = [Streams(rows, [field], whole.times) for field in fields if _is_fleet(field)]
+    found = [(split, "or more, which report in turn") for split in fleets if split.take_turns]
+    found += [(split, "each at a regular interval") for split in splits if _is_sampled(split)]
     found += [(split, "each from one source") for split in splits if _has_sources(split)]
     found += [(split, "each at its own level") for split in splits if _lie_apart(split, measures)]
     for split, why in found:
@@ -62,6 +66,13 @@ def _is_lone_source(field: Field) -> bool:
     return _names_a_source(field) and not field.is_numeric and len(field.text.values) == 1
 
 
+def _is_fleet(field: Field) -> bool:
+    """So many sources that the sample cannot show how each behaves."""
+    is_name = not field.is_numeric or (field.is_whole and field.words[-1] in _FILLERS)
+    is_source = is_name and _names_a_source(field) and _NUMBERS_ROWS.isdisjoint(field.words)
+    return is_source and len(field.text.values) > len(field.values) / FEWEST_ROWS
+
+
 def _may_be_key(field: Field, whole: Streams) -> bool:
     rows = len(field.values)
     if field.is_numeric:
@@ -69,7 +80,7 @@ def _may_be_key(field: Field, whole: Streams) -> bool:
         is_id = field.words[-1] in _FILLERS or (_names_a_source(field) and field.name[-1].isalpha())
         if not field.is_whole or not (is_id or _parts_shared_stamps(field, whole)):
             return False
-    return field.filled >= 0.95 * rows and 1 < len(field.text.values) <= rows / 3
+    return field.filled >= 0.95 * rows and 1 < len(field.text.values) <= rows / FEWEST_ROWS
 
 
 def _parts_shared_stamps(field: Field, whole: Streams) -> bool:
@@ -83,7 +94,7 @@ def _is_sampled(split: Streams) -> bool:
 
 
 def _has_sources(split: Streams) -> bool:
-    return all(map(_names_a_source, split.key)) and split.usual_size >= 3
+    return all(map(_names_a_source, split.key)) and split.usual_size >= FEWEST_ROWS
 
 
 def _lie_apart(split: Streams, measures: list[Field]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.inference.fields import Field, vocabulary
 from stream_outlier.analysis.inference.windows import Traffic
+from stream_outlier.batch import DAY, SECOND
 from stream_outlier.formats.access_log import COMBINED, COMMON
 
 _STATUSES = [*HTTPStatus, 444, 499]
@@ -28,7 +29,10 @@ _EXTRA = re.compile(r' (\w+=)?(?:"([^"]*)"|(\S+))')
 _STRAY_ERRORS = 2.5
 """A window's errors are worth an alert only if they are more than this."""
 _LEAST_SHARE = 0.05
-_DAYS_FOR_SEASONS = 3
+_LINES_FOR_A_SHARE = 10
+_STRETCHES = 9
+"""The usual latency is the median of so many parts of the sample, as trouble may fill some."""
+_SPAN_FOR_SEASONS = 3 * DAY
 _SLOWNESS: dict[str, Any] = {"transforms": ["log"], "direction": "high"}
 
 
@@ -50,8 +54,7 @@ class Log(NamedTuple):
 
     def by_window(self, traffic: Traffic, window: float) -> Choice:
         counted = "requests" if self.status and not self.level else "lines"
-        # As a ratio, a fall to nothing stands out even where counts are small.
-        transform = "seasonal" if traffic.span >= _DAYS_FOR_SEASONS * 86_400 else "log"
+        transform = "seasonal" if traffic.span * SECOND >= _SPAN_FOR_SEASONS else "log"
         features: list[Any] = [{"name": counted, "aggregate": "count", "transforms": [transform]}]
         lines = traffic.quiet_rate * window
         if self.level:
@@ -62,8 +65,7 @@ class Log(NamedTuple):
         if self.status:
             features.append(_trouble("5xx", {self.status.name: {"min": 500}}, lines))
         if self.latency:
-            slow = {"name": f"{self.latency.name} p95", "field": self.latency.name}
-            features.append(slow | {"aggregate": "quantile", "q": 0.95} | _SLOWNESS)
+            features.append(_slow_end(self.latency))
         elif self.size:
             size = {"name": f"mean {self.size.name}", "field": self.size.name}
             features.append(size | {"aggregate": "mean", "transforms": ["log"]})
@@ -85,12 +87,20 @@ class Log(NamedTuple):
         return Choice(features, "a log, judged line by line")
 
 
+def _slow_end(latency: Field) -> dict[str, Any]:
+    """Of a few requests the 95th percentile is just the slowest, so it has to double to be news."""
+    stretches = np.array_split(latency.known, min(len(latency.known), _STRETCHES))
+    usual = abs(np.median([np.quantile(each, 0.95) for each in stretches]))
+    feature = {"name": f"{latency.name} p95", "field": latency.name, "aggregate": "quantile"}
+    return {**feature, "q": 0.95, **_SLOWNESS, "min_deviation": float(f"{usual:.2g}")}
+
+
 def _trouble(name: str, where: dict[str, Any], lines: float) -> dict[str, Any]:
     """Their share or, where a quiet window has so few lines that one is a large share, a count."""
-    if lines < _STRAY_ERRORS:
+    if lines < _LINES_FOR_A_SHARE:
         kind, least = "count", _STRAY_ERRORS
     else:
-        kind, least = "share", round(min(max(_STRAY_ERRORS / lines, _LEAST_SHARE), 0.5), 2)
+        kind, least = "share", round(max(_STRAY_ERRORS / lines, _LEAST_SHARE), 2)
     feature = {"name": f"{name} {kind}", "aggregate": kind, "where": where}
     return feature | {"direction": "high", "min_deviation": least}
 

@@ -9,6 +9,8 @@ import numpy as np
 from stream_outlier.analysis.inference.fields import Field
 from stream_outlier.batch import Floats
 
+FEWEST_ROWS = 3
+"""With fewer in the sample, a stream shows nothing of its habits."""
 _JITTER = 0.3
 _REGULAR = 0.75
 
@@ -62,6 +64,14 @@ class Streams:
         """Readings may go missing, but never come early. Of random arrivals, over a quarter do."""
         usual = np.median(self.gaps) if len(self.gaps) else 0
         return bool(usual > 0 and np.mean(self.gaps < usual / 2) < 0.1)
+
+    @property
+    def take_turns(self) -> bool:
+        """Whether streams that are too many to show their habits all report before any does again."""
+        if not self.key or self.usual_size > FEWEST_ROWS:
+            return False
+        first_round = self.codes[: len(self.sizes)]
+        return len(np.unique(first_round)) > 0.99 * len(first_round)
 
     @property
     def run_side_by_side(self) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_outlier.analysis.inference.choices import Choice
-from stream_outlier.analysis.replay import extent
-from stream_outlier.batch import SECOND, Floats
+from stream_outlier.analysis.tally import extent
+from stream_outlier.batch import DAY, HOUR, SECOND, Floats
 from stream_outlier.options import parse_duration
 from stream_outlier.sinks.wording import duration
 
@@ -51,7 +51,7 @@ class Traffic(NamedTuple):
         rate = len(times) / seconds
         counts = np.histogram(times, _SLICES, (first, first + seconds))[0]
         quiet = float(np.quantile(counts[counts > 0], 0.1)) * _SLICES / seconds
-        if share < 1 and seconds < 86_400 and seconds / share > 6 * 3_600:
+        if share < 1 and seconds * SECOND < DAY and seconds * SECOND / share > 6 * HOUR:
             quiet = min(quiet, _QUIET_SHARE * rate)
         tick = 0.0 if (times % 1).any() else 1.0 if (times % 60).any() else 60.0
         return cls(seconds / share, rate, min(quiet, rate), tick)

@@ -1,0 +1,86 @@
+"""The totals and the incidents of a replay, in memory that does not grow with its events."""
+
+import numpy as np
+
+from stream_outlier.batch import DAY, Ints, Table
+from stream_outlier.pipeline import Pipeline
+from stream_outlier.records import IncidentRecord
+from stream_outlier.results import Results
+
+_WRONG_STAMPS = 0.01
+_MOST_STAMPS = 100_000
+_LAST_STAMPS = 100
+
+
+class Tally:
+    """Drives a pipeline, and keeps what `scan` tells of its results."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.events = self.warm_up = self.rejected = 0
+        self.filtered = 0
+        """Input rows that `where` left out."""
+        self.judged = False
+        """Whether any event had both a score and a cut-off."""
+        self.records: list[IncidentRecord] = []
+        """Every incident record, as `run` would print them."""
+        self.fired: list[IncidentRecord] = []
+        """Each incident as it fired."""
+        self.incidents: list[IncidentRecord] = []
+        """The same incidents, as they resolved or as they stood at the end."""
+        self._open: dict[str, int] = {}
+        self._stride = 1
+        self._stamps = self._last_stamps = np.empty(0, np.int64)
+
+    def process(self, table: Table) -> Results:
+        results = self.pipeline.process_table(table)
+        self._keep(results)
+        return results
+
+    def finish(self) -> None:
+        self._keep(self.pipeline.finish())
+        for incident in self.pipeline.open_incidents():
+            self.incidents[self._open[incident["id"]]] = incident
+
+    @property
+    def days(self) -> float:
+        """How long the input lasts; zero without times."""
+        thinned = self._stride > 1
+        return days_of(np.append(self._stamps, self._last_stamps) if thinned else self._stamps)
+
+    def _keep(self, results: Results) -> None:
+        if results.times is not None:
+            self._sample(results.times)
+        self.events += len(results)
+        self.warm_up += int(np.isnan(results.scores).sum())
+        self.judged |= bool((np.isfinite(results.scores) & np.isfinite(results.cutoffs)).any())
+        self.rejected += len(results.rejected)
+        self.filtered += results.filtered
+        self.records += results.incidents
+        for incident in results.incidents:
+            if incident["status"] == "firing":
+                self._open[incident["id"]] = len(self.fired)
+                self.fired.append(incident)
+                self.incidents.append(incident)
+            else:
+                self.incidents[self._open[incident["id"]]] = incident
+
+    def _sample(self, times: Ints) -> None:
+        """Keep every so-manyth stamp, and the last few."""
+        self._stamps = np.append(self._stamps, times[-self.events % self._stride :: self._stride])
+        self._last_stamps = np.append(self._last_stamps, times[-_LAST_STAMPS:])[-_LAST_STAMPS:]
+        while len(self._stamps) > _MOST_STAMPS:
+            self._stamps, self._stride = self._stamps[::2], 2 * self._stride
+
+
+def extent(times: Ints) -> tuple[int, int]:
+    """The first and the last time, apart from a few stamps far from all the others."""
+    strays = min(max(int(_WRONG_STAMPS * len(times)), 7), len(times) // 10)
+    early, late = np.partition(times, (strays, -1 - strays))[[strays, -1 - strays]]
+    near = times[(times >= early - (late - early)) & (times <= late + (late - early))]
+    return int(near.min()), int(near.max())
+
+
+def days_of(times: Ints) -> float:
+    first, last = extent(times) if len(times) else (0, 0)
+    return (last - first) / DAY
