@@ -11,7 +11,9 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from contextlib import closing
+from itertools import repeat
 from pathlib import Path
 
 from benchmarks.runtime import FEATURES, events
@@ -28,6 +30,8 @@ SECTIONS = {
     "time": None,
     "key": "key",
     "features": FEATURES,
+    # The feeder scrapes ten times a second, which series for keys would make costly.
+    "metrics": {"listen": "127.0.0.1:0", "max_keys": 0},
     "scorer": {"type": "lof", "k": 20, "window": WINDOW},
 }
 
@@ -40,6 +44,7 @@ def cpu_seconds(worker):
 def throughput(group, seconds):
     """Events a second by the clock, and for each CPU second of the busiest worker."""
     lines, sent = events(50 * BATCH, KEYS).splitlines(), 0
+    places = [row % group.partitions for row in range(BATCH)]
 
     def scored():
         return sum(sum(worker.metric("events_total").values()) for worker in group.workers)
@@ -48,8 +53,8 @@ def throughput(group, seconds):
         nonlocal sent
         done = scored()
         while sent - done < MOST_UNSCORED:
-            for row in range(sent % len(lines), sent % len(lines) + BATCH):
-                group.producer.produce(group.topic, lines[row], partition=row % group.partitions)
+            batch = lines[(start := sent % len(lines)) : start + BATCH]
+            deque(map(group.producer.produce, repeat(group.topic), batch, repeat(None), places), 0)
             group.producer.flush()
             sent += BATCH
         time.sleep(0.1)

@@ -116,6 +116,14 @@ def test_a_shard_that_is_handed_over_repeats_nothing_and_keeps_one_snapshot(take
     assert len({key.split()[0] for key in take_over.store} - {"snapshot", "receipt"}) == 2
 
 
+def test_a_key_that_is_alone_in_its_partition_is_named_when_it_falls_silent(take_over, capfd):
+    events = [event for event in readings(90) if event["meter"] == "m-1"]
+    parcels = parcels_of(events, seconds_idle=7_200)
+    run(take_over(sinks=CONFIG["sinks"][1:]), parcels, len(parcels))
+    incidents = map(json.loads, capfd.readouterr().out.splitlines())
+    assert [(each["kind"], each["key"]) for each in incidents] == [("silence", {"meter": "m-1"})]
+
+
 def test_only_a_config_that_the_models_fit_can_take_over(take_over, caplog):
     shard = take_over()
     run(shard, parcels_of(readings(100)), 3)

@@ -72,11 +72,15 @@ def test_a_quiet_key_alerts_at_once_and_its_model_outlives_a_stop_but_not_a_new_
         sections["state"] = {"every": "1h"}
         sinks = [{"type": "webhook", "url": hook.url}]
         with closing(Group(kafka, tmp_path, ["scores"], sinks=sinks, **sections)) as group:
+            group.config["source"]["client"] = {
+                **group.config["source"]["client"],
+                "auto.offset.reset": "latest",
+            }
             worker = group.start()
             group.until(group.settled)
             assert sorted(worker.metric("keys_held").values())[-2:] == [0, 1]
             group.producer.produce(group.topic, b"{oops", partition=2)
-            group.send({"ts": START + 300, "meter": "quiet", "volts": 900, "amps": 5})
+            group.send({"ts": START + 300, "meter": "quiet", "volts": 900, "amps": 5}, partition=2)
             # No later event pushes it out, and no commit is due for an hour.
             (alert,) = group.until(lambda: hook.bodies)
             assert (alert["key"], alert["status"]) == ({"meter": "quiet"}, "firing")
@@ -88,3 +92,9 @@ def test_a_quiet_key_alerts_at_once_and_its_model_outlives_a_stop_but_not_a_new_
             assert changed.process.wait(120) == 2, changed.log
             assert "`scorer` changed since this group's models were made" in changed.log
             assert len(group.received("scores")) == len(hook.bodies) == 1
+
+            # A partition that has always been empty has no offset committed.
+            group.send({"ts": START + 301, "meter": "quiet", "volts": 230, "amps": 5}, partition=1)
+            group.producer.flush()
+            group.start()
+            group.until(lambda: len(group.received("scores")) == 2)

@@ -197,7 +197,9 @@ class Worker(Application):
         if place.topic == self._keyed:
             start = known = self._shards[place.partition].offset
         else:
-            start = place.offset if place.offset >= 0 else end if self._from_end else first
+            # Quix cannot commit offset 0, so only a group that has never run may skip to the end.
+            skips = self._from_end and not any(shard.offset for shard in self._shards.values())
+            start = place.offset if place.offset >= 0 else end if skips else first
             known = max([start, *(s.merger.taken(place.partition) for s in self._shards.values())])
             self._router.open(place.partition, start, end)
         if known > end:
