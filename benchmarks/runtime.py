@@ -157,7 +157,7 @@ def journal(folder: Path) -> None:
 
 
 def pause(folder: Path) -> None:
-    """How long the scoring thread is held up by a checkpoint of 1,000 full LOF windows."""
+    """How long the scoring thread is held up by a checkpoint of full windows or many keys."""
     from stream_outlier.batch import Chunk
     from stream_outlier.config import Config
     from stream_outlier.runtime.engine import Engine
@@ -165,18 +165,21 @@ def pause(folder: Path) -> None:
     from stream_outlier.runtime.room import Room
     from stream_outlier.runtime.store import Store
 
-    config = Config.model_validate({"key": "key", "features": FEATURES, "scorer": "lof"})
-    engine = Engine(config, None, Outlets(config, Room()))
-    for part in np.array_split(np.array(events(1_100_000, 1_000).splitlines(), object), 20):
-        engine.pipeline.process_table(engine.reader.decode(Chunk(b"\n".join([*part, b""]), "a")))
-    with contextlib.closing(Store(folder / "state")) as store:
-        start = time.perf_counter()
-        store.save_in_background(checkpoint := engine.snapshot())
-        paused = time.perf_counter() - start
-    print(
-        f"a checkpoint of 1,000 LOF windows ({checkpoint.size / 1e6:.0f} MB) pauses scoring for "
-        f"{paused:.2f} s (target 0.5), and is on disk after {time.perf_counter() - start:.2f} s"
-    )
+    for scorer, keys, rounds in ("lof", 1_000, 11), ("gaussian", 100_000, 60):
+        config = Config.model_validate({"key": "key", "features": FEATURES, "scorer": scorer})
+        engine, lines = Engine(config, None, Outlets(config, Room())), events(100_000, keys)
+        for _ in range(rounds):
+            engine.pipeline.process_table(engine.reader.decode(Chunk(lines, "a")))
+        for _ in range(3):  # The first two also take new pages for the system's file cache.
+            with contextlib.closing(Store(folder / scorer)) as store:
+                start = time.perf_counter()
+                store.save_in_background(checkpoint := engine.snapshot(lend=True))
+                paused = time.perf_counter() - start
+            print(
+                f"a checkpoint of {keys:,} {scorer} keys ({checkpoint.size / 1e6:.0f} MB) pauses "
+                f"scoring for {paused:.2f} s (target 0.5), and is on disk after "
+                f"{time.perf_counter() - start:.2f} s"
+            )
 
 
 def main() -> None:

@@ -33,22 +33,19 @@ class MessageOptions(SourceOptions):
 
 
 def as_lines(payloads: Sequence[bytes], *, json: bool) -> bytes:
-    """`as_line` of each payload, with no call for each where all are one-line JSON objects."""
-    if len(payloads) < _WORTH_ARRAYS:
-        return _one_by_one(payloads, json=json)
-    data = b"\n".join([*payloads, b""])
-    text = np.frombuffer(data, np.uint8)
-    breaks = np.flatnonzero(text == _NEWLINE)
-    if len(breaks) == len(payloads):
-        lengths = np.diff(breaks, prepend=-1) - 1
-        objects = (text[breaks - lengths] == _OPEN) & (text[breaks - 1] == _CLOSE)
-        if (objects & (lengths <= MAX_LINE_BYTES)).all():
-            return data
-    return _one_by_one(payloads, json=json)
-
-
-def _one_by_one(payloads: Sequence[bytes], *, json: bool) -> bytes:
-    return b"\n".join([*(as_line(payload, json=json) for payload in payloads), b""])
+    """`as_line` of each payload. Among many, one-line JSON objects need no call of their own."""
+    odd: Sequence[int] = range(len(payloads))
+    lines = [*payloads, b""]
+    if len(payloads) >= _WORTH_ARRAYS:
+        text = np.frombuffer(data := b"\n".join(lines), np.uint8)
+        if len(ends := np.flatnonzero(text == _NEWLINE)) == len(payloads):
+            lengths = np.diff(ends, prepend=-1) - 1
+            objects = (text[ends - lengths] == _OPEN) & (text[ends - 1] == _CLOSE)
+            if not (odd := np.flatnonzero(~objects | (lengths > MAX_LINE_BYTES)).tolist()):
+                return data
+    for row in odd:
+        lines[row] = as_line(lines[row], json=json)
+    return b"\n".join(lines)
 
 
 def as_line(payload: bytes, *, json: bool) -> bytes:

@@ -258,3 +258,16 @@ def test_a_session_that_the_broker_has_lost_is_reported(broker, caplog):
         with subscriber(broker.url, positions) as source:
             read_until(source, lambda _: source.up)
         assert ("kept no session" in caplog.text) == forgets
+
+
+def test_clean_stops_in_a_backlog_repeat_no_message(broker):
+    total, numbers = 30_000, []
+    with subscriber(broker.url, client_id="ours") as source:
+        read_until(source, lambda _: source.up)
+    broker.publish(
+        ("a", json.dumps({"n": n, "pad": "x" * 100}).replace(" ", "")) for n in range(total)
+    )
+    while total - 1 not in numbers:
+        with subscriber(broker.url, client_id="ours") as source:
+            numbers += [json.loads(line)["n"] for line in read_until(source, bool)]
+    assert numbers == list(range(total))

@@ -1,16 +1,19 @@
 """The connection to an MQTT broker. It has no thread: all happens inside `receive`."""
 
 import logging
+import os
 import select
 import socket
 import ssl
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from stream_outlier.errors import ConfigError
+from stream_outlier.sources.base import CHUNK_BYTES
 from stream_outlier.sources.link import Link
 from stream_outlier.sources.mqtt import PORTS, MqttOptions, TlsOptions
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _KEEPALIVE = 20
+_CLOSING_SECONDS = 3.0
 _FIRST_RETRY = 0.5
 _LONGEST_RETRY = 5.0
 _SESSION_SECONDS = 7 * 86_400
@@ -62,7 +66,7 @@ class Session:
         self._refusal: str | None = None
         self._retry_at = self._delay = 0.0
 
-    def receive(self, timeout: float, most_bytes: int) -> list[Message]:
+    def receive(self, timeout: float) -> list[Message]:
         """What has arrived. Acknowledge it before the next call, which may reconnect."""
         deadline = time.monotonic() + timeout
         if not self._client and time.monotonic() >= self._retry_at:
@@ -72,7 +76,7 @@ class Session:
             return []
         inbox = self._inbox = []
         size = counted = 0
-        while size < most_bytes and counted < _WINDOW and not self._refusal:
+        while size < CHUNK_BYTES and counted < _WINDOW and not self._refusal:
             client.loop_read()
             if len(inbox) > counted:
                 size += len(inbox[counted].payload)
@@ -92,9 +96,21 @@ class Session:
                 client.ack(message.mid, message.qos)
 
     def close(self) -> None:
+        """Let the broker hang up first. Closed with unread messages, the connection would be
+        reset before it had read our last acknowledgements, and it would send those again."""
         client, self._client = self._client, None
-        if client:
+        if not (client and (connection := client.socket())):
+            return
+        deadline = time.monotonic() + (_CLOSING_SECONDS if client.is_connected() else 0)
+        with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as lingering:
             client.disconnect()
+            while (left := deadline - time.monotonic()) > 0:
+                unsent = [lingering] if client.socket() and client.want_write() else []
+                readable, writable, _ = select.select([lingering], unsent, [], left)
+                if writable:
+                    client.loop_write()
+                if readable and not lingering.recv(CHUNK_BYTES):
+                    break
 
     def _wait(self, client: "Client", timeout: float) -> bool:
         """Whether there is more to read."""
@@ -147,8 +163,8 @@ class Session:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _give_up(self, problem: str) -> None:
-        self.close()
         self.link.fails(problem)
+        self.close()
         self._delay = min(max(2 * self._delay, _FIRST_RETRY), _LONGEST_RETRY)
         self._retry_at = time.monotonic() + self._delay
 

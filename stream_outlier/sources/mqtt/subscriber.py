@@ -7,7 +7,7 @@ import secrets
 import time
 
 from stream_outlier.batch import Chunk
-from stream_outlier.sources.base import CHUNK_BYTES, SESSION, Delivery, Positions, Source
+from stream_outlier.sources.base import SESSION, Delivery, Positions, Source
 from stream_outlier.sources.envelopes import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
@@ -51,7 +51,7 @@ class Subscriber(Source):
         if self._unsaved:  # The session's id must be on disk before there is a session.
             positions, self._unsaved = self._unsaved, {}
             return Delivery(positions=positions, backlog=True)
-        self._taken = self._session.receive(timeout, CHUNK_BYTES)
+        self._taken = self._session.receive(timeout)
         self.up = self._session.link.up
         self._expect_first_message()
         backlog = self._is_behind()
