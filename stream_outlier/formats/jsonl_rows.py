@@ -8,9 +8,10 @@ from stream_outlier.formats.spans import append, closing_quote
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.limits import MAX_NESTING
 
-_TOO_DEEP, _UNOPENED, _UNCLOSED = range(OTHER, OTHER + 3)
+_TOO_DEEP, _ARRAY, _UNOPENED, _UNCLOSED = range(OTHER, OTHER + 4)
 REFUSALS = {
     _TOO_DEEP: ("too_deep", f"the JSON is nested more than {MAX_NESTING} levels deep"),
+    _ARRAY: ("malformed", "not a JSON object: if it is an array, `jq -c '.[]'` makes it lines"),
     _UNOPENED: ("malformed", "not a JSON object: the line does not begin with {"),
     _UNCLOSED: ("malformed", "not a JSON object: the line does not end in }, as if truncated"),
 }
@@ -44,7 +45,7 @@ def survey(data: Bytes, starts: Ints, ends: Ints, kinds: Ints) -> bool:
         if opened > MAX_NESTING and _depth(text) > MAX_NESTING:
             kinds[line] = _TOO_DEEP
         elif text[first] != _OPEN:
-            kinds[line] = _UNOPENED
+            kinds[line] = _ARRAY if text[first] | _SQUARE == _OPEN else _UNOPENED
         elif text[last] != _CLOSE:
             kinds[line] = _UNCLOSED
         tidy &= kinds[line] == GOOD and (not starts[line] or data[starts[line] - 1] == NEWLINE)

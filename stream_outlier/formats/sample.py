@@ -75,8 +75,6 @@ def sample(
             return Sample(candidate, records, lines, share)
     if format or told:
         cause = table.rejected[0].cause if table.rejected else "it has no rows"
-        if candidate.type == "jsonl" and lines[0].startswith("["):
-            cause = "it is one JSON array; `jq -c '.[]'` writes it with an object a line"
         raise StreamOutlierError(f"{path}: no row could be read as {candidate.type}: {cause}")
     raise StreamOutlierError(
         f"{path}: the first lines are not JSONL, CSV, logfmt, syslog or an access log; "

@@ -109,6 +109,7 @@ def test_a_sample_of_parquet(path):
         ("a.log", "", "`regex`"),
         ("a.csv", "1,2\n3,4\n", "no header"),
         ("a.jsonl", "{\n", "not a JSON object"),
+        ("a.json", '[{"v":1},{"v":2}]\n', "jq -c"),
     ],
 )
 def test_a_sample_of_something_else_says_so(tmp_path, name, text, message):

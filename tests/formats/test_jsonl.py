@@ -78,6 +78,16 @@ def test_lines_and_dicts_agree_with_the_standard_library(records, escaped):
     assert found == plain(ChunkReader(fields).decode_records(records))
 
 
+@pytest.mark.parametrize("every", [2, 50])
+@pytest.mark.parametrize("odd", [None, "Bad", "2.5", [1], True, 10**400], ids=lambda x: str(x)[:5])
+def test_odd_values_few_or_many_are_read_as_they_are_alone(odd, every):
+    records = [{"v": odd, "t": odd} if n % every == 1 else {"v": n, "t": n} for n in range(200)]
+    for fields in (wanted("v"), wanted("", time="t")):
+        data = "".join(json.dumps(record) + "\n" for record in records)
+        rows = plain(ChunkReader(fields).decode_records(records)).rows
+        assert rows == read_every_way(data, fields).rows
+
+
 def test_a_record_over_two_lines_beside_two_on_one_line_is_no_record():
     found = read('{"v":1}{"v":2}\n{"v":\n3}\n', wanted())
     assert (found.rows, len(found.rejected)) == ([], 3)

@@ -85,7 +85,8 @@ def check_times(data):
         {"format": "excel", "zone": "America/St_Johns"},
         {"format": "%d/%m/%Y %H:%M:%S,%f", "zone": "Pacific/Apia"},
         {"format": "ns"},
-    ][len(stamps) % 5]
+        {"format": "%b %e %H:%M:%S", "zone": "Europe/Berlin"},
+    ][len(stamps) % 6]
     check_format("jsonl", wanted("", time={"field": "t"} | options), lines)
 
 

@@ -67,7 +67,7 @@ class Streams:
 
     @property
     def take_turns(self) -> bool:
-        """Whether streams that are too many to show their habits all report before any does again."""
+        """Whether streams, too many to show their habits, all report before any does again."""
         if not self.key or self.usual_size > FEWEST_ROWS:
             return False
         first_round = self.codes[: len(self.sizes)]
