@@ -4,10 +4,12 @@ The file is an uncompressed .npz, so each member has a CRC-32 and numpy reads it
 Its member `about` is MessagePack, and the others are the pipeline's arrays.
 """
 
+import io
 import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from stream_outlier.sources.base import Positions
 from stream_outlier.state import State, nest, pack, unpack
 
 FORMAT = 1
+_BYTES_WORTH_A_HOLE = 1 << 18
 
 
 class DamagedError(Exception):
@@ -54,6 +57,16 @@ class Checkpoint:
         return sum(array.nbytes for array in self.pipeline.values())
 
 
+class _SparseFile(io.BufferedWriter):
+    """Leaves holes for zeros, which are much of the state of many keys. It must end in data."""
+
+    def write(self, data: Any) -> int:
+        if len(data) < _BYTES_WORTH_A_HOLE or np.frombuffer(data, np.uint8).max():
+            return super().write(data)
+        self.seek(len(data), os.SEEK_CUR)
+        return len(data)
+
+
 def write_checkpoint(
     path: Path, checkpoint: Checkpoint, copied: Callable[[], None] = lambda: None
 ) -> None:
@@ -62,7 +75,7 @@ def write_checkpoint(
     arrays = {"about": pack(about), **nest("pipeline", checkpoint.pipeline)}
     draft = path.with_name("draft")
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with _SparseFile(io.FileIO(draft, "w", opener=partial(os.open, mode=0o600))) as file:
             np.savez(file, allow_pickle=False, **arrays)
             copied()
             file.flush()

@@ -225,3 +225,11 @@ def test_scoring_waits_for_lent_state_to_be_copied_but_not_for_the_disk(tmp_path
         assert live.saving
         disk.set()
     assert checkpoint.read_checkpoint(max(tmp_path.glob("checkpoint-*"))).pipeline["a"].max() == 1
+
+
+def test_zeros_take_no_room_in_a_checkpoint_and_come_back(tmp_path):
+    arrays = {"zeros": np.zeros(1 << 20), "nearly": np.zeros(1 << 20, np.uint8)}
+    arrays["nearly"][-1] = 2
+    checkpoint.write_checkpoint(path := tmp_path / "a", Checkpoint(About({}, {}, None, []), arrays))
+    np.testing.assert_equal(checkpoint.read_checkpoint(path).pipeline, arrays)
+    assert path.stat().st_blocks * 512 < arrays["zeros"].nbytes / 2
