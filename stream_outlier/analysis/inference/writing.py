@@ -76,7 +76,8 @@ def _flow(value: Any) -> str:
         return "null" if value is None else str(value).lower()
     if _PLAIN.fullmatch(value) and not _NO_TEXT.fullmatch(value):
         return value
-    style = "'" if '"' in value and value.isprintable() and "${" not in value else '"'
+    has_escapes = '"' in value or "\\" in value
+    style = "'" if has_escapes and value.isprintable() and "${" not in value else '"'
     text: str = yaml.safe_dump(value, default_style=style, allow_unicode=True, width=math.inf)
     # Written as an escape, the dollar cannot begin an environment variable.
     return text.strip().replace("${", r"\x24{")
