@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.lib import format as npy
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.journal import sync_path
@@ -22,7 +23,7 @@ from stream_outlier.sources.base import Positions
 from stream_outlier.state import State, nest, pack, unpack
 
 FORMAT = 1
-_BYTES_WORTH_A_HOLE = 1 << 18
+_PIECE_BYTES = 1 << 18
 
 
 class DamagedError(Exception):
@@ -61,7 +62,7 @@ class _SparseFile(io.BufferedWriter):
     """Leaves holes for zeros, which are much of the state of many keys. It must end in data."""
 
     def write(self, data: Any) -> int:
-        if len(data) < _BYTES_WORTH_A_HOLE or np.frombuffer(data, np.uint8).max():
+        if len(data) < _PIECE_BYTES or np.frombuffer(data, np.uint8).max():
             return super().write(data)
         self.seek(len(data), os.SEEK_CUR)
         return len(data)
@@ -76,7 +77,7 @@ def write_checkpoint(
     draft = path.with_name("draft")
     try:
         with _SparseFile(io.FileIO(draft, "w", opener=partial(os.open, mode=0o600))) as file:
-            np.savez(file, allow_pickle=False, **arrays)
+            _write_arrays(file, arrays)
             copied()
             file.flush()
             os.fsync(file.fileno())
@@ -85,6 +86,18 @@ def write_checkpoint(
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _write_arrays(file: _SparseFile, arrays: State) -> None:
+    """As `np.savez` does, but without its copy of each 16 MiB."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, given in arrays.items():
+            array = np.asarray(given, order="C")
+            data = array.reshape(-1).view(np.uint8).data
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array_header_2_0(member, npy.header_data_from_array_1_0(array))
+                for start in range(0, len(data), _PIECE_BYTES):
+                    member.write(data[start : start + _PIECE_BYTES])
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -55,7 +55,7 @@ def _events(pipeline: Pipeline) -> list[dict[str, Any]]:
 def _decode_samples(format: FormatOptions, fields: Fields) -> None:
     with suppress(StreamOutlierError):  # The real input will show that, with its own name.
         format.build(fields).decode(Chunk(b"name=1\n", "rehearsal"), {})
-    plain = Fields(("v",), (), TimeOptions(field="t"))
+    plain = Fields(("v",), (), fields.time and TimeOptions(field="t"))
     for kind in {"jsonl", format.type} & _SAMPLES.keys():
         for sample in _SAMPLES[kind]:
             ChunkReader(plain, FormatOptions.model_validate(kind)).decode(

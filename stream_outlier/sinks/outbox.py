@@ -13,6 +13,8 @@ from stream_outlier.records import IncidentRecord
 log = logging.getLogger(__name__)
 
 QUEUE_LIMIT = 10_000
+_MOST_FEATURES = 200_000
+"""In all queued records, which makes the queue shorter where records are wide."""
 _MOST_IDS = 1_000
 _MOST_EXAMPLES = 5
 
@@ -50,6 +52,7 @@ class Outbox:
         self._held: dict[str, IncidentRecord] = {}
         self._summary: Summary | None = None
         self._overflowing = False
+        self._limit = QUEUE_LIMIT
 
     def __len__(self) -> int:
         return len(self._queue) + len(self._held) + (self._summary is not None)
@@ -58,7 +61,8 @@ class Outbox:
         if not backlog:
             self.release()
         for incident in incidents:
-            if len(self._queue) >= QUEUE_LIMIT and not self._overflowing:
+            self._limit = min(self._limit, _MOST_FEATURES // max(len(incident["features"]), 1))
+            if len(self._queue) >= self._limit and not self._overflowing:
                 self._overflowing = True
                 log.warning(
                     "%s: %d alerts are waiting; incidents that end before there is room will be "
@@ -75,7 +79,7 @@ class Outbox:
 
     def release(self) -> None:
         """Queue what was held, if there is room."""
-        if self._overflowing and len(self._queue) > QUEUE_LIMIT // 2:
+        if self._overflowing and len(self._queue) > self._limit // 2:
             return
         self._overflowing = False
         if (summary := self._summary) and summary["count"] == 1:
@@ -134,7 +138,7 @@ class Outbox:
         self._queue = deque(saved["queue"])
         self._held = {incident["id"]: incident for incident in saved["held"]}
         self._summary = copy.deepcopy(saved["summary"])
-        self._overflowing = len(self._queue) >= QUEUE_LIMIT
+        self._overflowing = len(self._queue) >= self._limit
 
     def _fold(self, incident: IncidentRecord) -> None:
         summary = self._summary = self._summary or Summary(

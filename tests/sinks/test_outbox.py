@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from stream_outlier.sinks import outbox as module
 from stream_outlier.sinks.outbox import Outbox
 from stream_outlier.state import pack, unpack
-from tests.sinks.incidents import finished, firing, resolved
+from tests.sinks.incidents import feature, finished, firing, resolved
 
 
 def drain(outbox):
@@ -90,3 +90,12 @@ def test_every_incident_is_told_once_and_in_order_whatever_happens(steps):
         heard += ["firing", "resolved"] * summarised[f"id-{number}"]
         assert heard == (["firing"] if number in still_open else ["firing", "resolved"])
     assert set(outbox.announced) == {f"id-{number}" for number in still_open}
+
+
+def test_wide_records_fill_the_queue_sooner_and_none_is_lost():
+    outbox, features = Outbox("test"), [feature()] * 200
+    outbox.add([each | {"features": features} for each in finished(range(3_000))], backlog=False)
+    assert len(outbox) == 1_001
+    outbox.settle(1_000)
+    outbox.release()
+    assert [notice["count"] for notice in outbox.peek(2)] == [2_500]
