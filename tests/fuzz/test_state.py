@@ -17,7 +17,7 @@ CHANGES = {
     "missing": lambda array: None,
     "of another type": lambda array: np.zeros(array.shape, np.float16),
     "with another axis": lambda array: array[..., None],
-    "twice as long": lambda array: np.concatenate([array, array]),
+    "twice as long": lambda array: np.concatenate(np.atleast_1d(array, array)),
 }
 
 
