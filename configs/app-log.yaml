@@ -5,6 +5,7 @@ time: ts
 aggregate: 10s  # the sample lasts an hour; most services do better with 1m
 features:
   - {name: lines, aggregate: count, transforms: [log]}
+  - {name: missing lines, aggregate: count, transforms: [absence], direction: high, min_deviation: 30}
   - name: error share
     aggregate: share
     where: {level: [error, fatal]}

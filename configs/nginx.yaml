@@ -12,6 +12,7 @@ aggregate: 1s  # the sample lasts five minutes; most sites do better with 1m
 features:
   # With some days of history, `seasonal` in place of `log` learns nights and weekends.
   - {name: requests, aggregate: count, transforms: [log]}
+  - {name: missing requests, aggregate: count, transforms: [absence], direction: high, min_deviation: 30}
   - name: 5xx share
     aggregate: share
     where: {status: {min: 500}}

@@ -47,13 +47,19 @@ CONFIGS = {
             {"field": "ts", "name": "pace", "transforms": ["rate"]},
             {"field": "w", "transforms": ["seasonal"]},
             {"field": "k", "transforms": [{"type": "rarity", "by": "card"}]},
+            {"field": "card", "transforms": ["rarity"]},
+            {"name": "wait", "transforms": ["since_last"]},
             {"name": "gap", "transforms": [{"type": "since_last", "by": "card"}]},
         ],
         "threshold": {"type": "budget", "incidents": "1/day"},
     },
     "windows": {
         "aggregate": "2m",
-        "features": [{"aggregate": "count"}, {"field": "v", "aggregate": "quantile", "q": 0.9}],
+        "features": [
+            {"aggregate": "count"},
+            {"aggregate": "count", "name": "missed", "transforms": ["absence"]},
+            {"field": "v", "aggregate": "quantile", "q": 0.9},
+        ],
         "threshold": FIXED,
     },
 }

@@ -2,12 +2,12 @@
 
 from stream_outlier.batch import DAY, HOUR, SECOND, Record
 from stream_outlier.features.clock import CLOCK_FAULT
+from stream_outlier.features.pauses import LONGEST_PAUSE_FIELDS, remember_pause
 from stream_outlier.jit import inlined
 
 PAUSE_FIELDS = [
     ("heard", "i8"),  # the last event
-    ("pause", "i8"),  # the longest recent wait for one
-    ("pause_until", "i8"),  # when that is forgotten
+    *LONGEST_PAUSE_FIELDS,
     ("rest", "i8"),  # about the longest wait of the last day
     ("rest_began", "i8"),
     ("rests_daily", "?"),  # the day before had one like it, at the same time
@@ -28,7 +28,6 @@ _MOST_BEATS = 60
 _SHORTEST_SILENCE = 30 * SECOND
 _SILENT_INTERVALS = 10
 _LONGEST_BURST = 300 * SECOND
-_PAUSE_MEMORY = 4
 _LONGEST_MEMORY = 14 * DAY
 _NIGHT = 6 * HOUR
 _LEEWAY = 5 * HOUR // 4
@@ -60,14 +59,9 @@ def learn_interval(key: Record, stamp: int) -> int:
 
 @inlined
 def learn_pause(sender: Record, wait: int, now: int) -> None:
-    """Remember a wait for a few times its length: a habit renews it, and one outage fades."""
-    if wait > CLOCK_FAULT:
-        return
-    if wait >= sender.pause or now > sender.pause_until:
-        sender.pause = wait
-    if 2 * wait >= sender.pause:
-        sender.pause_until = now + min(_PAUSE_MEMORY * sender.pause, _LONGEST_MEMORY)
-    _learn_rest(sender, wait, now - wait)
+    if wait <= CLOCK_FAULT:
+        remember_pause(sender, wait, now, _LONGEST_MEMORY)
+        _learn_rest(sender, wait, now - wait)
 
 
 @inlined

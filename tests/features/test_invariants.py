@@ -48,6 +48,7 @@ class Stream:
         self.times = np.arange(SIZE) * 600 + rng.integers(-900, 900, SIZE)
         self.values = 50 + np.arange(SIZE) + 2 * rng.normal(size=SIZE)
         self.values[rng.random(SIZE) < 0.02] += 4_000
+        self.values[700:720] = 0
         self.values[rng.random(SIZE) < 0.03] = np.nan
         self.texts = {"card": rng.integers(0, 9, SIZE), "country": rng.geometric(0.5, SIZE)}
 

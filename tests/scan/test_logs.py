@@ -86,6 +86,33 @@ def test_an_application_log_is_watched_by_level(line):
     assert_only_the_burst(path, 3_600, "error share")
 
 
+def daily_traffic(days, rate, clump):
+    """Times that are nine times as dense by day as by night, in clumps of this mean size."""
+    random = np.random.default_rng(0)
+    times = random.uniform(0, days * 86_400, round(2 * days * 86_400 * rate / clump))
+    times = times[2 * random.random(len(times)) < 1 - 0.8 * np.cos(2 * np.pi * times / 86_400)]
+    return np.sort(np.repeat(times, random.geometric(1 / clump, len(times)))).round()
+
+
+@pytest.mark.parametrize(
+    ("days", "rate", "clump", "minutes_down"),
+    [(1, 1, 1, 10), (1, 0.05, 1, 30), (1, 1, 10, 20), (2, 0.3, 1, 15), (7, 0.01, 1, 90)],
+)
+def test_traffic_that_falls_to_zero_alerts_and_the_same_log_without_the_gap_does_not(
+    days, rate, clump, minutes_down
+):
+    times, down = daily_traffic(days, rate, clump), (days - 0.4) * 86_400
+    assert not incidents(table(ts=START + times, status=[200] * len(times)))
+    times = times[(times < down) | (times > down + 60 * minutes_down)]
+    (incident,) = incidents(table(ts=START + times, status=[200] * len(times)))
+    assert 0 <= second_of(incident) - START - down < 60 * minutes_down
+
+
+def test_a_job_that_logs_each_hour_has_no_outages():
+    times = [START + 3_600 * hour + second for hour in range(48) for second in range(900)]
+    assert not incidents(table(ts=times, level=["info"] * len(times)))
+
+
 def test_a_slowdown_that_fills_a_tenth_of_the_log_is_found():
     times = [time for time, _ in traffic(3_600, 2)]
     took = np.random.default_rng(0).lognormal(-3, 0.5, len(times)).round(3)

@@ -30,6 +30,8 @@ _STRAY_ERRORS = 2.5
 """A window's errors are worth an alert only if they are more than this."""
 _LEAST_SHARE = 0.05
 _LINES_FOR_A_SHARE = 10
+_MISSED = 16
+"""By chance, so many clumps of lines fail to come once in nine million times."""
 _STRETCHES = 9
 """The usual latency is the median of so many parts of the sample, as trouble may fill some."""
 _SPAN_FOR_SEASONS = 3 * DAY
@@ -56,7 +58,10 @@ class Log(NamedTuple):
         counted = "requests" if self.status and not self.level else "lines"
         transform = "seasonal" if traffic.span * SECOND >= _SPAN_FOR_SEASONS else "log"
         features: list[Any] = [{"name": counted, "aggregate": "count", "transforms": [transform]}]
-        lines = traffic.quiet_rate * window
+        clump = traffic.clump(window)
+        outage = {"name": f"missing {counted}", "aggregate": "count", "transforms": ["absence"]}
+        features.append(outage | {"direction": "high", "min_deviation": round(_MISSED * clump)})
+        lines = traffic.quiet_rate * window / clump
         if self.level:
             error = {"min": 50} if self.level.is_numeric else {"matches": _ERROR}
             warning = 40 if self.level.is_numeric else {"matches": _WARNING}
@@ -69,7 +74,7 @@ class Log(NamedTuple):
         elif self.size:
             size = {"name": f"mean {self.size.name}", "field": self.size.name}
             features.append(size | {"aggregate": "mean", "transforms": ["log"]})
-        reason = "a log, so its rate"
+        reason = "a log, so its rate and its gaps"
         if self.level or self.status:
             reason += ", and errors beyond a stray one or two"
         if self.size and not self.latency:

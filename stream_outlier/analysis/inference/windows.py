@@ -29,6 +29,8 @@ _FEWEST_WINDOWS = 170
 _ENOUGH_WINDOWS = 280
 _ENOUGH_LINES = 20
 _SLICES = 24
+_MEDIAN_OF_A_SQUARE = 0.455
+"""Of a standard normal value."""
 _QUIET_SHARE = 0.2
 """What is left of the rate at night, for a log of which the sample shows too little."""
 
@@ -42,6 +44,8 @@ class Traffic(NamedTuple):
     quiet_rate: float
     tick: float
     """The resolution of the stamps."""
+    elapsed: Floats
+    """For each line of the sample, the time since the first."""
 
     @classmethod
     def of(cls, times: Floats, share: float) -> "Traffic":
@@ -54,7 +58,16 @@ class Traffic(NamedTuple):
         if share < 1 and seconds * SECOND < DAY and seconds * SECOND / share > 6 * HOUR:
             quiet = min(quiet, _QUIET_SHARE * rate)
         tick = 0.0 if (times % 1).any() else 1.0 if (times % 60).any() else 60.0
-        return cls(seconds / share, rate, min(quiet, rate), tick)
+        return cls(seconds / share, rate, min(quiet, rate), tick, times[times >= first] - first)
+
+    def clump(self, window: float) -> float:
+        """How many lines come together, as for a page and its images, by how much counts vary."""
+        places = self.elapsed // window
+        counts = np.bincount(places[places < len(places)].astype(np.int64))[:-1]
+        pairs = counts[1:] + counts[:-1]
+        ratios = np.diff(counts)[pairs > 0] ** 2 / pairs[pairs > 0]
+        dispersion = float(np.median(ratios)) / _MEDIAN_OF_A_SQUARE if len(ratios) else 1.0
+        return max((dispersion + 1) / 2, 1.0)
 
     def choose_window(self) -> Choice:
         """A minute; less where warm-up would take much of the log, more where lines are sparse."""
