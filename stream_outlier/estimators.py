@@ -12,7 +12,7 @@ from stream_outlier.scorers.knn import KNNOptions
 from stream_outlier.scorers.labeled_knn import LabeledKNNOptions
 from stream_outlier.scorers.lof import LOFOptions
 from stream_outlier.scorers.mahalanobis import MahalanobisOptions
-from stream_outlier.scorers.neighbours import NeighbourOptions, NeighbourScorer
+from stream_outlier.scorers.parts.neighbours import NeighbourOptions, NeighbourScorer
 
 
 class _Elliptical(Detector):

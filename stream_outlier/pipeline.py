@@ -9,17 +9,17 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Ints, Key, Table, Text
 from stream_outlier.config import Config, load_config
-from stream_outlier.definitions import changes, definitions_of, loss_of, resolve_abandoned
+from stream_outlier.core.definitions import changes, definitions_of, loss_of, resolve_abandoned
+from stream_outlier.core.eviction import Budget
+from stream_outlier.core.intake import Intake, fields_for, take_in
+from stream_outlier.core.scoring import Scoring
 from stream_outlier.errors import ConfigError
-from stream_outlier.eviction import Budget
 from stream_outlier.features.aggregation import Aggregation, Closed
 from stream_outlier.features.clock import FeedClock
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.intake import Intake, fields_for, take_in
 from stream_outlier.keys import Keys
 from stream_outlier.records import IncidentRecord, rfc3339
 from stream_outlier.results import Results, join
-from stream_outlier.scoring import Scoring
 from stream_outlier.state import State, is_lent, nest, pack, unnest, unpack
 
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import pytest
 
 from stream_outlier.config import load_config
+from stream_outlier.thresholds.base import ThresholdOptions
 from tests.analysis.commands import call, spawn
 
 ROOT = Path(__file__).parent.parent
@@ -113,6 +114,8 @@ def broken_links(page):
 def reader(tmp_path, monkeypatch):
     """A folder with the shipped examples, and the files that pages take their reader to have."""
     monkeypatch.chdir(tmp_path)
+    # An example registers a threshold, which other tests are not to meet.
+    monkeypatch.setattr(ThresholdOptions, "_members", ThresholdOptions.registered())
     shutil.copytree(ROOT / "configs", "configs", ignore=shutil.ignore_patterns("*.state"))
     for name in ("history.csv", "readings.csv"):
         shutil.copy(load_config("configs/sensors.yaml").source.path[0], name)

@@ -18,7 +18,7 @@ from stream_outlier.batch import DAY, SECOND, Floats
 from stream_outlier.config import Config
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.scorers.gaussian import GaussianScorer
-from stream_outlier.scorers.neighbours import NeighbourOptions
+from stream_outlier.scorers.parts.neighbours import NeighbourOptions
 
 # Each costs a replay, so they are spaced as widely as their effects are.
 _KS = (1, 3, 5, 10, 20, 50)

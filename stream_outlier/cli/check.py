@@ -47,7 +47,7 @@ def check(
 def _check_format(config: "Config") -> None:
     """A format that names its fields refuses to be built without the wanted ones."""
     if config.source and config.source.format:
-        from stream_outlier.intake import fields_for
+        from stream_outlier.core.intake import fields_for
 
         config.source.format.build(fields_for(config))
 

@@ -19,7 +19,7 @@ from stream_outlier.jit import inlined, kernel
 from stream_outlier.options import Options
 from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
 from stream_outlier.scorers.base import ACCOUNT, WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.scales import LARGEST_SIGMAS, patience_of
+from stream_outlier.scorers.parts.scales import LARGEST_SIGMAS, patience_of
 from stream_outlier.selection import kth_smallest
 from stream_outlier.state import State, nest, unnest
 from stream_outlier.threads import share_tasks

@@ -15,7 +15,7 @@ from pydantic import Field
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import bound, inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.covariance import (
+from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
     LEAST_RESIDUAL,
     PRECISION,
@@ -27,7 +27,7 @@ from stream_outlier.scorers.covariance import (
     radius_for,
     whiten,
 )
-from stream_outlier.scorers.moments import (
+from stream_outlier.scorers.parts.moments import (
     FEATURE,
     FIRST_ROWS,
     FIRST_ROWS_REACH,
@@ -39,7 +39,7 @@ from stream_outlier.scorers.moments import (
     log_normaliser,
     move,
 )
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.scales import (
     GROSS_SIGMAS,
     HEAD,
     account_for,

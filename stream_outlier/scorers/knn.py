@@ -13,8 +13,8 @@ import numpy as np
 from stream_outlier.batch import Batch, Column, Floats, Ints, Records
 from stream_outlier.jit import kernel
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.neighbours import (
+from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
@@ -23,15 +23,15 @@ from stream_outlier.scorers.neighbours import (
     learns,
     remember,
 )
-from stream_outlier.scorers.scales import read_row
-from stream_outlier.scorers.search import (
+from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.search import (
     distance_of,
     find_nearest,
     kth_gap,
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import by_key, points_of
+from stream_outlier.scorers.parts.window import by_key, points_of
 
 
 class KNNOptions(NeighbourOptions):

@@ -19,8 +19,8 @@ from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.limits import MAX_NEIGHBOURS
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.neighbours import (
+from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
@@ -28,8 +28,8 @@ from stream_outlier.scorers.neighbours import (
     explain,
     remember,
 )
-from stream_outlier.scorers.scales import read_row
-from stream_outlier.scorers.search import (
+from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.search import (
     LARGEST_GAP,
     Search,
     find_nearest,
@@ -37,7 +37,7 @@ from stream_outlier.scorers.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import by_key, points_of
+from stream_outlier.scorers.parts.window import by_key, points_of
 
 _SMOOTHING = 1e-4
 

@@ -15,8 +15,8 @@ import numpy as np
 from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.blocks import Blocks, extend, fetch, new_blocks, release
-from stream_outlier.scorers.neighbourhoods import (
+from stream_outlier.scorers.parts.blocks import Blocks, extend, fetch, new_blocks, release
+from stream_outlier.scorers.parts.neighbourhoods import (
     Neighbourhoods,
     age_of,
     announce,
@@ -28,7 +28,7 @@ from stream_outlier.scorers.neighbourhoods import (
     start_list,
     words_per_point,
 )
-from stream_outlier.scorers.neighbours import (
+from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
@@ -37,15 +37,15 @@ from stream_outlier.scorers.neighbours import (
     learns,
     remember,
 )
-from stream_outlier.scorers.scales import read_row
-from stream_outlier.scorers.search import (
+from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.search import (
     Search,
     distance_of,
     find_nearest,
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.window import by_key, points_of, rooms_for
+from stream_outlier.scorers.parts.window import by_key, points_of, rooms_for
 
 # Points closer than this share of the data's smallest step are copies, but for rounding.
 _COPY = 1e-6

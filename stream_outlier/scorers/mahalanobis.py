@@ -17,11 +17,11 @@ from stream_outlier.jit import inlined, kernel
 from stream_outlier.limits import MAX_WINDOW
 from stream_outlier.restraint import holds_back
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
-from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.covariance import PRECISION, Measure, is_gross, judge, new_measure
-from stream_outlier.scorers.mcd import Trimming, refit, trimming_for
-from stream_outlier.scorers.scales import finest_grain, patience_of, read_row
-from stream_outlier.scorers.window import WindowScorer, admit, by_key, make_ready, points_of
+from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.covariance import PRECISION, Measure, is_gross, judge, new_measure
+from stream_outlier.scorers.parts.mcd import Trimming, refit, trimming_for
+from stream_outlier.scorers.parts.scales import finest_grain, patience_of, read_row
+from stream_outlier.scorers.parts.window import WindowScorer, admit, by_key, make_ready, points_of
 
 
 class MahalanobisOptions(ScorerOptions):

@@ -19,8 +19,8 @@ from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.limits import MAX_WINDOW
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
-from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.levels import (
+from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.levels import (
     NO_LEVEL,
     Pages,
     nearest_level,
@@ -28,8 +28,8 @@ from stream_outlier.scorers.levels import (
     turn_page,
     whole_pages,
 )
-from stream_outlier.scorers.moments import FIRST_ROWS, early_rows
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.moments import FIRST_ROWS, early_rows
+from stream_outlier.scorers.parts.scales import (
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
     account_for,
@@ -42,7 +42,7 @@ from stream_outlier.scorers.scales import (
     reading_of,
     spread_for,
 )
-from stream_outlier.scorers.views import (
+from stream_outlier.scorers.parts.views import (
     CARE_FIELDS,
     JUDGED,
     LEARNED_RANGES,
@@ -54,7 +54,7 @@ from stream_outlier.scorers.views import (
     remember_level,
     survey,
 )
-from stream_outlier.scorers.window import WindowScorer, by_key, points_of
+from stream_outlier.scorers.parts.window import WindowScorer, by_key, points_of
 
 _FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *CARE_FIELDS, *SCALE_FIELDS], align=True)
 

@@ -20,7 +20,7 @@ from stream_outlier.errors import suggestion
 from stream_outlier.options import invalid_at
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.gaussian import GaussianOptions
-from stream_outlier.scorers.scales import LARGEST_SIGMAS
+from stream_outlier.scorers.parts.scales import LARGEST_SIGMAS
 from stream_outlier.state import State, nest, pack, unnest, unpack
 
 

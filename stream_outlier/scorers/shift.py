@@ -16,9 +16,9 @@ from pydantic import Field
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.moments import FIRST_ROWS, FIRST_ROWS_REACH, early_rows
-from stream_outlier.scorers.recent import mean_of, note_value
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.moments import FIRST_ROWS, FIRST_ROWS_REACH, early_rows
+from stream_outlier.scorers.parts.recent import mean_of, note_value
+from stream_outlier.scorers.parts.scales import (
     EXPECTED_SIGMAS,
     HEAD,
     LARGEST_SIGMAS,

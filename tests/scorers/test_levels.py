@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from stream_outlier.scorers.levels import NO_LEVEL, nearest_level, new_pages, turn_page, whole_pages
+from stream_outlier.scorers.parts.levels import (
+    NO_LEVEL,
+    nearest_level,
+    new_pages,
+    turn_page,
+    whole_pages,
+)
 
 
 @pytest.mark.parametrize("asked", [50, 64, 1_001, 9_000])

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from stream_outlier.config import Config
-from stream_outlier.definitions import changes
+from stream_outlier.core.definitions import changes
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.results import Results
 from stream_outlier.runtime.checkpoint import (

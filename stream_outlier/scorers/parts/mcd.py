@@ -12,16 +12,16 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Records
 from stream_outlier.jit import kernel, lean, summing
-from stream_outlier.scorers.blocks import aligned_zeros
-from stream_outlier.scorers.covariance import (
+from stream_outlier.scorers.parts.blocks import aligned_zeros
+from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
     LEAST_RESIDUAL,
     invert,
     whiten,
 )
-from stream_outlier.scorers.products import BLOCK, TILE, squared_lengths, sum_products
-from stream_outlier.scorers.scales import sigmas_of
-from stream_outlier.scorers.window import winsorised
+from stream_outlier.scorers.parts.products import BLOCK, TILE, squared_lengths, sum_products
+from stream_outlier.scorers.parts.scales import sigmas_of
+from stream_outlier.scorers.parts.window import winsorised
 from stream_outlier.selection import kth_smallest
 
 _MOST_STEPS = 20

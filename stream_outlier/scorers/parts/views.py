@@ -6,9 +6,9 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Record
 from stream_outlier.jit import inlined, lean, summing
-from stream_outlier.scorers.levels import NO_LEVEL
-from stream_outlier.scorers.recent import mean_change_of, mean_of, note_value
-from stream_outlier.scorers.scales import LONGEST_MEMORY, patience_of, spread_for
+from stream_outlier.scorers.parts.levels import NO_LEVEL
+from stream_outlier.scorers.parts.recent import mean_change_of, mean_of, note_value
+from stream_outlier.scorers.parts.scales import LONGEST_MEMORY, patience_of, spread_for
 
 VIEW = np.dtype(
     [

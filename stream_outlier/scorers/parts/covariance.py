@@ -12,7 +12,7 @@ import numpy as np
 from stream_outlier.batch import Bools, Floats, Ints, Records
 from stream_outlier.jit import inlined, kernel, lean, summing
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.scales import (
     EXPECTED_SIGMAS,
     GROSS_SIGMAS,
     account_for,

@@ -14,8 +14,14 @@ import numpy as np
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
 from stream_outlier.jit import bound, inlined, kernel, lean, summing
 from stream_outlier.scorers.base import Scored, Scorer
-from stream_outlier.scorers.blocks import Blocks, aligned_zeros, extend, new_blocks, release
-from stream_outlier.scorers.scales import HEAD, SCALE_FIELDS, VALUES_TO_BE_READY, observe, rules_of
+from stream_outlier.scorers.parts.blocks import Blocks, aligned_zeros, extend, new_blocks, release
+from stream_outlier.scorers.parts.scales import (
+    HEAD,
+    SCALE_FIELDS,
+    VALUES_TO_BE_READY,
+    observe,
+    rules_of,
+)
 from stream_outlier.state import State
 from stream_outlier.threads import share_keys
 

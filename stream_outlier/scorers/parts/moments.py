@@ -8,7 +8,7 @@ import numpy as np
 from stream_outlier.batch import Floats, Record, Records
 from stream_outlier.jit import inlined, kernel
 from stream_outlier.restraint import holds_back
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.scales import (
     LONGEST_MEMORY,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,

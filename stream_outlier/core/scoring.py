@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Column, Text
 from stream_outlier.config import Config
+from stream_outlier.core.late_labels import Waiting
 from stream_outlier.features.chains import Chains, Trace
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.identities import identify
@@ -15,7 +16,6 @@ from stream_outlier.features.transforms.base import Rows, Setting
 from stream_outlier.incidents.tracker import Incidents
 from stream_outlier.keys import Keys
 from stream_outlier.labels import LateLabels
-from stream_outlier.late_labels import Waiting
 from stream_outlier.results import Results
 from stream_outlier.state import Stage
 

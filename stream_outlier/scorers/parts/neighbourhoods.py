@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from stream_outlier.batch import Floats, Ints, Records
 from stream_outlier.jit import inlined, kernel, lean
-from stream_outlier.scorers.blocks import Blocks
-from stream_outlier.scorers.search import Search, distance_of, list_flagged, search_around
+from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.search import Search, distance_of, list_flagged, search_around
 
 _CLOSED = -1.0
 # Event numbers are stored modulo 2**32, which is far more than any window spans.

@@ -14,7 +14,7 @@ from stream_outlier.limits import MAX_NEIGHBOURS, MAX_WINDOW
 from stream_outlier.options import invalid_at
 from stream_outlier.restraint import holds_back
 from stream_outlier.scorers.base import WARM_UP, ScorerOptions
-from stream_outlier.scorers.scales import (
+from stream_outlier.scorers.parts.scales import (
     GROSS_SIGMAS,
     account_for,
     is_ignored,
@@ -22,8 +22,8 @@ from stream_outlier.scorers.scales import (
     patience_of,
     spread_for,
 )
-from stream_outlier.scorers.search import LARGEST_GAP, Search, gap_of, neighbours_within
-from stream_outlier.scorers.window import WindowScorer, admit, make_ready, winsorised
+from stream_outlier.scorers.parts.search import LARGEST_GAP, Search, gap_of, neighbours_within
+from stream_outlier.scorers.parts.window import WindowScorer, admit, make_ready, winsorised
 from stream_outlier.state import State
 
 # A new scale makes LOF search every neighbourhood again, so small moves are let pass.
