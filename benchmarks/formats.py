@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -116,6 +117,7 @@ CASES = {
     "jsonl, local times": Case("jsonl", jsonl, ZONED, "%d.%m.%Y %H:%M:%S"),
     "jsonl, nested": Case("jsonl", nested, NESTED),
     "jsonl, 200 features": Case("jsonl", jsonl, WIDE, width=200),
+    "jsonl, 200 reversed": Case("jsonl", jsonl, replace(WIDE, numbers=FEATURES[::-1]), width=200),
     "jsonl, 2 of 200": Case("jsonl", jsonl, TWO, width=200),
     "csv": Case("csv", csv()),
     "csv, ISO times": Case("csv", csv(), spelling=ISO),

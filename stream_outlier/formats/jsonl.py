@@ -4,7 +4,7 @@ import functools
 import io
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -16,6 +16,9 @@ from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
 from stream_outlier.formats.lines import GOOD, OTHER, Lines
 from stream_outlier.formats.values import heads, reach
+from stream_outlier.limits import MAX_FEATURES
+
+_FEW_MEMBERS = 32
 
 
 class JsonlOptions(FormatOptions):
@@ -32,10 +35,8 @@ class JsonlDecoder(Decoder):
 
     def __init__(self, fields: Fields) -> None:
         self._names = fields.names
-        record: Any = dict
-        with suppress(ValueError):  # a struct cannot have a quote or a backslash in a name
-            record = _struct(self._names)
-        self._decode = msgspec.json.Decoder(record).decode
+        self._decode = _decoder(self._names, {})
+        self._has_example = False
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
         lines, data, rejected = Lines.of(chunk, _parse), chunk.data, list[Rejection]()
@@ -47,6 +48,8 @@ class JsonlDecoder(Decoder):
             lines.kinds[list(failed)] = OTHER
             rejected += lines.only(lines.kinds == OTHER).reject_all(list(failed.values()))
             lines = lines.only(lines.kinds == GOOD)
+        if records and not self._has_example:
+            self._decode, self._has_example = _decoder(self._names, lines.event(0)), True
         values = {name: reach(records, name, _members) for name in self._names}
         return Rows(len(records), lines, values, rejected)
 
@@ -68,13 +71,27 @@ class JsonlDecoder(Decoder):
                 failed[row] = ("malformed", f"not a JSON object: {cause}")
 
 
-def _struct(names: Sequence[str]) -> Any:
-    """A type with the members under which these fields may stand, at every level."""
-    types: dict[str, Any] = {head: Any for name in names for head in heads(name)}
-    for head in types.keys() - names:
-        inner = [name.removeprefix(f"{head}.") for name in names if name.startswith(f"{head}.")]
+def _decoder(names: Sequence[str], example: Mapping[str, Any]) -> Callable[[bytes], Any]:
+    record: Any = dict
+    with suppress(ValueError):  # a struct cannot have a quote or a backslash in a name
+        record = _struct(names, example)
+    return msgspec.json.Decoder(record).decode
+
+
+def _struct(names: Sequence[str], example: Mapping[str, Any]) -> Any:
+    """A type with the members under which these fields may stand, at every level.
+
+    msgspec looks for a member from the last one found, through all the others. So they follow the
+    example's order and, where they are many, even those that are not wanted have a place.
+    """
+    wanted: dict[str, Any] = {head: Any for name in names for head in heads(name)}
+    for head in wanted.keys() - names:
         if "." not in head:
-            types[head] = _struct(inner) | list[Any] | str | float | bool | None
+            inner = [name.removeprefix(f"{head}.") for name in names if name.startswith(f"{head}.")]
+            nested = example[head] if isinstance(example.get(head), dict) else {}
+            wanted[head] = _struct(inner, nested) | list[Any] | str | float | bool | None
+    many = len(wanted) > _FEW_MEMBERS and len(example) <= 2 * MAX_FEATURES
+    types = {member: msgspec.Raw for member in example if many or member in wanted} | wanted
     declared = [(_slot(member), kind, None) for member, kind in types.items()]
     rename = {_slot(member): member for member in types}
     return msgspec.defstruct("Record", declared, rename=rename, gc=False)

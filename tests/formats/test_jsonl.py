@@ -155,3 +155,14 @@ def test_dicts_may_hold_python_and_numpy_values():
     table = ChunkReader(wanted("v", "k", "t")).decode_records([record, {"v": 1}])
     assert plain(table).rows == [(1.5, "7", utc(2026, 4, 3, 10))]
     assert plain(table).reasons == [("time", "records:2")]
+
+
+@pytest.mark.parametrize("stranger", ["other", 'a "quoted" name'])
+def test_wide_records_are_read_alike_in_any_order(stranger):
+    rng, names = np.random.default_rng(0), [f"f{index}" for index in range(50)]
+    members = [(stranger, {"deep": [1]}), *((name, index) for index, name in enumerate(names))]
+    records = [dict(members[at] for at in rng.permutation(len(members))) for _ in range(3)]
+    reader = ChunkReader(wanted(" ".join(names)))
+    for number, record in enumerate(records, 1):
+        chunk = Chunk(json.dumps(record).encode() + b"\n", "wide.jsonl", first_line=number)
+        assert plain(reader.decode(chunk)) == ([tuple(range(50))], [record], [])

@@ -75,7 +75,7 @@ def distance_of(gap: float, squared: bool) -> float:
     return math.sqrt(gap) if squared else gap
 
 
-@lean
+@inlined
 def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> None:
     used = 0
     for column, weight in enumerate(search.weights):
@@ -156,7 +156,7 @@ def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     return count, bound
 
 
-@lean
+@inlined
 def kth_gap(held: int, k: int, search: Search) -> float:
     count, bound = _shortlist(held, k, search)
     return bound if count < k else kth_smallest(search.found_gaps, count, k - 1, search.spare)
