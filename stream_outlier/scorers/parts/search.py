@@ -134,6 +134,23 @@ def list_flagged(held: int, search: Search) -> int:
     return int(np.int64(count))
 
 
+@inlined
+def _least_in_lanes(gaps: Floats, held: int, lanes: int, minima: Floats) -> None:
+    whole = held - held % lanes
+    for lane in range(lanes):
+        minima[lane] = gaps[lane]
+    for lane in range(held - whole):
+        minima[lane] = min(minima[lane], gaps[np.uint64(whole + lane)])
+    # Four rounds of the deal at a time. To make up the four, the last may count again.
+    last = whole - lanes
+    for a in range(lanes, whole, 4 * lanes):
+        b, c, d = min(a + lanes, last), min(a + 2 * lanes, last), min(a + 3 * lanes, last)
+        for lane in range(lanes):
+            early = min(gaps[np.uint64(a + lane)], gaps[np.uint64(b + lane)])
+            late = min(gaps[np.uint64(c + lane)], gaps[np.uint64(d + lane)])
+            minima[lane] = min(minima[lane], early, late)
+
+
 @lean
 def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     """Find a bound on the gap of the last wanted neighbour, and list the points strictly within.
@@ -142,11 +159,7 @@ def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     """
     gaps, minima = search.gaps, search.found_gaps
     lanes = min(_padded(2 * wanted), held)
-    for lane in range(lanes):
-        minima[lane] = gaps[lane]
-    for start in range(lanes, held, lanes):
-        for lane in range(min(lanes, held - start)):
-            minima[lane] = min(minima[lane], gaps[np.uint64(start + lane)])
+    _least_in_lanes(gaps, held, lanes, minima)
     bound = kth_or_little_more(minima, lanes, wanted - 1, wanted // 8, search.spare)
     for position in range(held):
         search.flags[position] = gaps[position] < bound
