@@ -61,6 +61,14 @@ def test_a_glitch_does_not_hide_what_follows(setup, rng, glitch):
     assert len(found) <= len(wanted) + 4 * (setup.get("preset") == "metrics")
 
 
+@pytest.mark.parametrize("overload", [9.9e37, -9.9e37])
+def test_an_overload_is_explained_by_the_usual_range(setup, rng, overload):
+    results = run([*rng.integers(20, 23, 700), overload], **setup)
+    low, high = results.explain(700)[0]["expected"]
+    assert 15 < low <= 20
+    assert 22 <= high < 27
+
+
 def test_a_glitch_does_not_set_the_step_of_a_flat_feature(setup):
     values = np.full(600, 20.0)
     values[300], values[320] = 4294967295, 40

@@ -251,6 +251,8 @@ def _is_structured(feature: Record, own: Record, bar: float) -> bool:
 @inlined
 def _account(account: Record, view: Record, span: int, level: float, near: float) -> None:
     """Expect what the view has covered, on the side where the nearest of its levels lies."""
+    # `near` is worked out from its gap, in which a huge level drowns it.
+    near = view.high if level > view.high else view.low if level < view.low else near
     low, high = (view.low, near) if near < level else (near, view.high)
     account_for_view(account, span, level, min(low, high), max(low, high))
 
