@@ -79,7 +79,7 @@ class Mark:
             return
         end = self._lines.numbers.searchsorted(line + LINES_AWAITED, "right")
         below = [self._cells(each) for each in range(row, end)]
-        if shown := decimals.mark_shown(cell for wanted, cells in below for cell in wanted + cells):
+        if shown := decimals.mark_shown_below(wanted + cells for wanted, cells in below):
             self._memory["mark"] = shown
         elif not chunk.last and self._next_line <= line + LINES_AWAITED:
             self.waiting, self._memory["doubt"] = row, f"rows wait from line {line}, where {doubt}"

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from stream_outlier.formats.values import to_number
 
 _LONGEST = 400
+_OTHER = {".": ",", ",": "."}
+_ROWS_PER_SIGN = 10
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-", "\u2019": " ", "'": " "})
 _DIGIT = re.compile(r"\d")
 _UNIT = re.compile(r" ?(?:[$€£¥₹%]|°[CF]?) ?")
@@ -40,6 +42,20 @@ def mark_shown(cells: Iterable[str]) -> str | None:
         # 1.234.567 shows a comma too, but with one point more it may be an IP address.
         if ("," in cell or 0 < cell.count(".") < 3) and len(marks := list(readings(cell))) == 1:
             return marks[0]
+    return None
+
+
+def mark_shown_below(rows: Iterable[Collection[str]]) -> str | None:
+    """As `mark_shown`, but a stray 5.1 does not make thousands of many rows of 5,468 above it."""
+    at_stake = dict.fromkeys(_OTHER, 0)
+    for cells in rows:
+        for cell in cells:
+            if mark := mark_shown([cell]):
+                if _OTHER[mark] in cell or at_stake[mark] < _ROWS_PER_SIGN:
+                    return mark
+                at_stake[mark] -= _ROWS_PER_SIGN
+        for mark, other in _OTHER.items():
+            at_stake[mark] += any(other in cell and is_ambiguous(cell) for cell in cells)
     return None
 
 

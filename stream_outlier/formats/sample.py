@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import logging
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ from stream_outlier.formats.csv_names import guess_names
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader, type_by_extension
 from stream_outlier.formats.values import as_shown, flatten, to_number
+
+log = logging.getLogger(__name__)
 
 _HEAD_BYTES = 4 << 20
 _SYSLOG = {
@@ -64,6 +67,8 @@ def sample(
         share = len(records) / _parquet_rows(path)
     else:
         share *= len(lines) / len(whole) * len(records) / table.size
+    if format.type == "csv" and any("\ufffd" in name for name in records[0]):
+        log.warning("%s: the header is not %s; add --encoding, as in cp1252", path, encoding)
     if format.type not in _TYPED:
         format, records = _with_numbers(format, records)
     return Sample(format, records, lines, share)
@@ -131,7 +136,8 @@ def _with_numbers(
     else:
         mark = format.decimal or decimals.mark_shown(cells)
         if mark and not format.decimal and _doubt_comes_first(records):
-            format = CsvOptions.model_validate({"decimal": mark})
+            mark = decimals.mark_shown_below(record.values() for record in records)
+            format = CsvOptions.model_validate({"decimal": mark} if mark else {})
         read = functools.partial(decimals.read, mark=mark or ".")
     typed = {cell: cell if (number := as_shown(read(cell))) is None else number for cell in cells}
     return format, [{name: typed.get(cell) for name, cell in each.items()} for each in records]

@@ -196,6 +196,17 @@ def test_the_rows_below_or_the_delimiter_may_settle_it(delimiter, cells, numbers
     assert not caplog.text
 
 
+def test_a_stray_number_does_not_turn_those_above_it_into_thousands():
+    above = ["5,468"] * 20
+    found = read_every_way(column(";", *above, "5.1", "5,002"), wanted(), "csv")
+    assert found.rows == [*[(5.468,)] * 20, (5.002,)]
+    assert found.reasons == [("malformed", "in:22")]
+    with pytest.raises(ConfigError, match="'5,468' may have decimals or thousands"):
+        read(column("\t", *above, "5.1"), wanted(), "csv")
+    for signs in (["1,234.5"], ["1,234,567"], ["5.1"] * 3):
+        assert rows_of(column(";", *above, *signs), wanted())[0] == (5468,)
+
+
 def test_a_live_run_says_why_rows_wait_and_rejects_them_until_a_number_shows_the_mark(caplog):
     data = column("\t", "7", "1.234", *["7"] * 100, "2.345", "2,5", "3.456")
     found = read_every_way(data, wanted(), "csv", arrived=0)

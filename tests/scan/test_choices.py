@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,22 @@ def test_the_preset_follows_from_the_data(columns, preset):
 def test_a_decimal_mark_that_shows_late_is_written_down():
     path = lines("a.csv", ["ts\tx", f"{START}\t1,250", *(f"{t}\t1,25" for t in minutes()[1:])])
     assert chosen(path)["source"]["format"] == {"type": "csv", "decimal": ","}
+
+
+def test_a_stray_note_does_not_set_the_decimal_mark():
+    rows = [f"{t},{x:.3f},ok" for t, x in zip(minutes(), noise(), strict=True)]
+    rows[200] = rows[200].replace("ok", '"1,2"')
+    assert "format" not in chosen(lines("a.csv", ["ts,x,valves", *rows]))["source"]
+
+
+def test_a_header_in_another_encoding_names_the_option(caplog):
+    path = lines("a.csv", ["ts;°C", *(f"{t};{t % 7}" for t in minutes())])
+    Path(path).write_bytes(Path(path).read_text().encode("cp1252"))
+    chosen(path)
+    assert "add --encoding, as in cp1252" in caplog.text
+    caplog.clear()
+    assert chosen(path, encoding="cp1252")["features"] == ["°C"]
+    assert "--encoding" not in caplog.text
 
 
 def test_headings_over_groups_of_columns_are_not_the_header():
