@@ -47,7 +47,10 @@ class Mark:
                 break
             wanted, cells = self._cells(row)
             unclear = [cell for cell in wanted if decimals.is_ambiguous(cell)]
-            if shown := decimals.mark_shown(wanted + cells if unclear else wanted):
+            shown = decimals.mark_shown(wanted + cells if unclear else wanted)
+            if shown and self._defies_custom(shown, unclear, cells):
+                self._look_below(row, unclear, claimed=shown)
+            elif shown:
                 self._memory["mark"] = shown
             elif unclear and self._header.is_plain and all("." in cell for cell in unclear):
                 self._assume(".", unclear[0], row)
@@ -70,8 +73,20 @@ class Mark:
                 )
         return self._faults
 
-    def _look_below(self, row: int, unclear: list[str]) -> None:
-        """With no sign there, a finite run stops. A live one rejects such rows until one comes."""
+    def _defies_custom(self, shown: str, unclear: list[str], cells: list[str]) -> bool:
+        """In 5,468;1.2 the second may be a version, and in 5.468,"1,2" a list."""
+        custom = "." if self._header.is_plain else "," if self._header.delimiter == ";" else shown
+        return (
+            shown != custom
+            and {custom in cell for cell in unclear} == {True}
+            and decimals.mark_shown(cell for cell in cells if custom in cell) != shown
+        )
+
+    def _look_below(self, row: int, unclear: list[str], claimed: str | None = None) -> None:
+        """With no sign there, a finite run stops. A live one rejects such rows until one comes.
+
+        A mark that is `claimed` against custom must be borne out by the unclear numbers' columns.
+        """
         chunk, line = self._lines.chunk, self._lines.numbers.item(row)
         doubt = f"{quoted(unclear[0])} may have decimals or thousands; {_SET_DECIMAL}"
         if "waited" in self._memory:
@@ -79,11 +94,17 @@ class Mark:
             return
         end = self._lines.numbers.searchsorted(line + LINES_AWAITED, "right")
         below = [self._cells(each) for each in range(row, end)]
-        if shown := decimals.mark_shown_below(wanted + cells for wanted, cells in below):
+        own = [place for place, cell in enumerate(below[0][0]) if cell in unclear]
+        signs = [
+            [wanted[at] for at in own] if claimed else wanted + cells for wanted, cells in below
+        ]
+        if shown := decimals.mark_shown_below(signs):
             self._memory["mark"] = shown
         elif not chunk.last and self._next_line <= line + LINES_AWAITED:
             self.waiting, self._memory["doubt"] = row, f"rows wait from line {line}, where {doubt}"
-        elif self._header.delimiter == ";" and _have_fixed_decimals([each for each, _ in below]):
+        elif claimed and any(_HUNDREDS.fullmatch(cell) for cells in signs for cell in cells):
+            self._memory["mark"] = claimed
+        elif not claimed and self._header.delimiter == ";" and _have_fixed_decimals(below):
             self._assume(",", unclear[0], row)
         elif chunk.arrived is None:
             raise ConfigError(f"{chunk.name}:{line}: {doubt}")
@@ -99,9 +120,9 @@ class Mark:
         return [cells[place] for place in self._places], cells
 
 
-def _have_fixed_decimals(rows: list[list[str]]) -> bool:
+def _have_fixed_decimals(rows: list[tuple[list[str], list[str]]]) -> bool:
     """Semicolons are there to leave the comma to decimals. But 987 beside 1,234 is thousands."""
-    for column in zip(*rows, strict=True):
+    for column in zip(*(wanted for wanted, _ in rows), strict=True):
         unclear = [cell for cell in column if decimals.is_ambiguous(cell)]
         if unclear and ("." in "".join(unclear) or any(map(_HUNDREDS.fullmatch, column))):
             return False

@@ -154,6 +154,20 @@ def test_another_field_may_show_the_decimal_mark():
     assert rows_of("v;k;x\n1.234;a;20,5\n") == [(1234, "a")]
 
 
+@pytest.mark.parametrize("marks", [",.", ";,"])
+def test_a_version_or_a_list_beside_a_number_does_not_overrule_the_delimiter(marks):
+    def data(*cells, beside="1,2"):
+        rows = "".join(f'"{cell}"|"{beside}"\n' for cell in cells)
+        spelling = "".join([marks, *set(".,") - {marks[1]}])
+        return f"v|x\n{rows}".translate(str.maketrans("|.,", spelling))
+
+    assert rows_of(data("1.012", "0.987"), wanted()) == [(1.012,), (0.987,)]
+    assert rows_of(data("1.012", "987"), wanted()) == [(1012,), (987,)]
+    assert rows_of(data("1.012", beside="1.234,5"), wanted()) == [(1012,)]
+    with pytest.raises(ConfigError, match=r"in:2: '1.012' may have decimals or thousands"):
+        read(data("1.012", "1.013"), wanted(), "csv")
+
+
 def column(delimiter, *cells):
     return "".join([f"v{delimiter}k\n", *(f'"{cell}"{delimiter}a\n' for cell in cells)])
 
