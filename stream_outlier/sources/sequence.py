@@ -17,7 +17,7 @@ from stream_outlier.formats.reader import whole_file_pieces
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Source
 from stream_outlier.sources.lines import Lines
-from stream_outlier.sources.patterns import Pattern, is_gzip, name_of
+from stream_outlier.sources.patterns import Pattern, before_rotation, is_gzip, name_of, oldest_first
 
 UNREADABLE = (OSError, EOFError, zlib.error)
 
@@ -36,7 +36,15 @@ def existing_files(patterns: Sequence[Path]) -> list[Path]:
         if files[0].is_dir() and pattern != STANDARD_STREAM:
             raise ConfigError(f"{pattern} is a folder; name its files, as in '{pattern}/*.csv'")
         found += files
+    # A shell expands access.log* with the newest file first.
+    if found[1:] and all(_is_rotation(path, found[0]) for path in found[1:]):
+        found.sort(key=lambda path: oldest_first(str(path), path.stat()))
     return found
+
+
+def _is_rotation(path: Path, log: Path) -> bool:
+    earlier_names = before_rotation(path.name)[0]
+    return log != STANDARD_STREAM and path.parent == log.parent and log.name in earlier_names
 
 
 def read_block(file: BufferedIOBase, size: int = CHUNK_BYTES) -> bytes:
