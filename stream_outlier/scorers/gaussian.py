@@ -52,6 +52,8 @@ from stream_outlier.scorers.parts.scales import (
 )
 
 _REFRESH_EVERY = 16
+_LARGEST_UPDATE = 1e6
+_FARTHEST_PREDICTION = 1e3
 _MANY_KEYS = 10_000
 
 
@@ -246,19 +248,25 @@ def _learn_full(
         elif warm and feature.ready and feature.deviation > 0:
             # The prediction stands in, so that features that move together keep doing so.
             feature.seen += 1
+            if abs(measure.sigmas[column]) > _FARTHEST_PREDICTION:
+                # It follows from an unclipped glitch, and could overflow this feature too.
+                measure.sigmas[column], stale = 0.0, True
             doubt = measure.doubt[column] * (feature.deviation / feature.spread) ** 2
             move(feature, feature.spread, measure.sigmas[column], doubt, settings)
             stale |= len(event) <= _REFRESH_EVERY
     weight = max(1 / head.count, settings.least_weight)
-    _update_model(model, features, measure, weight)
+    stale |= not _update_model(model, features, measure, weight)
     if stale and head.count >= settings.warm_up:
         invert(model, features, LEAST_RESIDUAL, measure.matrix)
         head.resolution = finest_grain(features)
 
 
 @inlined
-def _update_model(model: Floats, features: Records, measure: Measure, weight: float) -> None:
-    """Add an event to the correlation and, by Sherman and Morrison, to the precision."""
+def _update_model(model: Floats, features: Records, measure: Measure, weight: float) -> bool:
+    """Add an event to the correlation and, by Sherman and Morrison, to the precision.
+
+    Returns False if it was so far out that rounding has spoilt the precision.
+    """
     sigmas, pull = measure.sigmas, measure.pull
     # Each feature's spread has moved, and `rescale` carries its row and column over.
     rescale, unscale = measure.matrix[0], measure.doubt
@@ -279,3 +287,4 @@ def _update_model(model: Floats, features: Records, measure: Measure, weight: fl
             model[CORRELATION, row, column] = correlation * rescale[row] * rescale[column]
             precision = model[PRECISION, row, column] - loss * pull[column]
             model[PRECISION, row, column] = precision * unscale[row] * unscale[column]
+    return bool(abs(weight * squared) < _LARGEST_UPDATE)

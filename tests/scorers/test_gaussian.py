@@ -98,3 +98,15 @@ def test_ex8_second_set(textbook):
     log_densities = detector.log_density_many(textbook("ex8data2_train"))
     assert (log_densities < np.log(1.377229e-18)).sum() == 117
     assert best_f1(detector, textbook("ex8data2_validation")) == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("glitch", [4294967295, 9.9e37, 1e200])
+@pytest.mark.parametrize("blanks", [0, 0.3])
+def test_a_full_covariance_that_learns_glitches_plainly_goes_on_scoring(glitch, blanks):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(600, 20))
+    values[rng.random(values.shape) < 0.002] = glitch
+    values[rng.random(values.shape) < blanks] = np.nan
+    scores = plain("full").score_learn_many(values)[200:]
+    assert np.isfinite(scores).all()
+    assert (scores > 0).all()
