@@ -22,6 +22,8 @@ _LAST_GAP = 30
 _LEAST_COVERED = 0.5
 _STAMPED_AT_ONCE = 16_384
 """Rows get their feed time in pieces, since it is all in vain from where the feed breaks off."""
+_CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
+"""The years 1 to 9999, which records can show."""
 _NO_LABELS = np.empty(0)
 
 
@@ -178,9 +180,12 @@ class Aggregation(Stage):
         self._used["closed"] = 0
         about, values = self._closed[:count], self._values[:count]
         stray = about["start"] - about["feed_time"] > CLOCK_FAULT + 2 * self._every
+        first, last = _CALENDAR
+        stray |= (about["start"] < first) | (about["start"] > last)
         rejected = []
         for start, events in about[stray][["start", "events"]].tolist():
-            place, cause = f"the window at {rfc3339(start)}", "over a year ahead of the feed"
+            place = f"the window at {rfc3339(min(max(start, first), last))}"
+            cause = "before the year 1" if start < first else "over a year ahead of the feed"
             rejected += [Rejection("time", place, cause, b"")] * events
         about, values = about[~stray], values[~stray]
         values[np.isinf(values)] = np.nan

@@ -148,6 +148,17 @@ def test_stamps_in_2099_make_no_windows(rows):
     assert not results.incidents
 
 
+@pytest.mark.parametrize("stamp", ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"])
+def test_no_window_starts_outside_the_calendar(stamp):
+    pipeline = pipeline_of(COUNT, aggregate="7m")
+    parts = [pipeline.process([{"t": stamp}] * 20), pipeline.advance(0)]
+    results = join(0, [*parts, pipeline.advance(3_600 * SECOND), pipeline.finish()])
+    times = [record["time"] for record in results.score_records()]
+    assert all("0001" < time < "9999-13" for time in times)
+    counted = sum(results.event(row)["n"] for row in range(len(results)))
+    assert counted + len(results.rejected) == 20
+
+
 def test_a_key_whose_clock_is_hours_fast_loses_nothing():
     times = arrivals(300)
     keys = np.where(np.arange(len(times)) % 4, "right", "fast")
