@@ -85,3 +85,16 @@ def test_scaling_lets_a_small_feature_be_heard(detector):
     values[-1] = 0, 0.02
     assert np.nanargmax(detector().score_learn_many(values)) == 599
     assert np.nanargmax(detector(scale="none").score_learn_many(values)) != 599
+
+
+@pytest.mark.parametrize("scale", ["robust", "none"])
+@pytest.mark.parametrize("metric", METRICS)
+def test_lof_breaks_near_ties_alike_after_a_restart(scale, metric):
+    """On a grid of tenths, gaps that differ in their last bit have the same square root."""
+    values = np.random.default_rng(0).integers(0, 6, (600, 4)) / 10
+    unbroken = LOF(k=10, window=200, metric=metric, scale=scale).score_learn_many(values)
+    detector, scores = LOF(k=10, window=200, metric=metric, scale=scale), []
+    for piece in np.split(values, 30):
+        scores.extend(detector.score_learn_many(piece))
+        detector = detector.clone(include_attributes=True)
+    np.testing.assert_array_equal(scores, unbroken)

@@ -15,7 +15,13 @@ from numpy.typing import NDArray
 from stream_outlier.batch import Floats, Ints, Records
 from stream_outlier.jit import inlined, kernel, lean
 from stream_outlier.scorers.parts.blocks import Blocks
-from stream_outlier.scorers.parts.search import Search, distance_of, list_flagged, search_around
+from stream_outlier.scorers.parts.search import (
+    Search,
+    distance_of,
+    list_flagged,
+    rounded,
+    search_around,
+)
 
 _CLOSED = -1.0
 # Event numbers are stored modulo 2**32, which is far more than any window spans.
@@ -127,12 +133,12 @@ def announce(
     length, held = lists.distances.shape[1], min(count, settings.window)
     for position in range(held):
         radius = lists.radii[position]
-        # A hair more than the radius, as the exact test comes after the square root.
-        reach = radius * abs(radius) * (1 + 1e-12) if settings.squared else radius
+        # A hair more than the radius, as the exact test comes after rounding and the square root.
+        reach = (radius * abs(radius) if settings.squared else radius) * (1 + 1e-12) + 1e-300
         search.flags[position] = search.gaps[position] <= reach
     for index in range(list_flagged(held, search)):
         owner = search.found[index]
-        distance = distance_of(search.gaps[owner], settings.squared)
+        distance = distance_of(rounded(search.gaps[owner]), settings.squared)
         if owner == newcomer or distance > lists.radii[owner]:
             continue
         size = lists.sizes[owner]

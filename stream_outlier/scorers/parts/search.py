@@ -76,6 +76,16 @@ def distance_of(gap: float, squared: bool) -> float:
 
 
 @inlined
+def rounded(gap: float) -> float:
+    """Less its last three bits, so that gaps which differ have square roots which differ too.
+
+    LOF orders its lists by distance, and must break ties just as a search does.
+    """
+    bits = np.float64(gap).view(np.uint64)
+    return float(np.uint64(bits & ~np.uint64(7)).view(np.float64))
+
+
+@inlined
 def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> None:
     used = 0
     for column, weight in enumerate(search.weights):
@@ -160,12 +170,12 @@ def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
     gaps, minima = search.gaps, search.found_gaps
     lanes = min(_padded(2 * wanted), held)
     _least_in_lanes(gaps, held, lanes, minima)
-    bound = kth_or_little_more(minima, lanes, wanted - 1, wanted // 8, search.spare)
+    bound = rounded(kth_or_little_more(minima, lanes, wanted - 1, wanted // 8, search.spare))
     for position in range(held):
         search.flags[position] = gaps[position] < bound
     count = list_flagged(held, search)
     for index in range(count):
-        search.found_gaps[index] = gaps[np.uint64(search.found[index])]
+        search.found_gaps[index] = rounded(gaps[np.uint64(search.found[index])])
     return count, bound
 
 
@@ -184,7 +194,7 @@ def find_nearest(held: int, newest: int, wanted: int, search: Search) -> None:
     position = newest
     while count < wanted:
         found[count], found_gaps[count] = position, bound
-        count += search.gaps[position] == bound
+        count += rounded(search.gaps[position]) == bound
         position = position - 1 if position else held - 1
 
 
