@@ -3,6 +3,8 @@
 import math
 import struct
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, Self
 
@@ -95,15 +97,28 @@ class Detector(AnomalyDetector):
     def _run_many(
         self, X: Any, *, score: bool, learn: bool, labels: Floats | None = None
     ) -> Floats:
+        if labels is not None and labels.shape != (len(X),):
+            raise ValueError(f"expected one label for each of {len(X)} rows: got {labels.shape}")
+        if _are_dicts(X) and (cuts := self._arrivals(X)):
+            parts = (slice(*ends) for ends in pairwise([0, *cuts, len(X)]))
+            run = partial(self._run_many, score=score, learn=learn)
+            return np.concatenate(
+                [run(X[part], labels=None if labels is None else labels[part]) for part in parts]
+            )
         values = self._matrix(X)
         if not values.size:
             return np.full(len(values), np.nan)
-        if labels is not None and labels.shape != (len(values),):
-            raise ValueError(
-                f"expected one label for each of {len(values)} rows: got {labels.shape}"
-            )
         batch = Batch(values, np.zeros(len(values), np.int64), labels=labels)
         return self._scorer.process(batch, score=score, learn=learn, explain=False).scores
+
+    def _arrivals(self, events: Sequence[Mapping[Any, Any]]) -> list[int]:
+        """The rows, after the first, at which a feature turns up and so changes the model."""
+        known, rows = {*self._names, *events[0]}, []
+        for row, event in enumerate(events):
+            if not known.issuperset(event):
+                known.update(event)
+                rows.append(row)
+        return rows
 
     def _matrix(self, X: Any) -> Floats:
         if hasattr(X, "columns"):
@@ -112,8 +127,8 @@ class Detector(AnomalyDetector):
             values = np.full((len(given), len(self._names)), np.nan)
             values[:, [self._names.index(name) for name in X.columns]] = given
             return values
-        if isinstance(X, Sequence) and len(X) and isinstance(X[0], Mapping):
-            self._meet(list(dict.fromkeys(name for event in X for name in event)))
+        if _are_dicts(X):
+            self._meet(list(X[0]))
             X = [[event.get(name) for name in self._names] for event in X]
         values = np.require(X, np.float64, ["C", "W", "E"])
         if values.ndim == 1:
@@ -154,6 +169,10 @@ class Detector(AnomalyDetector):
         scored = Scored.blank(1, len(names), explain=False)
         self._score: Any = memoryview(scored.scores)  # type: ignore[arg-type]
         self._run_one = self._scorer.bind(Batch(self._row, ONLY_SLOT, labels=self._label), scored)
+
+
+def _are_dicts(X: Any) -> bool:
+    return isinstance(X, Sequence) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
 def _widened(state: State, more: int) -> State:

@@ -5,7 +5,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import Ints
+from stream_outlier.batch import SECOND, Ints
+
+CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
+"""The years 1 to 9999, which records can show."""
 
 
 class FeatureRecord(TypedDict):
@@ -51,7 +54,7 @@ class IncidentRecord(TypedDict):
 
 def rfc3339_many(times: Ints) -> list[str]:
     """Write times as records do: in UTC, with a fraction of a second only where there is one."""
-    without_zone = msgspec.to_builtins(times.astype("datetime64[us]").tolist())
+    without_zone = msgspec.to_builtins(times.clip(*CALENDAR).astype("datetime64[us]").tolist())
     return [time + "Z" for time in without_zone]
 
 

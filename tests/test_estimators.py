@@ -100,3 +100,14 @@ def test_wrong_input_is_named(detector):
         detector.score_many(VALUES[:, :2])
     with pytest.raises(ValueError, match="less than window"):
         LOF(k=10, window=10)
+
+
+@pytest.mark.parametrize("make", [Mahalanobis, lambda: Gaussian("full")])
+def test_a_feature_that_turns_up_late_scores_alike_singly_and_in_a_list(make):
+    rows = np.random.default_rng(0).normal(size=(600, 3)).tolist()
+    events = [dict(enumerate(row[: 2 + (number >= 300)])) for number, row in enumerate(rows)]
+    single, singly = make(), []
+    for event in events:
+        singly.append(single.score_one(event))
+        single.learn_one(event)
+    assert np.nan_to_num(make().score_learn_many(events)).tolist() == singly

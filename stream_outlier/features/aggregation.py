@@ -12,7 +12,7 @@ from stream_outlier.features import windows
 from stream_outlier.features.cells import Cells
 from stream_outlier.features.clock import CLOCK_FAULT, FOREVER, NEVER, FeedClock
 from stream_outlier.features.options import AggregateOptions, FeatureOptions
-from stream_outlier.records import rfc3339
+from stream_outlier.records import CALENDAR, rfc3339
 from stream_outlier.state import Stage, State, nest, unnest
 
 _EMPTY_WINDOWS = 60, 10_000
@@ -22,8 +22,6 @@ _LAST_GAP = 30
 _LEAST_COVERED = 0.5
 _STAMPED_AT_ONCE = 16_384
 """Rows get their feed time in pieces, since it is all in vain from where the feed breaks off."""
-_CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
-"""The years 1 to 9999, which records can show."""
 _NO_LABELS = np.empty(0)
 
 
@@ -180,11 +178,11 @@ class Aggregation(Stage):
         self._used["closed"] = 0
         about, values = self._closed[:count], self._values[:count]
         stray = about["start"] - about["feed_time"] > CLOCK_FAULT + 2 * self._every
-        first, last = _CALENDAR
+        first, last = CALENDAR
         stray |= (about["start"] < first) | (about["start"] > last)
         rejected = []
         for start, events in about[stray][["start", "events"]].tolist():
-            place = f"the window at {rfc3339(min(max(start, first), last))}"
+            place = f"the window at {rfc3339(start)}"
             cause = "before the year 1" if start < first else "over a year ahead of the feed"
             rejected += [Rejection("time", place, cause, b"")] * events
         about, values = about[~stray], values[~stray]
