@@ -93,7 +93,9 @@ class Bench:
     def glue_rate(self, path, events):
         glue = [sys.executable, Path(__file__).with_name("glue.py")]
         output = self.folder / "glue.jsonl"
-        whole, start_up = (seconds_of([*glue, each, output])[0] for each in (path, self.tiny))
+        whole, start_up = (
+            seconds_of([*glue, each, output], repeats=2)[0] for each in (path, self.tiny)
+        )
         return events / (whole - start_up)
 
 
@@ -105,10 +107,16 @@ def main(folder):
 
     off = {"silence": False, "stuck": False, "open_after": "999999999 events"}
     variants = [{}, {"threshold": fixed}, {"sinks": []}, {"incidents": off}]
-    # These differ by little, so they take turns and a slow minute hits them alike.
-    rounds = [[bench.rate(clean, repeats=2, **each) for each in variants] for _ in range(3)]
-    default, with_fixed, incidents, plain = np.median(rounds, axis=0)
-    compare("JSONL to anomalies", default, "tuned river glue", bench.glue_rate(short, 400_000), 6)
+    # They take turns, so that a slow minute hits them alike.
+    rounds = [
+        [
+            bench.glue_rate(short, 400_000),
+            *(bench.rate(clean, repeats=2, **each) for each in variants),
+        ]
+        for _ in range(3)
+    ]
+    glue, default, with_fixed, incidents, plain = np.median(rounds, axis=0)
+    compare("JSONL to anomalies", default, "tuned river glue", glue, 6)
     compare("with `rate`", default, "with `fixed`", with_fixed, 0.85)
     compare("incidents to standard output", incidents, "none can open", plain, 0.9)
     path = write_events(folder / "other.jsonl", EVENTS, anomalous=0.5)

@@ -35,8 +35,8 @@ class JsonlDecoder(Decoder):
 
     def __init__(self, fields: Fields) -> None:
         self._names = fields.names
-        self._decode = _decoder(self._names, {})
-        self._has_example = False
+        self._decoder = _decoder(self._names, {})
+        self._has_example = self._expects_failures = False
 
     def decode(self, chunk: Chunk, memory: Memory) -> Rows:
         lines, data, rejected = Lines.of(chunk, _parse), chunk.data, list[Rejection]()
@@ -44,19 +44,25 @@ class JsonlDecoder(Decoder):
             lines, rejected = lines.sift(REFUSALS)
             data = tidied(lines.data, lines.starts, lines.ends).tobytes()
         records, failed = self._records(data, lines)
+        self._expects_failures = bool(failed)
         if failed:
             lines.kinds[list(failed)] = OTHER
             rejected += lines.only(lines.kinds == OTHER).reject_all(list(failed.values()))
             lines = lines.only(lines.kinds == GOOD)
         if records and not self._has_example:
-            self._decode, self._has_example = _decoder(self._names, lines.event(0)), True
+            self._decoder, self._has_example = _decoder(self._names, lines.event(0)), True
         values = {name: reach(records, name, _members) for name in self._names}
         return Rows(len(records), lines, values, rejected)
 
     def _records(self, data: bytes, lines: Lines) -> tuple[list[Any], dict[int, tuple[str, str]]]:
         """A record for each line but those that failed, which have a reason and a cause."""
-        decoded = map(self._decode, io.BytesIO(data))
-        records: list[Any] = []
+        records: list[Any]
+        if not self._expects_failures:
+            # This ignores line breaks. But braced lines cannot merge, so the right count is proof.
+            with suppress(msgspec.DecodeError):
+                if len(records := self._decoder.decode_lines(data)) == len(lines):
+                    return records, {}
+        decoded, records = map(self._decoder.decode, io.BytesIO(data)), []
         failed: dict[int, tuple[str, str]] = {}
         while True:
             try:
@@ -71,11 +77,11 @@ class JsonlDecoder(Decoder):
                 failed[row] = ("malformed", f"not a JSON object: {cause}")
 
 
-def _decoder(names: Sequence[str], example: Mapping[str, Any]) -> Callable[[bytes], Any]:
+def _decoder(names: Sequence[str], example: Mapping[str, Any]) -> msgspec.json.Decoder[Any]:
     record: Any = dict
     with suppress(ValueError):  # a struct cannot have a quote or a backslash in a name
         record = _struct(names, example)
-    return msgspec.json.Decoder(record).decode
+    return msgspec.json.Decoder(record)
 
 
 def _struct(names: Sequence[str], example: Mapping[str, Any]) -> Any:

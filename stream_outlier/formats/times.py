@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Bools, Chunk, Floats, Ints
+from stream_outlier.batch import Bools, Chunk, Floats, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Memory
 from stream_outlier.formats.fields import (
@@ -34,8 +34,9 @@ from stream_outlier.formats.values import odd_rows, to_number, to_numbers, to_te
 from stream_outlier.formats.years import with_years
 from stream_outlier.formats.zones import to_instants
 from stream_outlier.jit import kernel, lean
+from stream_outlier.records import CALENDAR
 
-_YEAR_1, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
+_YEAR_1, _YEAR_10000 = CALENDAR[0], CALENDAR[1] + 1
 _DAY_NUMBER_OF_1970 = 25_569
 _UNTOLD = "untold"
 
