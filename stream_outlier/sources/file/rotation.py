@@ -73,7 +73,7 @@ class Streams:
         return self.changes
 
     def _look(self) -> bool:
-        """Returns whether the folders stayed as they were meanwhile."""
+        """Returns whether no file was added, renamed or truncated meanwhile."""
         # Before listing, so that the copy which precedes a truncation is sure to be listed.
         for tail in self.tails:
             if tail.file and _truncated(tail, tail.file):
@@ -91,7 +91,8 @@ class Streams:
         # Originals first, so that their copies can be recognised.
         for file in sorted(free.values(), key=lambda file: (file.rotated, is_gzip(file.path))):
             self._take_in(file)
-        return folders == list_folders(self._patterns)
+        truncated = free and any(tail.file and _truncated(tail, tail.file) for tail in self.tails)
+        return not truncated and folders == list_folders(self._patterns)
 
     def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, Stamp]]:
         """Oldest first, and each file's generations in the order in which they were written."""
