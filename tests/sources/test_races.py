@@ -1,8 +1,8 @@
 """A rotation that overlaps a restart's first look, at every point of both."""
 
 import itertools
-import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -14,8 +14,8 @@ def rotation_steps(log, *, copy):
     """logrotate's steps, from app.log, app.log.1, app.log.2.gz and app.log.3.gz."""
     first, second, third, fourth = (log.with_name(f"app.log.{number}") for number in range(1, 5))
     return [
-        lambda: os.rename(f"{third}.gz", f"{fourth}.gz"),
-        lambda: os.rename(f"{second}.gz", f"{third}.gz"),
+        lambda: Path(f"{third}.gz").rename(f"{fourth}.gz"),
+        lambda: Path(f"{second}.gz").rename(f"{third}.gz"),
         lambda: first.rename(second),
         lambda: shutil.copy2(log, first) if copy else log.rename(first),
         lambda: log.write_bytes(b""),
