@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_outlier.sources.file import follower, tail
+from stream_outlier.sources.file import follower, rotation, tail
 from tests.sources.following import Following, append, compress
 
 
@@ -63,3 +63,21 @@ def test_generations_are_read_once_and_in_order(tmp_path, monkeypatch, copy, don
         following.stop()
         assert following.catch_up() == list("abcdef"), moment
         following.stop()
+
+
+def test_a_generation_that_is_renamed_at_look_after_look_keeps_its_turn(tmp_path, monkeypatch):
+    log, list_files = tmp_path / "app.log", rotation.list_files
+    following, numbers = stopped_behind_three_rotations(log), iter([2, *range(4, 30)])
+    path = Path(f"{log}.{next(numbers)}.gz")
+
+    def list_and_rename(*arguments):
+        nonlocal path
+        listed = list_files(*arguments)
+        if number := next(numbers, None):
+            path = path.rename(f"{log}.{number}.gz")
+        return listed
+
+    monkeypatch.setattr(rotation, "list_files", list_and_rename)
+    monkeypatch.setattr(follower, "_LISTING_SECONDS", 60)
+    assert following.catch_up() == list("abcde")
+    following.stop()

@@ -30,6 +30,7 @@ GRACE_SECONDS = 5.0
 """How long a deleted file may still be written to, and a lost one may turn up again."""
 _MOVED_AWAY_SECONDS = 3_600.0
 _MOST_LOOKS = 10
+_MOST_LOOKS_FOR_A_GENERATION = 200
 _OPENING_BYTES = 1 << 16
 _BEFORE_FIRST_RUN = ""
 
@@ -54,6 +55,8 @@ class Streams:
         """Rotated files not to be read, by their opening, with the stream that each one copies."""
         self._passed_seen = dict.fromkeys(self._passed, time.monotonic())
         self._openings: dict[Stamp, str] = {}
+        self._heads: dict[Stamp, bytes] = {}
+        self._missed_a_generation = False
         self._has_listed = False
         self.changes = Delivery()
 
@@ -61,8 +64,11 @@ class Streams:
         """Look at the folders again. The delivery holds the positions that changed."""
         self.changes = Delivery()
         # A look taken in mid-rotation misses files, which would then be read out of turn.
-        for _ in range(_MOST_LOOKS):
-            if self._look():
+        # Other changes may never end, as in a spool, and are given up on sooner.
+        for looks in range(1, _MOST_LOOKS_FOR_A_GENERATION):
+            self._missed_a_generation = False
+            steady = self._look()
+            if not self._missed_a_generation and (steady or looks >= _MOST_LOOKS):
                 break
         # A disk that is not mounted yet must not make every stream be forgotten, and read anew.
         self._has_listed = self._has_listed or bool(self.listed)
@@ -73,7 +79,7 @@ class Streams:
         return self.changes
 
     def _look(self) -> bool:
-        """Returns whether no file was added, renamed or truncated meanwhile."""
+        """Returns whether the folders stayed as they were meanwhile."""
         # Before listing, so that the copy which precedes a truncation is sure to be listed.
         for tail in self.tails:
             if tail.file and _truncated(tail, tail.file):
@@ -91,8 +97,7 @@ class Streams:
         # Originals first, so that their copies can be recognised.
         for file in sorted(free.values(), key=lambda file: (file.rotated, is_gzip(file.path))):
             self._take_in(file)
-        truncated = free and any(tail.file and _truncated(tail, tail.file) for tail in self.tails)
-        return not truncated and folders == list_folders(self._patterns)
+        return folders == list_folders(self._patterns)
 
     def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, Stamp]]:
         """Oldest first, and each file's generations in the order in which they were written."""
@@ -115,15 +120,18 @@ class Streams:
         return listed.path if (listed := self.listed.get(tail.inode)) else ""
 
     def _note_openings(self, free: dict[Inode, Listed]) -> None:
-        known, self._openings = self._openings, {}
+        known, heads = self._openings, self._heads
+        self._openings, self._heads = {}, {}
         for listed in (file for file in free.values() if file.rotated):
             key = stamp(listed.status)
             if key not in known and (file := self._open(listed)):
                 with contextlib.closing(file):
-                    known[key] = _passed_name(_opening(file))
-            self._openings[key] = known.get(key, "")
-            if self._openings[key] in self._passed:
-                self._passed_seen[self._openings[key]] = time.monotonic()
+                    opening = _opening(file)
+                known[key], heads[key] = _passed_name(opening), opening[:SAMPLE_BYTES]
+            if key in known:
+                self._openings[key], self._heads[key] = known[key], heads[key]
+                if known[key] in self._passed:
+                    self._passed_seen[known[key]] = time.monotonic()
 
     def _owner(self, listed: Listed) -> str | None:
         return self._passed.get(self._openings.get(stamp(listed.status), ""))
@@ -149,6 +157,10 @@ class Streams:
     def _try_to_continue(self, tail: Tail, inode: Inode, free: dict[Inode, Listed]) -> bool:
         listed = free.get(inode)
         if not listed or self._owner(listed) not in (None, tail.stream):
+            return False
+        # Opening every rotated file for every lost stream would outlast the next rotation.
+        head = self._heads.get(stamp(listed.status), b"")
+        if not (head.startswith(tail.head) or tail.head.startswith(head)):
             return False
         if not (listed.origin or tail.head) or not (file := self._open(listed)):
             return False
@@ -201,7 +213,8 @@ class Streams:
                     self._pass_over(opening, tail.stream)
                 return False
             if tail.file and _truncated(tail, tail.file):
-                return False  # Just now, so look again.
+                self._missed_a_generation = True  # Just now, so this may be its copy.
+                return False
         return True
 
     def _pass_over(self, opening: bytes, owner: str) -> None:
@@ -233,12 +246,14 @@ class Streams:
         try:
             file = OpenFile(listed.path)
         except FileNotFoundError:
+            self._missed_a_generation |= listed.rotated
             return None
         except OSError as error:
             self._unreadable(listed.path, error)
             return None
         if file.inode == (listed.status.st_dev, listed.status.st_ino):
             return file
+        self._missed_a_generation |= listed.rotated
         file.close()
         return None
 
