@@ -19,7 +19,7 @@ from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.pipeline import Pipeline
 from stream_outlier.records import IncidentRecord
 from stream_outlier.results import Results
-from stream_outlier.runtime.inputs import read_tables
+from stream_outlier.runtime.inputs import learn_tables, read_tables
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.file import FileOptions
 
@@ -104,13 +104,8 @@ def feed(tallies: Sequence[Tally], paths: Sequence[Path], progress: Progress | N
     first, *others = tallies
     config, fields = first.pipeline.config, first.pipeline.fields
     if config.train:
-        history = Summary()
-        for table in reporting(read_tables([config.train], config, fields), progress):
-            history.add(first.pipeline.train(table))
-            for other in others:
-                other.pipeline.train(table)
-        if not history.events:
-            raise StreamOutlierError(f"{config.train}: no row was usable, so nothing was learned")
+        history = reporting(read_tables([config.train], config, fields), progress)
+        learn_tables([tally.pipeline for tally in tallies], history, config.train)
     summary = Summary()
     for table in reporting(read_tables(paths, config, fields), progress):
         summary.add(first.process(table))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Text
+from stream_outlier.batch import Batch, Text
 from stream_outlier.config import Config
 from stream_outlier.core.late_labels import Waiting
 from stream_outlier.features.chains import Chains, Trace
@@ -35,8 +35,7 @@ class Scoring:
         if any(feature.adds_up for feature in config.features):
             # A key that stops shows as zeros at once, and is retired by the time they end.
             rules = rules.model_copy(update={"silence": False})
-        inputs = [Column(feature.title) for feature in config.features]
-        self.incidents = Incidents(rules, pipeline=config.name, columns=inputs, keys=keys)
+        self.incidents = Incidents(rules, pipeline=config.name, columns=columns, keys=keys)
         label = config.label
         self._waiting = Waiting(label.wait, len(columns)) if label and label.id else None
         self.stages: dict[str, Stage] = {

@@ -8,12 +8,13 @@ import numpy as np
 
 from stream_outlier.batch import DAY, HOUR, SECOND, Ints
 from stream_outlier.formats.base import Memory
+from stream_outlier.records import CALENDAR
 
 _DISORDER = 600 * SECOND
 """A clock that steps back by less than this shows rows out of order, not a repeated hour."""
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _TICK = timedelta(microseconds=1)
-_FIRST, _LAST = (datetime.min - _EPOCH) // _TICK, (datetime.max - _EPOCH) // _TICK  # noqa: DTZ901
+_FIRST, _LAST = CALENDAR
 _CHANGING = DAY
 """In place of the offset of a day on which it changes."""
 

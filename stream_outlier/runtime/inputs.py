@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stream_outlier.batch import Rejection, Table
@@ -58,15 +58,30 @@ def read_tables(paths: Sequence[Path], config: Config, fields: Fields) -> Iterat
         raise StreamOutlierError(f"{', '.join(map(str, paths))}: {missing}")
 
 
-def learn_history(pipeline: Pipeline, path: Path, should_stop: Callable[[], bool]) -> bool:
-    """Returns whether it got to the end."""
-    summary = Summary()
-    for table in read_tables([path], pipeline.config, pipeline.fields):
-        summary.add(pipeline.train(table))
+def learn_tables(
+    pipelines: Sequence[Pipeline],
+    tables: Iterable[Table],
+    path: Path,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Summary | None:
+    """Train each on the tables of a file. Returns the first one's summary, or None if stopped."""
+    summary, (first, *others) = Summary(), pipelines
+    for table in tables:
+        summary.add(first.train(table))
+        for other in others:
+            other.train(table)
         if should_stop():
-            return False
+            return None
     if not summary.events:
         raise StreamOutlierError(f"{path}: no row was usable, so nothing was learned")
+    return summary
+
+
+def learn_history(pipeline: Pipeline, path: Path, should_stop: Callable[[], bool]) -> bool:
+    """Returns whether it got to the end."""
+    tables = read_tables([path], pipeline.config, pipeline.fields)
+    if (summary := learn_tables([pipeline], tables, path, should_stop)) is None:
+        return False
     rejected = f"; {summary.rejected.total():,} rejected" if summary.rejected else ""
     learned = count(summary.events, "window" if pipeline.config.aggregate else "event")
     log.info("learned %s from %s%s", learned, path, rejected)

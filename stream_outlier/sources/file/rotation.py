@@ -13,6 +13,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from stream_outlier.sources.base import Delivery, Positions
 from stream_outlier.sources.file.listing import Inode, Listed, list_files, list_folders
@@ -35,6 +36,16 @@ _OPENING_BYTES = 1 << 16
 _BEFORE_FIRST_RUN = ""
 
 
+class _Opening(NamedTuple):
+    """How a rotated file begins."""
+
+    passed_name: str
+    head: bytes
+
+
+_UNKNOWN = _Opening("", b"")
+
+
 class Streams:
     def __init__(
         self,
@@ -54,8 +65,7 @@ class Streams:
         }
         """Rotated files not to be read, by their opening, with the stream that each one copies."""
         self._passed_seen = dict.fromkeys(self._passed, time.monotonic())
-        self._openings: dict[Stamp, str] = {}
-        self._heads: dict[Stamp, bytes] = {}
+        self._openings: dict[Stamp, _Opening] = {}
         self._missed_a_generation = False
         self._has_listed = False
         self.changes = Delivery()
@@ -120,21 +130,23 @@ class Streams:
         return listed.path if (listed := self.listed.get(tail.inode)) else ""
 
     def _note_openings(self, free: dict[Inode, Listed]) -> None:
-        known, heads = self._openings, self._heads
-        self._openings, self._heads = {}, {}
+        known, self._openings = self._openings, {}
         for listed in (file for file in free.values() if file.rotated):
             key = stamp(listed.status)
             if key not in known and (file := self._open(listed)):
                 with contextlib.closing(file):
                     opening = _opening(file)
-                known[key], heads[key] = _passed_name(opening), opening[:SAMPLE_BYTES]
+                known[key] = _Opening(_passed_name(opening), opening[:SAMPLE_BYTES])
             if key in known:
-                self._openings[key], self._heads[key] = known[key], heads[key]
-                if known[key] in self._passed:
-                    self._passed_seen[known[key]] = time.monotonic()
+                self._openings[key] = known[key]
+                if (name := known[key].passed_name) in self._passed:
+                    self._passed_seen[name] = time.monotonic()
+
+    def _opening_of(self, listed: Listed) -> _Opening:
+        return self._openings.get(stamp(listed.status), _UNKNOWN)
 
     def _owner(self, listed: Listed) -> str | None:
-        return self._passed.get(self._openings.get(stamp(listed.status), ""))
+        return self._passed.get(self._opening_of(listed).passed_name)
 
     def _find_again(self, lost: list[Tail], free: dict[Inode, Listed]) -> None:
         if not free:
@@ -159,7 +171,7 @@ class Streams:
         if not listed or self._owner(listed) not in (None, tail.stream):
             return False
         # Opening every rotated file for every lost stream would outlast the next rotation.
-        head = self._heads.get(stamp(listed.status), b"")
+        head = self._opening_of(listed).head
         if not (head.startswith(tail.head) or tail.head.startswith(head)):
             return False
         if not (listed.origin or tail.head) or not (file := self._open(listed)):
