@@ -1,23 +1,22 @@
 """The `kernel` decorator: numba, imported late and cached where it can always be written."""
 
 import functools
-import hashlib
 import logging
 import os
-import re
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import CodeType
 from typing import Any, TypeVar, cast
+
+from stream_outlier.fingerprint import fingerprint, names_in
 
 log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = __name__.partition(".")[0]
 _preparing = threading.RLock()
 
 alone_in_process = False
@@ -61,10 +60,10 @@ def bound(function: Callable[..., None], *arguments: Any) -> Callable[[bool, boo
 class _Kernel:
     def __init__(self, function: Callable[..., Any], **flags: Any) -> None:
         functools.update_wrapper(self, function)
-        self._function = function
+        self.py_func = function
         self._flags = flags
-        # Taken at import: by the first call an upgrade may have replaced the files.
-        self._fingerprint = _fingerprint(Path(function.__code__.co_filename))
+        # They are part of the fingerprint, also of the kernels that call this one.
+        vars(function)["compiler_flags"] = tuple(sorted(flags.items()))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
@@ -74,12 +73,12 @@ class _Kernel:
         with _preparing:
             numba = _numba()
             # numba can call only its own dispatchers, so swap them in for the kernels used here.
-            scope = self._function.__globals__
-            for name in _names_in(self._function.__code__):
+            scope = self.py_func.__globals__
+            for name in names_in(self.py_func.__code__):
                 if isinstance(scope.get(name), _Kernel):
                     scope[name] = scope[name].dispatcher
             users_folder = numba.config.CACHE_DIR
-            numba.config.CACHE_DIR = str(_cache_root() / self._fingerprint)
+            numba.config.CACHE_DIR = str(_cache_root() / fingerprint(self.py_func))
             try:
                 return numba.njit(
                     cache=True,
@@ -87,14 +86,9 @@ class _Kernel:
                     error_model="numpy",
                     no_cfunc_wrapper=True,
                     **self._flags,
-                )(self._function)
+                )(self.py_func)
             finally:
                 numba.config.CACHE_DIR = users_folder
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
 
 
 @functools.cache
@@ -110,7 +104,7 @@ def _numba() -> Any:
 
         def on_start(self, started: Any) -> None:
             module = started.data["dispatcher"].py_func.__module__ or ""
-            if not self.announced and module.startswith(_PACKAGE.name):
+            if not self.announced and module.startswith(_PACKAGE):
                 self.announced = True
                 log.info("compiling kernels for this machine, once; it can take a minute")
 
@@ -137,28 +131,13 @@ def _cache_root() -> Path:
     """The user's cache folder or, for an account without a home, a private temporary one."""
     base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     try:
-        root = Path(base).expanduser() / _PACKAGE.name
+        root = Path(base).expanduser() / _PACKAGE
         root.mkdir(parents=True, exist_ok=True)
         if os.access(root, os.W_OK):
             return root
     except (OSError, RuntimeError):
         pass
-    root = Path(tempfile.gettempdir(), f"{_PACKAGE.name}-{os.getuid()}")
+    root = Path(tempfile.gettempdir(), f"{_PACKAGE}-{os.getuid()}")
     root.mkdir(mode=0o700, exist_ok=True)
     # Cached kernels are code, so a folder that somebody else made first is not to be trusted.
     return root if root.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp())
-
-
-@functools.cache
-def _fingerprint(source: Path) -> str:
-    """A digest of a module and of what it imports from this package.
-
-    numba checks only a kernel's own file, and would run stale copies of helpers from other files.
-    """
-    text = source.read_bytes()
-    digest = hashlib.sha256(text)
-    for module in re.findall(rb"^from stream_outlier\.([\w.]+) import", text, re.MULTILINE):
-        imported = _PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py")
-        if imported.exists():
-            digest.update(_fingerprint(imported).encode())
-    return digest.hexdigest()[:16]
