@@ -28,10 +28,10 @@ import numpy as np
 import polars as pl
 
 from benchmarks.runtime import FEATURES, events, running
+from stream_outlier.cli.process import tune_process
 from stream_outlier.config import Config
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.runner import Runner
-from stream_outlier.runtime.tuning import tune_process
 from stream_outlier.sources.kafka.merge import Messages
 from tests.brokers.rig import Cluster, Mosquitto, kafka_cluster
 

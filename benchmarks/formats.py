@@ -23,10 +23,10 @@ import orjson
 import polars as pl
 
 from stream_outlier.batch import Chunk
+from stream_outlier.cli.process import tune_process
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields, TimeOptions
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.runtime.tuning import tune_process
 from stream_outlier.sources.base import CHUNK_BYTES
 
 CELLS = 160_000

@@ -21,9 +21,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from benchmarks.nab_score import nab_score
 from stream_outlier.batch import Chunk
 from stream_outlier.config import Config
+from stream_outlier.config.presets import PRESETS
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.presets import PRESETS
 
 NOT_FEATURES = {"timestamp", "datetime", "anomaly", "changepoint", "label"}
 

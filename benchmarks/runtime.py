@@ -160,14 +160,17 @@ def pause(folder: Path) -> None:
     """How long the scoring thread is held up by a checkpoint of full windows or many keys."""
     from stream_outlier.batch import Chunk
     from stream_outlier.config import Config
+    from stream_outlier.runtime.backpressure import Backpressure
     from stream_outlier.runtime.engine import Engine
-    from stream_outlier.runtime.outlets import Outlets
-    from stream_outlier.runtime.room import Room
-    from stream_outlier.runtime.store import Store
+    from stream_outlier.runtime.fanout import SinkFanout
+    from stream_outlier.runtime.persistence.store import Store
 
     for scorer, keys, rounds in ("lof", 1_000, 11), ("gaussian", 100_000, 60):
         config = Config.model_validate({"key": "key", "features": FEATURES, "scorer": scorer})
-        engine, lines = Engine(config, None, Outlets(config, Room())), events(100_000, keys)
+        engine, lines = (
+            Engine(config, None, SinkFanout(config, Backpressure())),
+            events(100_000, keys),
+        )
         for _ in range(rounds):
             engine.pipeline.process_table(engine.reader.decode(Chunk(lines, "a")))
         for _ in range(3):  # The first two also take new pages for the system's file cache.

@@ -26,15 +26,15 @@ import httpx
 import numpy as np
 import polars as pl
 
+from stream_outlier.cli.process import tune_process
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.results import Results
+from stream_outlier.model.results import Results
 from stream_outlier.runtime.job import Job
-from stream_outlier.runtime.metrics import Metrics
+from stream_outlier.runtime.metrics.collector import Metrics
 from stream_outlier.runtime.runner import Runner
-from stream_outlier.runtime.tuning import tune_process
-from stream_outlier.sinks import delivery
+from stream_outlier.sinks import network
 from stream_outlier.sinks.base import Sink, SinkOptions
 from tests import servers
 from tests.brokers.rig import kafka_cluster
@@ -166,7 +166,7 @@ def table(folder, chosen):
         cpu_seconds(sections, {"metrics": "127.0.0.1:0", "sinks": {"type": "jsonl"}})
     for name, output in chosen.items():
         # A run ends with its input here. What the queues then hold is timed in `deliveries`.
-        with patch.object(delivery.Courier, "join"), patch.object(delivery, "CLOSING_TIME", 0):
+        with patch.object(network.Courier, "join"), patch.object(delivery, "CLOSING_TIME", 0):
             costs = [
                 cpu_seconds(sections, output) / shape.events * 1e6
                 for sections, shape in zip(prepared, SHAPES.values(), strict=True)

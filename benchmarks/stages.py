@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.pipeline import FEATURES, Bench, write_events
 from stream_outlier.batch import DAY, SECOND, Rejection, Table, Text
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 
 START = 1_780_000_000 * SECOND
 

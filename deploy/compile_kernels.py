@@ -3,9 +3,9 @@
 from typing import get_args
 
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.presets import Preset
-from stream_outlier.runtime.rehearsal import rehearse
+from stream_outlier.config.presets import Preset
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.runtime.precompile import precompile
 from stream_outlier.scorers.base import ScorerOptions
 
 VARIANTS = {
@@ -21,5 +21,5 @@ if __name__ == "__main__":
     usual = {"source": "stdin", "time": "ts", "key": "key", "features": ["a", "b"], "label": "is"}
     for name, sections in VARIANTS.items():
         config = Config.model_validate(usual | sections)
-        Pipeline(config).load(rehearse(config).dump())
+        Pipeline(config).load(precompile(config).dump())
         print("compiled", name, flush=True)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from stream_outlier.config import Config, MetricsOptions, StateOptions
+from stream_outlier.config.model import Config, MetricsOptions, StateOptions
+from stream_outlier.config.schema import reference
 from stream_outlier.features.conditions import Condition
+from stream_outlier.features.labels import LabelOptions
 from stream_outlier.features.options import AggregateOptions, FeatureOptions
 from stream_outlier.formats.fields import TimeOptions
 from stream_outlier.incidents.options import IncidentOptions
-from stream_outlier.labels import LabelOptions
-from stream_outlier.schema import reference
 
 PAGE = Path(__file__).with_name("options.md")
 HEAD = """# Options

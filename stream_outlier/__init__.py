@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stream_outlier.core.pipeline import Pipeline
     from stream_outlier.errors import ConfigError
     from stream_outlier.estimators import KNN, LOF, Gaussian, LabeledKNN, Mahalanobis
-    from stream_outlier.pipeline import Pipeline
 
 __all__ = ["KNN", "LOF", "ConfigError", "Gaussian", "LabeledKNN", "Mahalanobis", "Pipeline"]
 
-_MODULES = {"ConfigError": "errors", "Pipeline": "pipeline"}
+_MODULES = {"ConfigError": "errors", "Pipeline": "core.pipeline"}
 
 
 def __getattr__(name: str) -> Any:

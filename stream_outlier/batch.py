@@ -14,9 +14,9 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Key = tuple[str, ...]
-Record = Any
+Struct = Any
 """One element of a structured array, whose fields a kernel reads as attributes."""
-Records = NDArray[np.void]
+Structs = NDArray[np.void]
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
@@ -102,7 +102,7 @@ class Batch:
     """Each row's key, as an index into every stage's state."""
     times: Ints | None = None
     """Each row's own time stamp."""
-    feed_times: Ints | None = None
+    watermarks: Ints | None = None
     """The time of the whole feed once each row has arrived. It never runs backwards, once
     eight events have arrived."""
     labels: Floats | None = None

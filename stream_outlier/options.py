@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import re
+import zoneinfo
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -208,3 +209,16 @@ Span = Annotated[Length, PlainValidator(_parse_span, str), PlainSerializer(str)]
 """`5m` or `75 events`."""
 Duration = Annotated[float, PlainValidator(parse_duration, str), PlainSerializer(_write_seconds)]
 """`5m`, held as seconds."""
+
+
+def _check_zone(given: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(given)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggestion(given, zoneinfo.available_timezones())
+        hint = hint if hint.startswith("did") else "write it as in Europe/Berlin"
+        raise ValueError(f"unknown zone {given!r}; {hint}") from None
+    return given
+
+
+Zone = Annotated[str, AfterValidator(_check_zone)]

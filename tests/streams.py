@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_outlier.batch import SECOND, Rejection, Table, Text
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 
 START = 1_700_000_000 * SECOND
 

@@ -5,10 +5,10 @@ import pytest
 
 from docs import write_options
 from stream_outlier.config import Config, load_config
+from stream_outlier.config.presets import PRESETS, expand
+from stream_outlier.config.schema import json_schema
+from stream_outlier.config.yaml_file import YamlFile
 from stream_outlier.errors import ConfigError
-from stream_outlier.presets import PRESETS, expand
-from stream_outlier.schema import json_schema
-from stream_outlier.yaml_file import YamlFile
 
 
 @pytest.fixture

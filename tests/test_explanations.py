@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_outlier.presets import PRESETS
+from stream_outlier.config.presets import PRESETS
 from tests.streams import CORE_SCORERS, pipeline_for, run, table_of
 
 SETUPS = {name: {"scorer": scorer} for name, scorer in CORE_SCORERS.items()}

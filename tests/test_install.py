@@ -54,7 +54,7 @@ def test_the_installed_command_finds_the_faults(installed, pytestconfig, tmp_pat
 
 def test_kernels_are_cached_without_a_home(tmp_path):
     environment = {"HOME": "/proc/nowhere", "TMPDIR": str(tmp_path)}
-    program = "import numpy, stream_outlier.selection as s; "
+    program = "import numpy, stream_outlier.kernels.quickselect as s; "
     program += "s.kth_smallest(numpy.ones(3), 3, 1, numpy.ones((2, 4)))"
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
     assert list(tmp_path.rglob("*kth_smallest*.nbi"))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 
 SECTIONS = {
     "key": "shop",

@@ -10,11 +10,11 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.results import Results
-from stream_outlier.runtime import metrics as module
-from stream_outlier.runtime.metrics import Metrics
+from stream_outlier.model.results import Results
+from stream_outlier.runtime.metrics import collector as module
+from stream_outlier.runtime.metrics.collector import Metrics
 from stream_outlier.sinks.console import Console
 from tests.servers import require
 from tests.sinks.incidents import HOSTILE, firing, resolved

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_outlier.presets import PRESETS
+from stream_outlier.config.presets import PRESETS
 from tests.streams import CORE_SCORERS, flagged, openings, pipeline_for, run
 
 SETUPS = {name: {"scorer": scorer} for name, scorer in CORE_SCORERS.items()}

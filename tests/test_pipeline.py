@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from stream_outlier.limits import MAX_KEY_CHARACTERS
-from stream_outlier.results import join
-from stream_outlier.state import is_lent
+from stream_outlier.model.limits import MAX_KEY_CHARACTERS
+from stream_outlier.model.results import join
+from stream_outlier.model.state import is_lent
 from tests.features.traffic import pipeline_of
 from tests.streams import openings, pipeline_for, table_of
 

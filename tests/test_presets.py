@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from stream_outlier.presets import PRESETS
+from stream_outlier.config.presets import PRESETS
 from tests.streams import CORE_SCORERS, openings, run
 
 

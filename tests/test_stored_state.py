@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_outlier.runtime.checkpoint import FORMAT
+from stream_outlier.runtime.persistence.checkpoint import FORMAT
 from tests.runtime.running import records, run
 
 FIXTURES = Path(__file__).with_name("fixtures")

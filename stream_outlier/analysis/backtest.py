@@ -12,7 +12,7 @@ from stream_outlier.analysis.replay import Replay
 from stream_outlier.analysis.unknown_labels import describe_unknown
 from stream_outlier.batch import Bools
 from stream_outlier.config import Config
-from stream_outlier.runtime.summary import count
+from stream_outlier.render.text import count
 
 Figures = dict[str, Any]
 """Plain data, as `--json` prints it. What the input cannot tell is None."""

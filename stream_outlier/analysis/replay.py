@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from stream_outlier.analysis.bands import Bands
-from stream_outlier.analysis.tally import Tally, days_of
+from stream_outlier.analysis.report.bands import Bands
+from stream_outlier.analysis.tally import ReplayTotals, days_of
 from stream_outlier.analysis.unknown_labels import unknown_labels
 from stream_outlier.batch import Bools, Floats, Ints, Table
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.records import IncidentRecord
-from stream_outlier.results import Results
 from stream_outlier.runtime.inputs import learn_tables, read_tables
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.file import FileOptions
@@ -31,7 +31,7 @@ Progress = Callable[[int], None]
 class Replay:
     """The arrays have an entry for each row that reached the scorer, so a row is its `seq`."""
 
-    tally: Tally
+    tally: ReplayTotals
     scores: Floats
     cutoffs: Floats
     anomalous: Bools
@@ -94,12 +94,12 @@ def replay_each(
     progress: Progress | None = None,
 ) -> list[Replay]:
     """Replay configs that differ only in how they score. The input is read only once."""
-    recorders = [Recorder(Pipeline(config), bands=bands) for config in configs]
+    recorders = [ReplayRecorder(Pipeline(config), bands=bands) for config in configs]
     feed(recorders, paths, progress)
     return [recorder.replay() for recorder in recorders]
 
 
-def feed(tallies: Sequence[Tally], paths: Sequence[Path], progress: Progress | None) -> None:
+def feed(tallies: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progress | None) -> None:
     """Take each through the first one's `train` file, and then through these files."""
     first, *others = tallies
     config, fields = first.pipeline.config, first.pipeline.fields
@@ -127,7 +127,7 @@ def reporting(tables: Iterable[Table], progress: Progress | None) -> Iterator[Ta
             progress(rows)
 
 
-class Recorder(Tally):
+class ReplayRecorder(ReplayTotals):
     """Also copies what a Replay needs of each row, so that each Results can be let go."""
 
     def __init__(self, pipeline: Pipeline, *, bands: bool = False) -> None:

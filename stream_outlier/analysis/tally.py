@@ -3,16 +3,16 @@
 import numpy as np
 
 from stream_outlier.batch import DAY, Ints, Table
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.records import IncidentRecord
-from stream_outlier.results import Results
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
 
 _WRONG_STAMPS = 0.01
 _MOST_STAMPS = 100_000
 _LAST_STAMPS = 100
 
 
-class Tally:
+class ReplayTotals:
     """Drives a pipeline, and keeps what `scan` tells of its results."""
 
     def __init__(self, pipeline: Pipeline) -> None:

@@ -6,9 +6,8 @@ import numpy as np
 
 from stream_outlier.batch import Table
 from stream_outlier.config import Config
-from stream_outlier.labels import read_labels
-from stream_outlier.runtime.summary import count
-from stream_outlier.sinks.wording import printable
+from stream_outlier.features.labels import read_labels
+from stream_outlier.render.text import count, printable
 
 _SPELLINGS_SHOWN = 5
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from stream_outlier.cli import process
 from stream_outlier.cli.backtest import backtest
 from stream_outlier.cli.check import check
 from stream_outlier.cli.init import init
@@ -15,7 +16,6 @@ from stream_outlier.cli.scan import scan
 from stream_outlier.cli.terminal import log_to_standard_error
 from stream_outlier.cli.tune import tune
 from stream_outlier.errors import ConfigError, StreamOutlierError
-from stream_outlier.runtime import tuning
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _options(
 
 
 def main() -> None:
-    tuning.tune_process()
+    process.tune_process()
     log_to_standard_error()
     # The linear algebra here is small, and idle BLAS threads only spin and slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -17,7 +17,7 @@ from stream_outlier.cli.terminal import counting_rows
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.backtest import Figures
-    from stream_outlier.analysis.facts import Fact
+    from stream_outlier.analysis.report.facts import Fact
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +37,13 @@ def backtest(
     config = load(config_file, train)
 
     from stream_outlier.analysis.backtest import backtest
-    from stream_outlier.analysis.facts import backtest_facts
     from stream_outlier.analysis.replay import input_paths, replay
+    from stream_outlier.analysis.report.facts import backtest_facts
 
     paths = input_paths(config, inputs)
     if report:
         check_output(report, [config_file, *paths, config.train])
-        from stream_outlier.analysis.report import write_report
+        from stream_outlier.analysis.report.page import write_report
     with counting_rows() as progress:
         result = backtest(replay(config, paths, bands=bool(report), progress=progress))
         if report:

@@ -31,7 +31,7 @@ def check(
 ) -> None:
     """Check a config without running it."""
     if schema:
-        from stream_outlier.schema import json_schema
+        from stream_outlier.config.schema import json_schema
 
         print(json.dumps(json_schema(), indent=2))
     elif config_file:
@@ -47,7 +47,7 @@ def check(
 def _check_format(config: "Config") -> None:
     """A format that names its fields refuses to be built without the wanted ones."""
     if config.source and config.source.format:
-        from stream_outlier.core.intake import fields_for
+        from stream_outlier.core.extract import fields_for
 
         config.source.format.build(fields_for(config))
 

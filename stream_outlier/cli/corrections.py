@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stream_outlier.analysis.inference.choices import Corrections
+from stream_outlier.analysis.inference.choices import Overrides
 
 _OPTIONS = {
     "time": ("FIELD", "The time's field, DATE,CLOCK for two fields, or none."),
@@ -32,7 +32,7 @@ def correctable(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        given = Corrections(**{name: arguments.pop(name) for name in _OPTIONS})
+        given = Overrides(**{name: arguments.pop(name) for name in _OPTIONS})
         command(given=given, **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "given"]

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stream_outlier.analysis.inference.choices import Choice, Corrections
+from stream_outlier.analysis.inference.choices import Choice, Overrides
 from stream_outlier.cli.arguments import Force, check_output
 from stream_outlier.cli.corrections import correctable
 from stream_outlier.cli.scan import File, is_pipe, log_outcome, try_out
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.inference.draft import Draft
-    from stream_outlier.analysis.tally import Tally
+    from stream_outlier.analysis.tally import ReplayTotals
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 @correctable
 def init(
     file: File,
-    given: Corrections,
+    given: Overrides,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help="Write the config, not print it."),
@@ -33,11 +33,11 @@ def init(
 ) -> None:
     """Write the config that `scan` would use for a file, and say how often it alerts."""
     from stream_outlier.analysis.inference.writing import config_text
-    from stream_outlier.analysis.tally import Tally
+    from stream_outlier.analysis.tally import ReplayTotals
 
     if output:
         check_output(output, [file], overwrite=force)
-    draft, tally = try_out(file, given, Tally)
+    draft, tally = try_out(file, given, ReplayTotals)
     log_outcome(tally)
     expectation = _expectation(tally) if tally.judged else None
     source = Choice(_source(draft, file, output), draft.choices["source"].reason)
@@ -66,7 +66,7 @@ def _source(draft: "Draft", file: Path, output: Path | None) -> dict[str, Any]:
 
 
 def _in_full(choices: dict[str, Choice]) -> dict[str, Choice]:
-    from stream_outlier.presets import expand
+    from stream_outlier.config.presets import expand
 
     sections = expand(
         {section: choice.value for section, choice in choices.items() if choice.value}
@@ -79,8 +79,8 @@ def _in_full(choices: dict[str, Choice]) -> dict[str, Choice]:
     }
 
 
-def _expectation(tally: "Tally") -> str:
-    from stream_outlier.analysis.facts import short
+def _expectation(tally: "ReplayTotals") -> str:
+    from stream_outlier.analysis.report.facts import short
 
     incidents, days = len(tally.incidents), tally.days
     per, unit = (1 / days, "a day") if days else (10_000 / tally.events, "per 10,000 events")

@@ -70,7 +70,7 @@ def run(
 
 def _work_in_cluster(config: "Config", folder: Path, should_stop: Callable[[], bool]) -> None:
     from stream_outlier.extras import require
-    from stream_outlier.runtime.cluster.fitness import cluster_source
+    from stream_outlier.runtime.cluster.validation import cluster_source
 
     source = cluster_source(config)
     with warnings.catch_warnings(record=True):  # Its dependencies warn of one another.

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_outlier.analysis.inference.choices import Corrections
+from stream_outlier.analysis.inference.choices import Overrides
 from stream_outlier.cli.arguments import Report, check_output
 from stream_outlier.cli.corrections import correctable
 from stream_outlier.cli.terminal import counting_rows
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.inference.draft import Draft
-    from stream_outlier.analysis.tally import Tally
-    from stream_outlier.pipeline import Pipeline
-    from stream_outlier.records import IncidentRecord
+    from stream_outlier.analysis.tally import ReplayTotals
+    from stream_outlier.core.pipeline import Pipeline
+    from stream_outlier.model.records import IncidentRecord
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ File = Annotated[
 @correctable
 def scan(
     file: File,
-    given: Corrections,
+    given: Overrides,
     report: Report = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print incident records, one a line, as `run` does.")
@@ -47,13 +47,15 @@ def scan(
     import msgspec
 
     from stream_outlier.analysis.backtest import backtest
-    from stream_outlier.analysis.replay import Recorder
-    from stream_outlier.analysis.tally import Tally
+    from stream_outlier.analysis.replay import ReplayRecorder
+    from stream_outlier.analysis.tally import ReplayTotals
 
     if report:
         check_output(report, [file])
-        from stream_outlier.analysis.report import write_report
-    draft, tally = try_out(file, given, partial(Recorder, bands=True) if report else Tally)
+        from stream_outlier.analysis.report.page import write_report
+    draft, tally = try_out(
+        file, given, partial(ReplayRecorder, bands=True) if report else ReplayTotals
+    )
     if as_json:
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(tally.records))
     else:
@@ -62,19 +64,19 @@ def scan(
     sys.stdout.flush()
     log_outcome(tally)
     if report:
-        assert isinstance(tally, Recorder)
+        assert isinstance(tally, ReplayRecorder)
         write_report(backtest(tally.replay()), [file], report)
         log.info("wrote %s", report)
 
 
 def try_out(
-    file: Path, given: Corrections, tally_of: "Callable[[Pipeline], Tally]"
-) -> "tuple[Draft, Tally]":
+    file: Path, given: Overrides, tally_of: "Callable[[Pipeline], ReplayTotals]"
+) -> "tuple[Draft, ReplayTotals]":
     """Work out a config, say what it is, and replay the file under it."""
     from stream_outlier.analysis.inference.draft import draft_config
     from stream_outlier.analysis.inference.writing import describe_choices
     from stream_outlier.analysis.replay import feed
-    from stream_outlier.pipeline import Pipeline
+    from stream_outlier.core.pipeline import Pipeline
 
     with _readable_twice(file) as path:
         draft = draft_config(path, given)
@@ -102,11 +104,10 @@ def _readable_twice(file: Path) -> Iterator[Path]:
         yield copy
 
 
-def log_outcome(tally: "Tally") -> None:
+def log_outcome(tally: "ReplayTotals") -> None:
     from stream_outlier.analysis.backtest import unit_of
     from stream_outlier.batch import DAY, SECOND
-    from stream_outlier.runtime.summary import count
-    from stream_outlier.sinks.wording import duration
+    from stream_outlier.render.text import count, duration
 
     rows = count(tally.events, unit_of(tally.pipeline.config))
     span = f" over {duration(max(round(tally.days * DAY / SECOND), 1))}" if tally.days else ""
@@ -122,7 +123,7 @@ def log_outcome(tally: "Tally") -> None:
 
 def _line(incident: "IncidentRecord", pipeline: str) -> str:
     """One line for the whole incident."""
-    from stream_outlier.sinks.wording import announce, to_the_second
+    from stream_outlier.render.text import announce, to_the_second
 
     started = incident["started"]
     when = to_the_second(started) if started else f"event {incident['seq']}"

@@ -15,7 +15,7 @@ _SECONDS_BEFORE_BAR = 0.5
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from stream_outlier.sinks.wording import printable
+        from stream_outlier.render.text import printable
 
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         lines = [level + printable(line) for line in self.format(record).split("\n")]

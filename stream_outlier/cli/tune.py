@@ -43,10 +43,10 @@ def tune(
     """
     config, rate = load(config_file, train), _per_second(incidents)
 
-    from stream_outlier.analysis.facts import tuning_facts
     from stream_outlier.analysis.replay import input_paths
-    from stream_outlier.analysis.tuned_config import as_yaml, changed_sections, write_tuned
-    from stream_outlier.analysis.tuning import tune
+    from stream_outlier.analysis.report.facts import tuning_facts
+    from stream_outlier.analysis.tune.search import tune
+    from stream_outlier.analysis.tune.writer import as_yaml, changed_sections, write_tuned
 
     paths = input_paths(config, inputs)
     if output:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from stream_outlier.batch import Ints
-from stream_outlier.keys import Keys
-from stream_outlier.state import Stage
+from stream_outlier.core.key_index import KeyIndex
+from stream_outlier.model.state import KeyedState
 
 # Between two looks at the budget, new keys can take half of what is left, or this share of it.
 _OVERSHOOT = 1 / 16
@@ -14,10 +14,12 @@ _KEPT_AFTER_EVICTION = 0.9
 _NEVER = 1 << 62
 
 
-class Budget:
+class MemoryLimit:
     """Goes by counted bytes and counted rows, so that batch cuts cannot move an eviction."""
 
-    def __init__(self, memory: int, keys: Keys, stages: Sequence[Stage], extra: int = 0) -> None:
+    def __init__(
+        self, memory: int, keys: KeyIndex, stages: Sequence[KeyedState], extra: int = 0
+    ) -> None:
         """`extra` is what a key's first event adds to a key not seen yet."""
         self.rows = 0
         self._memory, self._keys, self._stages = memory, keys, [*stages, keys]

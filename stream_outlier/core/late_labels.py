@@ -4,19 +4,19 @@ import math
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Floats, Ints, Records
-from stream_outlier.features.transforms.history import ENTRY, WAYS, claim, find
-from stream_outlier.jit import kernel
-from stream_outlier.labels import LateLabels
+from stream_outlier.batch import Batch, Floats, Ints, Structs
+from stream_outlier.features.labels import LateLabels
+from stream_outlier.features.transforms.entity_table import ENTRY, WAYS, claim, find
+from stream_outlier.kernels.jit import kernel
+from stream_outlier.model.state import KeyedState, State
 from stream_outlier.scorers.base import Scored, Scorer
-from stream_outlier.state import Stage, State
 
 _WAITING = np.dtype([("seq", "i8"), ("slot", "i8"), ("anomalous", "?")])
 _MATCH = np.dtype([("found", "?"), ("changed", "?"), ("seq", "i8"), ("slot", "i8")])
 _NO_SLOT = -1
 
 
-class Waiting(Stage):
+class LabelJoinBuffer(KeyedState):
     """The latest events of all keys together, in a ring, with an index of their ids."""
 
     def __init__(self, events: int, features: int) -> None:
@@ -79,8 +79,8 @@ class Waiting(Stage):
 def _match(
     events: tuple[Floats, Ints, Floats, Floats, int],
     late: LateLabels,
-    waiting: tuple[Ints, Records, Floats, Records],
-    matches: Records,
+    waiting: tuple[Ints, Structs, Floats, Structs],
+    matches: Structs,
     matched_values: Floats,
 ) -> None:
     values, slots, labels, ids, first_seq = events

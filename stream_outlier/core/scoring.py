@@ -8,26 +8,26 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Text
 from stream_outlier.config import Config
-from stream_outlier.core.late_labels import Waiting
-from stream_outlier.features.chains import Chains, Trace
+from stream_outlier.core.key_index import KeyIndex
+from stream_outlier.core.late_labels import LabelJoinBuffer
 from stream_outlier.features.explanation import Explanation
-from stream_outlier.features.identities import identify
-from stream_outlier.features.transforms.base import Rows, Setting
+from stream_outlier.features.graph import FeatureGraph, Trace
+from stream_outlier.features.labels import LateLabels
+from stream_outlier.features.transforms.base import Rows, TransformContext
 from stream_outlier.incidents.tracker import Incidents
-from stream_outlier.keys import Keys
-from stream_outlier.labels import LateLabels
-from stream_outlier.results import Results
-from stream_outlier.state import Stage
+from stream_outlier.kernels.hashing import identify
+from stream_outlier.model.results import Results
+from stream_outlier.model.state import KeyedState
 
 _NO_TIMES = np.empty(0, np.int64)
 
 
 class Scoring:
-    def __init__(self, config: Config, keys: Keys) -> None:
+    def __init__(self, config: Config, keys: KeyIndex) -> None:
         self.seq = 0
-        self._keys, self._learn, self._owners = keys, config.learn, config.owners
+        self._keys, self._learn, self._entities = keys, config.learn, config.entities
         zone = config.time.zone if config.time else "UTC"
-        self.chains = Chains(config.features, Setting(zone, bool(config.key)))
+        self.chains = FeatureGraph(config.features, TransformContext(zone, bool(config.key)))
         columns = self.chains.columns
         self.scorer = config.scorer.build(columns)
         self.threshold = config.threshold.build(columns)
@@ -37,8 +37,8 @@ class Scoring:
             rules = rules.model_copy(update={"silence": False})
         self.incidents = Incidents(rules, pipeline=config.name, columns=columns, keys=keys)
         label = config.label
-        self._waiting = Waiting(label.wait, len(columns)) if label and label.id else None
-        self.stages: dict[str, Stage] = {
+        self._waiting = LabelJoinBuffer(label.wait, len(columns)) if label and label.id else None
+        self.stages: dict[str, KeyedState] = {
             **({"waiting": self._waiting} if self._waiting else {}),
             **self.chains.transforms,
             "chains": self.chains,
@@ -73,7 +73,9 @@ class Scoring:
         else:
             scored = self.scorer.process(batch, learn=learn)
         scores = results.scores = scored.scores
-        explanation = Explanation(self.chains, batch.values, traces, texts, scores, scored.accounts)
+        explanation = Explanation(
+            self.chains, batch.values, traces, texts, scores, scored.attributions
+        )
         explanation.ignore_small_deviations()
         results.explain, results.bands = explanation.features, explanation.bands
         results.cutoffs = self.threshold.cutoffs(batch, scores, scored.resolutions, learn)
@@ -90,7 +92,7 @@ class Scoring:
     ) -> tuple[Batch, list[Trace]]:
         if not self.chains.transforms:
             return inputs, []
-        owners = {field: identify(texts[field]) for field in self._owners}
-        rows = Rows(inputs.slots, _NO_TIMES if inputs.times is None else inputs.times, owners)
+        entities = {field: identify(texts[field]) for field in self._entities}
+        rows = Rows(inputs.slots, _NO_TIMES if inputs.times is None else inputs.times, entities)
         values, traces = self.chains.apply(inputs.values, rows, learn)
         return replace(inputs, values=values), traces

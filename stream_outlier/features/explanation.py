@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Records, Text
-from stream_outlier.features.chains import Chains, Trace
-from stream_outlier.records import FeatureRecord
+from stream_outlier.batch import Floats, Structs, Text
+from stream_outlier.features.graph import FeatureGraph, Trace
+from stream_outlier.model.records import FeatureRecord
 
 _LEVELS = ["low", "high", "joint_low", "joint_high", "level"]
 _LARGEST = np.finfo(np.float64).max
@@ -24,16 +24,16 @@ class Explanation:
 
     def __init__(
         self,
-        chains: Chains,
+        chains: FeatureGraph,
         values: Floats,
         traces: Sequence[Trace],
         categories: Mapping[str, Text],
         scores: Floats,
-        accounts: Records,
+        attributions: Structs,
     ) -> None:
         self._chains, self._values, self._traces = chains, values, traces
-        self._categories, self._scores, self._accounts = categories, scores, accounts
-        self._block: tuple[int, Floats, Records] | None = None
+        self._categories, self._scores, self._accounts = categories, scores, attributions
+        self._block: tuple[int, Floats, Structs] | None = None
 
     def features(self, row: int) -> list[FeatureRecord]:
         """Every quantity that had a value, largest share first."""
@@ -41,8 +41,8 @@ class Explanation:
         total = sum([entry[0] for entry in entries]) or 1.0
         columns, jointly = self._chains.columns, len(entries) > 1
         records: list[FeatureRecord] = []
-        for share, column, value, account in entries:
-            _, low, high, joint_low, joint_high, level, view = account
+        for share, column, value, attribution in entries:
+            _, low, high, joint_low, joint_high, level, view = attribution
             record: FeatureRecord = {
                 "name": columns[column].name,
                 "value": value,
@@ -69,10 +69,10 @@ class Explanation:
 
     def bands(self) -> Floats:
         """Every value, and the two ends of its usual range, which are NaN where there is none."""
-        values, accounts = self._values, self._accounts
+        values, attributions = self._values, self._accounts
         if self._traces:
-            values, accounts = self._in_users_units(slice(None))
-        stacked = np.stack((values, accounts["low"], accounts["high"]))
+            values, attributions = self._in_users_units(slice(None))
+        stacked = np.stack((values, attributions["low"], attributions["high"]))
         if self._traces:
             stacked[1:, np.isnan(self._values)] = np.nan
         stacked[1:, np.isnan(self._scores)] = np.nan
@@ -82,13 +82,14 @@ class Explanation:
         """Take out of each score the share of transformed features within their min_deviation."""
         if not (least := self._chains.min_deviations):
             return
-        accounts, shares, columns = self._accounts, self._accounts["share"], list(least)
+        attributions, shares, columns = self._accounts, self._accounts["share"], list(least)
         traces = [self._traces[column] for column in columns]
         # Rows without a score have no accounts either: whatever stands there is ignored.
         with np.errstate(all="ignore"):
-            middles = (accounts["low"] / 2 + accounts["high"] / 2).T[columns]
+            middles = (attributions["low"] / 2 + attributions["high"] / 2).T[columns]
             usual = [
-                trace.undo(each, slice(None)) for trace, each in zip(traces, middles, strict=True)
+                trace.inverse(each, slice(None))
+                for trace, each in zip(traces, middles, strict=True)
             ]
             deviations = abs(np.array([trace.shown for trace in traces]) - usual).T
             before = shares.sum(axis=1)
@@ -98,17 +99,17 @@ class Explanation:
     def _entries(self, row: int) -> list[_Entry]:
         if (score := self._scores.item(row)) != score:
             return []
-        values, accounts = (
+        values, attributions = (
             self._shown(row) if self._traces else (self._values[row], self._accounts[row])
         )
         entries = [
-            (account[0], column, value, account)
-            for column, (value, account) in enumerate(
-                zip(values.tolist(), accounts.tolist(), strict=True)
+            (attribution[0], column, value, attribution)
+            for column, (value, attribution) in enumerate(
+                zip(values.tolist(), attributions.tolist(), strict=True)
             )
-            if value == value and account[1] == account[1]
+            if value == value and attribution[1] == attribution[1]
         ]
-        return _merge_twins(entries, self._chains.twins) if self._chains.twins else entries
+        return _merge_twins(entries, self._chains.aliases) if self._chains.aliases else entries
 
     def _name_category(self, record: FeatureRecord, column: int, row: int) -> None:
         feature = self._chains.chains[column].feature
@@ -117,41 +118,41 @@ class Explanation:
             record["name"] += f"={texts[codes[row]][:_LONGEST_CATEGORY]}"
             record["rarity"] = True
 
-    def _shown(self, row: int) -> tuple[Floats, Records]:
+    def _shown(self, row: int) -> tuple[Floats, Structs]:
         """A row in the user's units. Anomalies come in runs, and a block costs little more."""
         start = row - row % _ROWS_AT_ONCE
         if not self._block or self._block[0] != start:
             rows = slice(start, start + _ROWS_AT_ONCE)
-            values, accounts = self._in_users_units(rows)
+            values, attributions = self._in_users_units(rows)
             values[np.isnan(self._values[rows])] = np.nan
             # A change of transformed values has no way back to the user's units.
-            changes = accounts["view"] < 0
+            changes = attributions["view"] < 0
             for field, instead in ("joint_low", "low"), ("joint_high", "high"):
-                accounts[field][changes] = accounts[instead][changes]
-            accounts["view"][changes] = 0
-            self._block = start, values, accounts
-        _, values, accounts = self._block
-        return values[row - start], accounts[row - start]
+                attributions[field][changes] = attributions[instead][changes]
+            attributions["view"][changes] = 0
+            self._block = start, values, attributions
+        _, values, attributions = self._block
+        return values[row - start], attributions[row - start]
 
-    def _in_users_units(self, rows: slice) -> tuple[Floats, Records]:
+    def _in_users_units(self, rows: slice) -> tuple[Floats, Structs]:
         """The values and accounts of these rows."""
-        accounts, traces = self._accounts[rows].copy(), self._traces
-        scored = np.stack([accounts[field].T for field in _LEVELS], axis=1)
+        attributions, traces = self._accounts[rows].copy(), self._traces
+        scored = np.stack([attributions[field].T for field in _LEVELS], axis=1)
         with np.errstate(all="ignore"):
             undone = np.array(
-                [trace.undo(each, rows) for trace, each in zip(traces, scored, strict=True)]
+                [trace.inverse(each, rows) for trace, each in zip(traces, scored, strict=True)]
             )
         lowest = np.where([trace.signed[rows] for trace in traces], -_LARGEST, 0.0)
         for index, field in enumerate(_LEVELS):
-            accounts[field] = undone[:, index].clip(lowest, _LARGEST).T
-        return np.array([trace.shown[rows] for trace in traces]).T, accounts
+            attributions[field] = undone[:, index].clip(lowest, _LARGEST).T
+        return np.array([trace.shown[rows] for trace in traces]).T, attributions
 
 
-def _merge_twins(entries: list[_Entry], twins: Mapping[int, int]) -> list[_Entry]:
+def _merge_twins(entries: list[_Entry], aliases: Mapping[int, int]) -> list[_Entry]:
     """One entry for each quantity, with the sum of its shares and the account of the largest."""
     by_quantity: dict[int, list[_Entry]] = {}
     for entry in entries:
-        by_quantity.setdefault(twins.get(entry[1], entry[1]), []).append(entry)
+        by_quantity.setdefault(aliases.get(entry[1], entry[1]), []).append(entry)
     return [
         (sum(entry[0] for entry in alike), column, *max(alike, key=itemgetter(0))[2:])
         for column, alike in by_quantity.items()

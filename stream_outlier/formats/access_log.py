@@ -9,12 +9,12 @@ from pydantic import field_validator
 
 from stream_outlier.batch import Chunk, Ints
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
 from stream_outlier.formats.lines import BACKSLASH, GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
 from stream_outlier.formats.spans import numbers, strings
 from stream_outlier.formats.values import as_shown, to_number
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel
 
 COMMON = '$remote_addr $remote_ident $remote_user [$time_local] "$request" $status $body_bytes_sent'
 COMBINED = COMMON + ' "$http_referer" "$http_user_agent"'
@@ -73,7 +73,7 @@ class AccessLogDecoder(Decoder):
         if missing := fields.missing_among(self._names):
             raise ConfigError(f"the access log's `log_format` {lacking(missing, self._names)}")
 
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         lines = Lines.of(chunk, self._event)
         spans = _match(lines.data, lines.starts, lines.ends, lines.kinds, *self._template)
         good, rejected = lines.sift(self._refusals)

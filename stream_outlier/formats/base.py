@@ -10,7 +10,7 @@ from stream_outlier.batch import Chunk, Floats, Origin, Rejection
 from stream_outlier.formats.fields import Fields
 from stream_outlier.options import Component
 
-Memory = dict[str, Any]
+DecoderState = dict[str, Any]
 """What is kept between the chunks of one stream, as plain data. It starts empty."""
 NO_CHUNK = Chunk(b"", "")
 """Stands in where values come from no stream."""
@@ -35,14 +35,14 @@ class Decoder(ABC):
     """Finds the rows of a chunk, and the wanted fields in them."""
 
     @abstractmethod
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         """A bad row is rejected alone, and no result depends on where chunks were cut."""
 
-    def preamble(self, memory: Memory) -> bytes:
+    def preamble(self, memory: DecoderState) -> bytes:
         """What must stand above this stream's rows for them to be read again."""
         return b""
 
-    def complaint(self, memory: Memory) -> str | None:
+    def complaint(self, memory: DecoderState) -> str | None:
         """Why this stream has given no rows so far, if the decoder knows."""
         return None
 

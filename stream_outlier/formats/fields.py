@@ -1,36 +1,20 @@
 """What a pipeline asks of its input."""
 
 import re
-import zoneinfo
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Annotated
 
-from pydantic import AfterValidator, field_validator
+from pydantic import field_validator
 
-from stream_outlier.errors import suggestion
-from stream_outlier.limits import MAX_FEATURES
-from stream_outlier.options import Options
+from stream_outlier.model.limits import MAX_FEATURES
+from stream_outlier.options import Options, Zone
 
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 """Microseconds in each."""
 SPREADSHEET = "excel"
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = "day-first", "month-first"
-
-
-def _check_zone(given: str) -> str:
-    try:
-        zoneinfo.ZoneInfo(given)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggestion(given, zoneinfo.available_timezones())
-        hint = hint if hint.startswith("did") else "write it as in Europe/Berlin"
-        raise ValueError(f"unknown zone {given!r}; {hint}") from None
-    return given
-
-
-Zone = Annotated[str, AfterValidator(_check_zone)]
 
 
 class TimeOptions(Options):

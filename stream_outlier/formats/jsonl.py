@@ -11,12 +11,12 @@ from typing import Any, Literal
 import msgspec
 
 from stream_outlier.batch import Chunk, Rejection
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
 from stream_outlier.formats.lines import GOOD, OTHER, Lines
 from stream_outlier.formats.values import heads, reach
-from stream_outlier.limits import MAX_FEATURES
+from stream_outlier.model.limits import MAX_FEATURES
 
 _FEW_MEMBERS = 32
 
@@ -38,7 +38,7 @@ class JsonlDecoder(Decoder):
         self._decoder = _decoder(self._names, {})
         self._has_example = self._expects_failures = False
 
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         lines, data, rejected = Lines.of(chunk, _parse), chunk.data, list[Rejection]()
         if not survey(lines.data, lines.starts, lines.ends, lines.kinds):
             lines, rejected = lines.sift(REFUSALS)

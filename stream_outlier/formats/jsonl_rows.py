@@ -5,8 +5,8 @@ import numpy as np
 from stream_outlier.batch import Ints
 from stream_outlier.formats.lines import GOOD, NEWLINE, OTHER, QUOTE, SPACE, Bytes
 from stream_outlier.formats.spans import append, closing_quote
-from stream_outlier.jit import inlined, kernel, lean
-from stream_outlier.limits import MAX_NESTING
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.model.limits import MAX_NESTING
 
 _TOO_DEEP, _ARRAY, _UNOPENED, _UNCLOSED = range(OTHER, OTHER + 4)
 REFUSALS = {

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_outlier.batch import Bools, Chunk, Ints, Rejection
-from stream_outlier.jit import kernel, lean
-from stream_outlier.limits import MAX_LINE_BYTES
+from stream_outlier.kernels.jit import kernel, lean
+from stream_outlier.model.limits import MAX_LINE_BYTES
 
 Bytes = NDArray[np.uint8]
 

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from stream_outlier.batch import Chunk, Ints
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
 from stream_outlier.formats.spans import closing_quote, numbers, strings
 from stream_outlier.formats.values import as_shown, to_number
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel
 
 _NO_PAIR, _UNCLOSED = OTHER, OTHER + 1
 _REFUSALS = {
@@ -41,7 +41,7 @@ class LogfmtDecoder(Decoder):
         keys = [name.encode() for name in fields.names]
         self._keys = np.frombuffer(b"".join(keys), np.uint8), np.cumsum([0, *map(len, keys)])
 
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         lines = Lines.of(chunk, self._event)
         spans = _find_values(lines.data, lines.starts, lines.ends, lines.kinds, *self._keys)
         good, rejected = lines.sift(_REFUSALS)

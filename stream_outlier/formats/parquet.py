@@ -9,7 +9,7 @@ import msgspec
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.errors import ConfigError, StreamOutlierError
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class ParquetDecoder(Decoder):
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
 
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         import polars as pl
 
         nothing = Rows(

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Chunk, Floats, Ints, Origin, Rejection, Table, Text
-from stream_outlier.formats.base import NO_CHUNK, Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import NO_CHUNK, Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking, quoted
-from stream_outlier.formats.times import TimeReader
+from stream_outlier.formats.timestamps.reader import TimeReader
 from stream_outlier.formats.values import flatten, packed_numbers, reach, to_texts
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class ChunkReader:
         self._format = format
         self._decoders: dict[str, Decoder] = {}
         self._times = TimeReader(fields.time) if fields.time else None
-        self._streams: dict[str, Memory] = {}
-        self._latest: Memory = {}
+        self._streams: dict[str, DecoderState] = {}
+        self._latest: DecoderState = {}
         """The memory of the stream last read, even if it has ended."""
         self._unseen = fields.missing_among(())
         self._numberless = dict(enumerate(fields.numbers))
@@ -97,17 +97,17 @@ class ChunkReader:
             for memory in self._streams.values():
                 memory["type"] = self._format.type
 
-    def _new_memory(self, name: str) -> Memory:
+    def _new_memory(self, name: str) -> DecoderState:
         kind = self._format.type if self._format else type_by_extension(name) or "jsonl"
         return {"type": kind, "times": TimeReader.inherit(self._latest.get("times", {}))}
 
-    def _decoder(self, memory: Memory) -> Decoder:
+    def _decoder(self, memory: DecoderState) -> Decoder:
         if (kind := memory["type"]) not in self._decoders:
             options = self._format or FormatOptions.model_validate(kind)
             self._decoders[kind] = options.build(self._fields)
         return self._decoders[kind]
 
-    def _complain(self, complaint: str | None, chunk: Chunk, memory: Memory) -> None:
+    def _complain(self, complaint: str | None, chunk: Chunk, memory: DecoderState) -> None:
         """A live stream may hold its rows for long. `missing_fields` tells only of the first."""
         if complaint and chunk.arrived is not None and not chunk.last and "told" not in memory:
             memory["told"] = True
@@ -115,7 +115,7 @@ class ChunkReader:
                 log.warning("%s: so far, %s", chunk.name, complaint)
         self._complaint = complaint
 
-    def _table(self, rows: Rows, memory: Memory, chunk: Chunk) -> Table:
+    def _table(self, rows: Rows, memory: DecoderState, chunk: Chunk) -> Table:
         if self._unseen and rows.size:
             self._note_fields(rows)
         names, read = self._fields.numbers, rows.numbers

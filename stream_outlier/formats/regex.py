@@ -10,7 +10,7 @@ from pydantic import field_validator
 
 from stream_outlier.batch import Chunk, Floats
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Decoder, FormatOptions, Memory, Rows
+from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
 from stream_outlier.formats.lines import GOOD, OTHER, Lines
 from stream_outlier.formats.spans import strings
@@ -61,7 +61,7 @@ class RegexDecoder(Decoder):
         if missing := fields.missing_among(self._names):
             raise ConfigError(f"the format's `pattern` {lacking(missing, self._names)}")
 
-    def decode(self, chunk: Chunk, memory: Memory) -> Rows:
+    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
         lines = Lines.of(chunk, self._event)
         tried = lines.only(lines.kinds == GOOD)
         groups = _groups(strings(tried.data, tried.starts, tried.ends), self._pattern)

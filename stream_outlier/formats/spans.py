@@ -7,7 +7,7 @@ import numpy as np
 from stream_outlier.batch import Bools, Floats, Ints
 from stream_outlier.formats.lines import BACKSLASH, NEWLINE, QUOTE, Bytes
 from stream_outlier.formats.values import read_all
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.kernels.jit import inlined, kernel, lean
 
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
 _EXACT_DIGITS = 15

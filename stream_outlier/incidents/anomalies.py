@@ -1,22 +1,22 @@
 """When a key's spell of anomalies becomes an incident, and when it ends."""
 
-from stream_outlier.batch import DAY, SECOND, Bools, Ints, Record, Records
-from stream_outlier.features.clock import FOREVER
-from stream_outlier.incidents.notices import ANOMALY, LAPSED, PEAKED, RESOLVED, Notices, notify
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.batch import DAY, SECOND, Bools, Ints, Struct, Structs
+from stream_outlier.incidents.transitions import ANOMALY, LAPSED, PEAKED, RESOLVED, Notices, notify
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.watermark import FOREVER
 
 _QUIET_INTERVALS = 30
 _SHORTEST_QUIET = 300 * SECOND
 
 
 @inlined
-def closing_time(rules: Record, key: Record) -> int:
+def closing_time(rules: Struct, key: Struct) -> int:
     usual = min(max(_QUIET_INTERVALS * key.interval, _SHORTEST_QUIET), DAY)
     return int(rules.close_time if rules.close_time else usual)
 
 
 @inlined
-def quiet_ends_spell(rules: Record, key: Record, gap: int, anomalous: bool, timed: bool) -> bool:
+def quiet_ends_spell(rules: Struct, key: Struct, gap: int, anomalous: bool, timed: bool) -> bool:
     """Count an event towards the quiet since the last anomaly, by the key's own stamps."""
     key.lasted = max(key.lasted + gap, 0)
     key.quiet_time = max(key.quiet_time + gap, 0)
@@ -31,7 +31,7 @@ def quiet_ends_spell(rules: Record, key: Record, gap: int, anomalous: bool, time
 
 
 @inlined
-def anomaly_fires(rules: Record, key: Record, score: float, stamp: int) -> bool:
+def anomaly_fires(rules: Struct, key: Struct, score: float, stamp: int) -> bool:
     if key.anomalies == 0:
         key.started, key.lasted = stamp, 0
     if key.anomalies == 0 or score > key.peak:
@@ -46,7 +46,7 @@ def anomaly_fires(rules: Record, key: Record, score: float, stamp: int) -> bool:
 
 
 @kernel
-def end_spell(notices: Notices, row: int, order: int, slot: int, key: Record) -> None:
+def end_spell(notices: Notices, row: int, order: int, slot: int, key: Struct) -> None:
     change = RESOLVED if key.firing else LAPSED
     notify(notices, row, order, slot, ANOMALY, change, key.ended, key, key.anomalies)
     key.anomalies, key.firing = 0, False
@@ -54,7 +54,7 @@ def end_spell(notices: Notices, row: int, order: int, slot: int, key: Record) ->
 
 @kernel
 def note_peaks(
-    notices: Notices, keys: Records, slots: Ints, anomalous: Bools, first_seq: int
+    notices: Notices, keys: Structs, slots: Ints, anomalous: Bools, first_seq: int
 ) -> None:
     """A row can be explained only while its batch lasts, and any peak may be the last."""
     for row, slot in enumerate(slots):

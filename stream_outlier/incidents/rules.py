@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from stream_outlier.batch import DAY, Bools, Floats, Ints, Record, Records
-from stream_outlier.features.clock import FOREVER, LAG
+from stream_outlier.batch import DAY, Bools, Floats, Ints, Struct, Structs
 from stream_outlier.incidents.anomalies import (
     anomaly_fires,
     closing_time,
@@ -11,19 +10,7 @@ from stream_outlier.incidents.anomalies import (
     note_peaks,
     quiet_ends_spell,
 )
-from stream_outlier.incidents.notices import (
-    ANOMALY,
-    FIRED,
-    FROZE,
-    NO_ROW,
-    RESOLVED,
-    SILENCE,
-    STUCK,
-    Notices,
-    no_notices,
-    notify,
-)
-from stream_outlier.incidents.rhythm import (
+from stream_outlier.incidents.cadence import (
     PAUSE_FIELDS,
     RHYTHM_FIELDS,
     is_regular,
@@ -40,7 +27,20 @@ from stream_outlier.incidents.silence import (
 )
 from stream_outlier.incidents.stuck import is_frozen, learn_value
 from stream_outlier.incidents.timers import earliest, earliest_slot, set_timer, timer
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.incidents.transitions import (
+    ANOMALY,
+    FIRED,
+    FROZE,
+    NO_ROW,
+    RESOLVED,
+    SILENCE,
+    STUCK,
+    Notices,
+    no_notices,
+    notify,
+)
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.watermark import FOREVER, LAG
 
 KEY = np.dtype(
     [
@@ -88,17 +88,17 @@ RULES = np.dtype(
 
 @kernel
 def track_rows(
-    settings: Records,
-    feeds: Records,
-    keys: Records,
-    repeats: Records,
+    settings: Structs,
+    feeds: Structs,
+    keys: Structs,
+    repeats: Structs,
     timers: Ints,
     rows: tuple[Floats, Ints, Ints, Ints, Floats, Bools],
     first_seq: int,
 ) -> Notices:
     """Run a batch. Its two arrays of times are empty when events have none."""
     rules, feed = settings[0], feeds[0]
-    values, slots, stamps, feed_times, scores, anomalous = rows
+    values, slots, stamps, watermarks, scores, anomalous = rows
     timed = len(stamps) > 0
     notices = no_notices()
     for row in range(len(slots)):
@@ -106,7 +106,7 @@ def track_rows(
         key = keys[slot]
         stamp, now, gap = 0, 0, 0
         if timed:
-            stamp, now = stamps[row], feed_times[row]
+            stamp, now = stamps[row], watermarks[row]
             was_silent = feed.silent
             if earliest(timers) < now:
                 _meet_deadlines(notices, feed, keys, timers, now, row, seq)
@@ -142,14 +142,14 @@ def track_rows(
 
 
 @kernel
-def track_time(feed: Records, keys: Records, timers: Ints, now: int) -> Notices:
+def track_time(feed: Structs, keys: Structs, timers: Ints, now: int) -> Notices:
     notices = no_notices()
     _meet_deadlines(notices, feed[0], keys, timers, now, NO_ROW, FOREVER)
     return notices
 
 
 @kernel
-def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Record, repeats: Records) -> None:
+def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Struct, repeats: Structs) -> None:
     if key.stuck_events:
         notify(notices, row, FOREVER, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events)
         key.stuck_events = 0
@@ -162,7 +162,7 @@ def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Record, repeats:
 
 
 @inlined
-def _set_deadlines(rules: Record, feed: Record, key: Record, now: int) -> None:
+def _set_deadlines(rules: Struct, feed: Struct, key: Struct, now: int) -> None:
     """Decide, in feed time, what happens if this key's event was its last."""
     key.watched = rules.silence and is_regular(key)
     key.silent_at = now + patience(key)
@@ -177,12 +177,12 @@ def _set_deadlines(rules: Record, feed: Record, key: Record, now: int) -> None:
 
 
 @inlined
-def _thaw_at(key: Record) -> int:
+def _thaw_at(key: Struct) -> int:
     return int(key.heard + max(DAY, 2 * key.interval))
 
 
 @inlined
-def _deadline(key: Record) -> int:
+def _deadline(key: Struct) -> int:
     deadline: int = key.silent_at if key.watched or key.silent else FOREVER
     if key.anomalies:
         deadline = min(deadline, key.close_at)
@@ -193,7 +193,7 @@ def _deadline(key: Record) -> int:
 
 @kernel
 def _meet_deadlines(
-    notices: Notices, feed: Record, keys: Records, timers: Ints, now: int, row: int, seq: int
+    notices: Notices, feed: Struct, keys: Structs, timers: Ints, now: int, row: int, seq: int
 ) -> None:
     """Act on every deadline before `now`. No key's outcome depends on which is met first."""
     missing = -1

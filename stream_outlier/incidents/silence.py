@@ -1,8 +1,8 @@
 """Whether an overdue key is silent by itself, or together with the whole feed."""
 
-from stream_outlier.batch import DAY, Record, Records
-from stream_outlier.features.clock import FOREVER, NEVER
-from stream_outlier.incidents.notices import (
+from stream_outlier.batch import DAY, Struct, Structs
+from stream_outlier.incidents.cadence import learn_pause, patience, rests_at_night, usual_pause
+from stream_outlier.incidents.transitions import (
     FIRED,
     NO_ROW,
     RESOLVED,
@@ -11,14 +11,14 @@ from stream_outlier.incidents.notices import (
     Notices,
     notify,
 )
-from stream_outlier.incidents.rhythm import learn_pause, patience, rests_at_night, usual_pause
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.watermark import FOREVER, NEVER
 
 _FEW_KEYS = 3
 
 
 @inlined
-def hear(feed: Record, key: Record, seq: int, now: int) -> None:
+def hear(feed: Struct, key: Struct, seq: int, now: int) -> None:
     if key.events:
         # An outage of the whole feed says nothing of this key's habits.
         since = key.heard if key.silent or not key.watched else max(key.heard, feed.returned)
@@ -35,7 +35,7 @@ def hear(feed: Record, key: Record, seq: int, now: int) -> None:
 
 @kernel
 def judge_absence(
-    notices: Notices, feed: Record, row: int, slot: int, key: Record, now: int, missing: int
+    notices: Notices, feed: Struct, row: int, slot: int, key: Struct, now: int, missing: int
 ) -> None:
     """A key is overdue: blame it if others are still reporting, and otherwise the feed."""
     due = max(key.heard, feed.returned) + patience(key)
@@ -60,25 +60,25 @@ def judge_absence(
 
 
 @kernel
-def feed_returns(notices: Notices, feed: Record, row: int, stamp: int, now: int) -> None:
+def feed_returns(notices: Notices, feed: Struct, row: int, stamp: int, now: int) -> None:
     if feed.silent:
         notices.append((row, FOREVER, WHOLE_FEED, SILENCE, RESOLVED, stamp, 0, 0, 0.0, 0))
     feed.stopped, feed.silent, feed.returned = False, False, now
 
 
 @inlined
-def _others_go_on(feed: Record, key: Record) -> bool:
+def _others_go_on(feed: Struct, key: Struct) -> bool:
     return bool(feed.heard >= max(key.heard, feed.returned) + patience(key) // 2)
 
 
 @inlined
-def is_missing(feed: Record, key: Record) -> bool:
+def is_missing(feed: Struct, key: Struct) -> bool:
     """The feed came back from an outage without this key, and went quiet again."""
     return bool(key.watched and key.heard < feed.returned and not _others_go_on(feed, key))
 
 
 @kernel
-def count_missing(feed: Record, keys: Records) -> int:
+def count_missing(feed: Struct, keys: Structs) -> int:
     missing = 0
     for slot in range(len(keys)):
         missing += is_missing(feed, keys[slot])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_outlier.batch import Record
-from stream_outlier.jit import inlined
+from stream_outlier.batch import Struct
+from stream_outlier.kernels.jit import inlined
 
 REPEATS = np.dtype(
     [("value", "f8"), ("run", "i4"), ("longest", "i4"), ("changes", "i4"), ("repeats", "i4")]
@@ -18,7 +18,7 @@ _LONGEST_COUNTED = 1 << 28
 
 
 @inlined
-def _frozen_run(feature: Record) -> int:
+def _frozen_run(feature: Struct) -> int:
     """The run at which a feature is frozen. One that repeats more than it changes never is."""
     if feature.changes < max(_FEWEST_CHANGES, feature.repeats):
         return _LONGEST_COUNTED + 1
@@ -26,12 +26,12 @@ def _frozen_run(feature: Record) -> int:
 
 
 @inlined
-def is_frozen(feature: Record) -> bool:
+def is_frozen(feature: Struct) -> bool:
     return bool(feature.run >= _SHORTEST_RUN and feature.run >= _frozen_run(feature))
 
 
 @inlined
-def learn_value(feature: Record, value: float) -> bool:
+def learn_value(feature: Struct, value: float) -> bool:
     """Take a feature's next value, and say whether it is frozen. A blank changes nothing."""
     if value == feature.value:
         feature.run = min(feature.run + 1, _LONGEST_COUNTED)

@@ -7,8 +7,8 @@ it does with nearly every event, costs nothing here, and the tree need not be sa
 import numpy as np
 
 from stream_outlier.batch import Ints
-from stream_outlier.features.clock import NEVER
-from stream_outlier.jit import inlined, lean
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.watermark import NEVER
 
 
 def ringing_timers(slots: int) -> Ints:

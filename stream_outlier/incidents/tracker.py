@@ -10,9 +10,12 @@ from typing import Literal, Protocol
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints, Records
+from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints, Structs
 from stream_outlier.incidents import rules
-from stream_outlier.incidents.notices import (
+from stream_outlier.incidents.options import IncidentOptions
+from stream_outlier.incidents.stuck import REPEATS
+from stream_outlier.incidents.timers import ring, ringing_timers
+from stream_outlier.incidents.transitions import (
     ANOMALY,
     FIRED,
     FROZE,
@@ -21,15 +24,12 @@ from stream_outlier.incidents.notices import (
     SILENCE,
     STUCK,
     WHOLE_FEED,
-    Notice,
     Notices,
+    Transition,
 )
-from stream_outlier.incidents.options import IncidentOptions
-from stream_outlier.incidents.stuck import REPEATS
-from stream_outlier.incidents.timers import ring, ringing_timers
+from stream_outlier.model.records import FeatureRecord, IncidentRecord, rfc3339
+from stream_outlier.model.state import KeyedState, State, pack, unpack
 from stream_outlier.options import Length
-from stream_outlier.records import FeatureRecord, IncidentRecord, rfc3339
-from stream_outlier.state import Stage, State, pack, unpack
 
 Explain = Callable[[int], list[FeatureRecord]]
 
@@ -44,7 +44,7 @@ class KeyNames(Protocol):
         """A key as records show it."""
 
 
-class Incidents(Stage):
+class Incidents(KeyedState):
     """Kernels decide what opens and closes. This class keeps the records of what is open."""
 
     def __init__(
@@ -70,8 +70,8 @@ class Incidents(Stage):
         """The incidents that fire or resolve during these rows, in the order in which they do."""
         keys = self.arrays["keys"]
         stamps = _NO_TIMES if batch.times is None else batch.times
-        feed_times = stamps if batch.feed_times is None else batch.feed_times
-        rows = (batch.values, batch.slots, stamps, feed_times, scores, anomalous)
+        watermarks = stamps if batch.watermarks is None else batch.watermarks
+        rows = (batch.values, batch.slots, stamps, watermarks, scores, anomalous)
         notices = rules.track_rows(
             self._rules, self._feed, keys, self.arrays["repeats"], self._timers, rows, first_seq
         )
@@ -151,8 +151,8 @@ class Incidents(Stage):
         explain: Explain | None = None,
     ) -> list[IncidentRecord]:
         records = []
-        frozen: list[Notice] = []
-        for notice in map(Notice._make, sorted(notices, key=itemgetter(0, 1))):
+        frozen: list[Transition] = []
+        for notice in map(Transition._make, sorted(notices, key=itemgetter(0, 1))):
             if notice.change == FROZE:
                 frozen.append(notice)
             elif notice.change == LAPSED:
@@ -176,7 +176,7 @@ class Incidents(Stage):
                 records.append(record)
         return records
 
-    def _fire(self, notice: Notice, batch: Batch | None, first_seq: int) -> IncidentRecord:
+    def _fire(self, notice: Transition, batch: Batch | None, first_seq: int) -> IncidentRecord:
         slot = notice.tally if notice.slot == WHOLE_FEED else notice.slot
         key = {} if slot == WHOLE_FEED else self._keys.as_object(slot)
         kind = _KINDS[notice.kind]
@@ -198,7 +198,7 @@ class Incidents(Stage):
             "features": [],
         }
 
-    def _resolve(self, notice: Notice) -> IncidentRecord:
+    def _resolve(self, notice: Transition) -> IncidentRecord:
         record = self._open.pop((notice.slot, notice.kind))
         record["status"], record["count"] = "resolved", notice.tally
         if started := record["started"]:
@@ -208,7 +208,7 @@ class Incidents(Stage):
             record["peak"] = notice.peak
         return record
 
-    def _name_frozen(self, frozen: list[Notice]) -> list[FeatureRecord]:
+    def _name_frozen(self, frozen: list[Transition]) -> list[FeatureRecord]:
         return [
             {
                 "name": self._columns[each.tally].name,
@@ -224,6 +224,6 @@ def _microseconds(span: Length) -> int:
     return math.ceil(round(span.seconds * SECOND, 3))
 
 
-def _open_count(keys: Records) -> Ints:
+def _open_count(keys: Structs) -> Ints:
     count: Ints = keys["firing"].astype(np.int64) + keys["silent"] + (keys["stuck_events"] > 0)
     return count

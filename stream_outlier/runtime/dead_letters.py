@@ -9,12 +9,12 @@ import msgspec
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.jsonl import encode_lines
+from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.results import Results
+from stream_outlier.render.json_lines import encode_lines
 from stream_outlier.sinks.appender import Appender
-from stream_outlier.sources.base import Delivery, Source
-from stream_outlier.sources.sequence import existing_files
+from stream_outlier.sources.base import Source, SourceBatch
+from stream_outlier.sources.finite_files import existing_files
 
 
 class Letter(msgspec.Struct, omit_defaults=True, gc=False):
@@ -62,7 +62,7 @@ class DeadLetterSource(Source):
         self._encoding = encoding
         self._letters = itertools.chain.from_iterable(map(_read_letters, existing_files(paths)))
 
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         letters = list(itertools.islice(self._letters, 100))
         self.ended = not letters
         chunks = []
@@ -70,7 +70,7 @@ class DeadLetterSource(Source):
             above = [header.rstrip("\r\n").encode()] if header else []
             rows = [letter.row(self._encoding) for letter in run]
             chunks.append(Chunk(b"\n".join([*above, *rows, b""]), name, last=True))
-        return Delivery(chunks)
+        return SourceBatch(chunks)
 
 
 def _stream(letter: Letter) -> tuple[str, str]:

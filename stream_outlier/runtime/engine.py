@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 from stream_outlier.batch import Chunk, Rejection, Table
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.results import Results
-from stream_outlier.runtime.checkpoint import About, Checkpoint
-from stream_outlier.runtime.journal import Entry
-from stream_outlier.runtime.outlets import Outlets
-from stream_outlier.sources.base import Delivery, Positions
+from stream_outlier.model.results import Results
+from stream_outlier.runtime.fanout import SinkFanout
+from stream_outlier.runtime.persistence.checkpoint import Checkpoint, CheckpointMeta
+from stream_outlier.runtime.persistence.journal import Entry
+from stream_outlier.sources.base import Positions, SourceBatch
 
 # These decide where input and output are, not what the results are, and may hold secrets.
-_SURROUNDINGS = {"source", "sinks", "dead_letter", "metrics", "state", "train"}
+_IO_SECTIONS = {"source", "sinks", "dead_letter", "metrics", "state", "train"}
 
 
 class Outcome(NamedTuple):
@@ -30,23 +30,23 @@ class Outcome(NamedTuple):
 class Engine:
     """The same entries, from the same checkpoint, always give the sinks the same results."""
 
-    def __init__(self, config: Config, format: FormatOptions | None, outlets: Outlets) -> None:
+    def __init__(self, config: Config, format: FormatOptions | None, fanout: SinkFanout) -> None:
         self.pipeline = Pipeline(config)
         self.reader = ChunkReader(self.pipeline.fields, format)
-        self.outlets = outlets
+        self.fanout = fanout
         self.format = format
         self.taken = 0
         """How many rows of all runs were taken in."""
         self.positions: Positions = {}
         self.settings: dict[str, Any] = {
-            "config": config.model_dump(mode="json", by_alias=True, exclude=_SURROUNDINGS),
+            "config": config.model_dump(mode="json", by_alias=True, exclude=_IO_SECTIONS),
             "format": format and format.model_dump(mode="json", by_alias=True),
         }
 
     @classmethod
-    def with_settings(cls, settings: dict[str, Any], outlets: Outlets) -> "Engine":
+    def with_settings(cls, settings: dict[str, Any], fanout: SinkFanout) -> "Engine":
         format = settings["format"] and FormatOptions.model_validate(settings["format"])
-        return cls(Config.model_validate(settings["config"]), format, outlets)
+        return cls(Config.model_validate(settings["config"]), format, fanout)
 
     def apply(
         self, entry: Entry, undecodable: Callable[[StreamOutlierError], None] = lambda error: None
@@ -54,7 +54,7 @@ class Engine:
         """The lines of a chunk that cannot be decoded are rejected, unless the callback raises."""
         if isinstance(entry, int):
             results = self.pipeline.advance(entry)
-            self.outlets.write(results, backlog=False)
+            self.fanout.write(results, backlog=False)
             return [Outcome(results)]
         for name, position in entry.positions.items():
             self.positions[name] = position
@@ -74,13 +74,13 @@ class Engine:
             results = self._process(table, chunk, entry)
             self.taken += results.read
             header = self.reader.preamble(chunk) if results.rejected else b""
-            self.outlets.write(results, backlog=entry.backlog, header=header)
+            self.fanout.write(results, backlog=entry.backlog, header=header)
             outcomes.append(Outcome(results, chunk, rows - len(results.rejected)))
         return outcomes
 
     def snapshot(self, *, lend: bool = False) -> Checkpoint:
-        positions, reader, sinks = dict(self.positions), self.reader.dump(), self.outlets.dump()
-        about = About(self.settings, positions, reader, sinks, self.taken)
+        positions, reader, sinks = dict(self.positions), self.reader.dump(), self.fanout.dump()
+        about = CheckpointMeta(self.settings, positions, reader, sinks, self.taken)
         return Checkpoint(about, self.pipeline.dump(lend=lend))
 
     def restore(self, checkpoint: Checkpoint) -> list[str]:
@@ -90,20 +90,20 @@ class Engine:
         return self.pipeline.load(checkpoint.pipeline)
 
     def _reject(
-        self, rejected: list[Rejection], delivery: Delivery, chunk: Chunk | None = None
+        self, rejected: list[Rejection], delivery: SourceBatch, chunk: Chunk | None = None
     ) -> Outcome:
         results = Results(self.pipeline.seq, rejected=rejected)
-        self.outlets.write(results, backlog=delivery.backlog)
+        self.fanout.write(results, backlog=delivery.backlog)
         return Outcome(results, chunk)
 
-    def _decode(self, chunk: Chunk, delivery: Delivery) -> Table:
+    def _decode(self, chunk: Chunk, delivery: SourceBatch) -> Table:
         table = self.reader.decode(chunk)
         if delivery.at_rest and chunk.first_line == 1 and not table.size:
             # A decoder may be waiting for a header, and objects only at a stream's end.
             ChunkReader(self.pipeline.fields, self.format).decode(replace(chunk, last=True))
         return table
 
-    def _process(self, table: Table, chunk: Chunk, delivery: Delivery) -> Results:
+    def _process(self, table: Table, chunk: Chunk, delivery: SourceBatch) -> Results:
         if delivery.history:
             return Results(self.pipeline.seq, rejected=self.pipeline.train(table).rejected)
         envelopes = delivery.envelopes

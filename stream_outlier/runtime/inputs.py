@@ -7,14 +7,15 @@ from pathlib import Path
 
 from stream_outlier.batch import Rejection, Table
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader, type_by_extension
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime.summary import Summary, count
+from stream_outlier.render.text import count
+from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.base import Source
-from stream_outlier.sources.sequence import FileSequence
+from stream_outlier.sources.finite_files import FileSequence
 
 log = logging.getLogger(__name__)
 

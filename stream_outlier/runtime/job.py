@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from stream_outlier.config import Config, StateOptions
+from stream_outlier.config.model import Config, StateOptions
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Positions, Source
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from stream_outlier.runtime.checkpoint import Checkpoint
+from stream_outlier.model.state import State
 from stream_outlier.runtime.engine import Engine
-from stream_outlier.runtime.journal import foreign_state
-from stream_outlier.runtime.store import Store
+from stream_outlier.runtime.persistence.checkpoint import Checkpoint
+from stream_outlier.runtime.persistence.journal import incompatible_state
+from stream_outlier.runtime.persistence.store import Store
 from stream_outlier.sources.base import SESSION
-from stream_outlier.state import State
 
 log = logging.getLogger(__name__)
 
@@ -22,35 +22,35 @@ class Recovery(NamedTuple):
     """Whether the older checkpoint, if there is one, is of no use under this config."""
 
 
-AFRESH = Recovery(untrained=True, changed=True)
+COLD_START = Recovery(untrained=True, changed=True)
 
 
 def recover(engine: Engine, store: Store) -> Recovery:
     checkpoint = store.load()
     if checkpoint is None:
-        return AFRESH
+        return COLD_START
     changed = checkpoint.about.settings != engine.settings
     try:
-        orphans = engine.outlets.load(checkpoint.about.sinks)
+        orphans = engine.fanout.load(checkpoint.about.sinks)
         # The sinks may hold results of the journal already, and only the old config repeats those.
         before = _former_engine(checkpoint, engine) if changed else engine
         if not changed or before is not engine:
             check_layout(checkpoint.pipeline, before.pipeline.dump())
         discarded = before.restore(checkpoint)
     except (LookupError, ValueError, TypeError, AttributeError) as error:
-        raise foreign_state(store.folder, error) from None
+        raise incompatible_state(store.folder, error) from None
     replaying = False
     for entry in store.replay():
         if not replaying:
             log.info("the last run did not stop cleanly; replaying its journal")
-            engine.outlets.resume(before.pipeline.open_incidents(), newcomers=False)
+            engine.fanout.resume(before.pipeline.open_incidents(), newcomers=False)
         before.apply(entry)
         replaying = True
     if before is not engine and not before.taken:
         log.info("the old config never took an event in, so this one starts afresh")
         kept = before.positions.items()
         engine.positions = {name: each for name, each in kept if name.startswith(SESSION)}
-        return AFRESH
+        return COLD_START
     if before is not engine:
         about, checkpoint = checkpoint.about, before.snapshot()
         if orphans:
@@ -80,7 +80,7 @@ def check_layout(saved: State, empty: State) -> None:
 
 def _former_engine(checkpoint: Checkpoint, engine: Engine) -> Engine:
     try:
-        return Engine.with_settings(checkpoint.about.settings, engine.outlets)
+        return Engine.with_settings(checkpoint.about.settings, engine.fanout)
     except ValidationError:
         log.warning("the last run's config is no longer valid; its last records may repeat")
         return engine

@@ -10,9 +10,9 @@ from operator import attrgetter
 import numpy as np
 
 from stream_outlier.batch import Rejection
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.results import Results
-from stream_outlier.sinks.wording import printable
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.model.results import Results
+from stream_outlier.render.text import count, printable
 
 log = logging.getLogger(__name__)
 
@@ -98,10 +98,6 @@ class Summary:
             return False
         self._logged_at[subject] = now
         return True
-
-
-def count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def _breakdown(counts: Counter[str]) -> str:

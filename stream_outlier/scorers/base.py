@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Records
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Structs
+from stream_outlier.model.state import KeyedState
 from stream_outlier.options import Component
-from stream_outlier.state import Stage
 
 WARM_UP = 50
 
-ACCOUNT = np.dtype(
+ATTRIBUTION = np.dtype(
     [
         ("share", "f8"),  # of the score, on any scale
         ("low", "f8"),  # the feature's usual range
@@ -32,16 +32,16 @@ class Scored(NamedTuple):
     """NaN during warm-up."""
     resolutions: Floats
     """How far the data's smallest step can move each score. Less than that means nothing."""
-    accounts: Records
-    """An ACCOUNT for each row and feature that has a score, or no rows if none were asked for."""
+    attributions: Structs
+    """An ATTRIBUTION for each feature of each scored row; no rows if none were asked for."""
 
     @classmethod
     def blank(cls, rows: int, features: int, *, explain: bool) -> "Scored":
-        accounts = np.empty((rows if explain else 0, features), ACCOUNT)
-        return cls(np.full(rows, np.nan), np.zeros(rows), accounts)
+        attributions = np.empty((rows if explain else 0, features), ATTRIBUTION)
+        return cls(np.full(rows, np.nan), np.zeros(rows), attributions)
 
 
-class Scorer(Stage, ABC):
+class Scorer(KeyedState, ABC):
     """Scores each row against its key's model, and then learns it."""
 
     def __init__(self, columns: Sequence[Column]) -> None:

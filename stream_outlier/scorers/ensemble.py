@@ -13,21 +13,21 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
 from stream_outlier.errors import ConfigError
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.learning_gate import RESTRAINT_FIELDS, skip_update
+from stream_outlier.kernels.quickselect import kth_smallest
+from stream_outlier.kernels.threads import share_tasks
+from stream_outlier.model.state import State, nest, unnest
 from stream_outlier.options import Options
-from stream_outlier.restraint import RESTRAINT_FIELDS, holds_back
-from stream_outlier.scorers.base import ACCOUNT, WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.parts.scales import LARGEST_SIGMAS, patience_of
-from stream_outlier.selection import kth_smallest
-from stream_outlier.state import State, nest, unnest
-from stream_outlier.threads import share_tasks
+from stream_outlier.scorers.base import ATTRIBUTION, WARM_UP, Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, patience_of
 
 _SCALE = np.dtype(
     [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *RESTRAINT_FIELDS]
 )
-_NO_ACCOUNT = np.array((0, *[np.nan] * 5, 0), ACCOUNT)
+_NO_ACCOUNT = np.array((0, *[np.nan] * 5, 0), ATTRIBUTION)
 _MEDIAN_SCORE = 2.0
 _GROSS_SCORE = 7.0
 _SCORES_KEPT = 250
@@ -102,7 +102,7 @@ class EnsembleScorer(Scorer):
         self.per_key("recent", np.float64, len(self._seats), _SCORES_KEPT)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        explain = len(scored.accounts) > 0
+        explain = len(scored.attributions) > 0
         verdicts = [
             Scored.blank(len(batch), len(seat.columns), explain=explain) for seat in self._seats
         ]
@@ -113,7 +113,7 @@ class EnsembleScorer(Scorer):
             _rescale(own.scores, own.resolutions, batch.slots, member, learn, *self.arrays.values())
 
         share_tasks(batch.slots, [partial(judge, member) for member in range(len(verdicts))])
-        scored.resolutions[:], scored.accounts[:] = np.inf, _NO_ACCOUNT
+        scored.resolutions[:], scored.attributions[:] = np.inf, _NO_ACCOUNT
         for seat, own in zip(self._seats, verdicts, strict=True):
             _merge(scored, own, seat.columns)
 
@@ -153,7 +153,7 @@ def _rescale(
     slots: Ints,
     member: int,
     learn: bool,
-    scales: Records,
+    scales: Structs,
     recent: Floats,
 ) -> None:
     spare = np.empty((2, _SCORES_KEPT + 1))
@@ -169,12 +169,12 @@ def _rescale(
         scores[row] = rescaled if scale.count >= fewest else np.nan
         resolutions[row] /= width
         patience = patience_of(scale.count, _EVERY * _SCORES_KEPT)
-        if learn and not holds_back(scale, scores[row] > _GROSS_SCORE, patience):
+        if learn and not skip_update(scale, scores[row] > _GROSS_SCORE, patience):
             _learn(scale, recent[slot, member], score, spare)
 
 
 @inlined
-def _learn(scale: Record, recent: Floats, score: float, spare: Floats) -> None:
+def _learn(scale: Struct, recent: Floats, score: float, spare: Floats) -> None:
     every = 1 if scale.count < _SCORES_KEPT else _EVERY
     if scale.count % every == 0:
         recent[scale.count // every % _SCORES_KEPT] = score
@@ -195,11 +195,11 @@ def _merge(scored: Scored, own: Scored, columns: Ints) -> None:
         scored.resolutions[row] = min(scored.resolutions[row], own.resolutions[row])
         if wins:
             scored.scores[row] = score
-        if not len(scored.accounts):
+        if not len(scored.attributions):
             continue
-        for column in range(scored.accounts.shape[1] if wins else 0):
-            scored.accounts[row, column].share = 0.0
+        for column in range(scored.attributions.shape[1] if wins else 0):
+            scored.attributions[row, column].share = 0.0
         for index, column in enumerate(columns):
-            if wins or math.isnan(scored.accounts[row, column].low):
-                scored.accounts[row, column] = own.accounts[row, index]
-                scored.accounts[row, column].share *= wins
+            if wins or math.isnan(scored.attributions[row, column].low):
+                scored.attributions[row, column] = own.attributions[row, index]
+                scored.attributions[row, column].share *= wins

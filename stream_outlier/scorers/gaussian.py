@@ -12,8 +12,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import bound, inlined, kernel, lean
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import bound, inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
@@ -27,6 +27,17 @@ from stream_outlier.scorers.parts.covariance import (
     radius_for,
     whiten,
 )
+from stream_outlier.scorers.parts.feature_stats import (
+    GROSS_SIGMAS,
+    HEAD,
+    attribute,
+    finest_grain,
+    is_ignored,
+    is_known,
+    read_row,
+    rules_of,
+    sigmas_of,
+)
 from stream_outlier.scorers.parts.moments import (
     FEATURE,
     FIRST_ROWS,
@@ -38,17 +49,6 @@ from stream_outlier.scorers.parts.moments import (
     learns,
     log_normaliser,
     move,
-)
-from stream_outlier.scorers.parts.scales import (
-    GROSS_SIGMAS,
-    HEAD,
-    account_for,
-    finest_grain,
-    is_ignored,
-    is_known,
-    read_row,
-    rules_of,
-    sigmas_of,
 )
 
 _REFRESH_EVERY = 16
@@ -131,9 +131,9 @@ def _run_diagonal(
     slots: Ints,
     scored: Scored,
     settings: Settings,
-    rules: Records,
-    heads: Records,
-    features: Records,
+    rules: Structs,
+    heads: Structs,
+    features: Structs,
     first: Floats,
     score: bool,
     learn: bool,
@@ -155,7 +155,7 @@ def _run_diagonal(
 
 @inlined
 def _judge_diagonal(
-    event: Floats, features: Records, rules: Records, scored: Scored, row: int
+    event: Floats, features: Structs, rules: Structs, scored: Scored, row: int
 ) -> bool:
     """Score and explain a row, and say whether any of its features is grossly out."""
     total = largest = 0.0
@@ -166,14 +166,14 @@ def _judge_diagonal(
         if is_ignored(feature, rules[column], value):
             share = 0.0
         total += share
-        if len(scored.accounts):
-            account_for(scored.accounts[row, column], feature, share)
+        if len(scored.attributions):
+            attribute(scored.attributions[row, column], feature, share)
     scored.scores[row] = math.sqrt(total)
     return largest > GROSS_SIGMAS**2
 
 
 @inlined
-def _learn_diagonal(event: Floats, head: Record, features: Records, settings: Settings) -> None:
+def _learn_diagonal(event: Floats, head: Struct, features: Structs, settings: Settings) -> None:
     warm = head.count >= settings.warm_up
     head.count += 1
     stale = not warm or head.count % _REFRESH_EVERY == 0
@@ -192,9 +192,9 @@ def _run_full(
     slots: Ints,
     scored: Scored,
     settings: Settings,
-    rules: Records,
-    heads: Records,
-    features: Records,
+    rules: Structs,
+    heads: Structs,
+    features: Structs,
     first: Floats,
     models: Floats,
     score: bool,
@@ -222,8 +222,8 @@ def _run_full(
 @lean
 def _learn_full(
     event: Floats,
-    head: Record,
-    features: Records,
+    head: Struct,
+    features: Structs,
     model: Floats,
     measure: Measure,
     shrink: float,
@@ -262,7 +262,7 @@ def _learn_full(
 
 
 @inlined
-def _update_model(model: Floats, features: Records, measure: Measure, weight: float) -> bool:
+def _update_model(model: Floats, features: Structs, measure: Measure, weight: float) -> bool:
     """Add an event to the correlation and, by Sherman and Morrison, to the precision.
 
     Returns False if it was so far out that rounding has spoilt the precision.

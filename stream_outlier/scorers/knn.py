@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Records
-from stream_outlier.jit import kernel
+from stream_outlier.batch import Batch, Column, Floats, Ints, Structs
+from stream_outlier.kernels.jit import kernel
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.feature_stats import read_row
 from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
@@ -23,7 +24,7 @@ from stream_outlier.scorers.parts.neighbours import (
     learns,
     remember,
 )
-from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.ring_buffer import by_key, points_of
 from stream_outlier.scorers.parts.search import (
     distance_of,
     find_nearest,
@@ -31,7 +32,6 @@ from stream_outlier.scorers.parts.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.parts.window import by_key, points_of
 
 
 class KNNOptions(NeighbourOptions):
@@ -59,9 +59,9 @@ def _run(
     slots: Ints,
     scored: Scored,
     settings: Settings,
-    rules: Records,
-    heads: Records,
-    all_features: Records,
+    rules: Structs,
+    heads: Structs,
+    all_features: Structs,
     blocks: Blocks,
     rows: Ints,
     score: bool,
@@ -81,14 +81,14 @@ def _run(
                 held = min(head.count, window)
                 aim(event, features, rules, settings.scaled, search)
                 measure_gaps(points, held, settings.squared, search)
-                if len(scored.accounts) or present < width:
+                if len(scored.attributions) or present < width:
                     find_nearest(held, (head.count - 1) % window, k, search)
                     gap, donor = search.found_gaps[k - 1], search.found[0]
                 else:
                     gap = kth_gap(held, k, search)
                 scored.scores[row] = distance_of(gap, settings.squared)
                 scored.resolutions[row] = head.resolution
-                if len(scored.accounts):
-                    explain(features, points, k, settings, search, scored.accounts[row])
+                if len(scored.attributions):
+                    explain(features, points, k, settings, search, scored.attributions[row])
             if learn and learns(event, head, features, settings):
                 remember(event, donor, head, features, points, settings)

@@ -15,11 +15,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
-from stream_outlier.limits import MAX_NEIGHBOURS
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.model.limits import MAX_NEIGHBOURS
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.blocks import Blocks
+from stream_outlier.scorers.parts.feature_stats import read_row
 from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
@@ -28,7 +29,7 @@ from stream_outlier.scorers.parts.neighbours import (
     explain,
     remember,
 )
-from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.ring_buffer import by_key, points_of
 from stream_outlier.scorers.parts.search import (
     LARGEST_GAP,
     Search,
@@ -37,7 +38,6 @@ from stream_outlier.scorers.parts.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.parts.window import by_key, points_of
 
 _SMOOTHING = 1e-4
 
@@ -95,8 +95,8 @@ class LabeledKNNScorer(NeighbourScorer):
 class _Known(NamedTuple):
     """What one key holds."""
 
-    head: Record
-    features: Records
+    head: Struct
+    features: Structs
     points: Floats
     labels: Floats
     archive: Floats
@@ -113,10 +113,10 @@ def _run(
     slots: Ints,
     given_labels: Floats,
     scored: Scored,
-    rules: Records,
+    rules: Structs,
     settings: Settings,
-    heads: Records,
-    all_features: Records,
+    heads: Structs,
+    all_features: Structs,
     archived: Ints,
     blocks: Blocks,
     label_blocks: Blocks,
@@ -147,8 +147,8 @@ def _run(
                     known, archived[slot], settings, normal, anomalous
                 )
                 donor = normal.found[0] if normals else 0
-                if len(scored.accounts):
-                    explain(features, points, normals, settings, normal, scored.accounts[row])
+                if len(scored.attributions):
+                    explain(features, points, normals, settings, normal, scored.attributions[row])
             if learn:
                 position = head.count % window
                 if head.count >= window and labels[position]:
@@ -209,8 +209,8 @@ def _relabel(
     event: Floats,
     anomalous: bool,
     settings: Settings,
-    heads: Records,
-    all_features: Records,
+    heads: Structs,
+    all_features: Structs,
     archived: Ints,
     blocks: Blocks,
     label_blocks: Blocks,

@@ -12,11 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.blocks import Blocks, extend, fetch, new_blocks, release
-from stream_outlier.scorers.parts.neighbourhoods import (
+from stream_outlier.scorers.parts.feature_stats import read_row
+from stream_outlier.scorers.parts.knn_graph import (
     Neighbourhoods,
     age_of,
     announce,
@@ -37,7 +38,7 @@ from stream_outlier.scorers.parts.neighbours import (
     learns,
     remember,
 )
-from stream_outlier.scorers.parts.scales import read_row
+from stream_outlier.scorers.parts.ring_buffer import by_key, points_of, rooms_for
 from stream_outlier.scorers.parts.search import (
     Search,
     distance_of,
@@ -45,7 +46,6 @@ from stream_outlier.scorers.parts.search import (
     measure_gaps,
     new_search,
 )
-from stream_outlier.scorers.parts.window import by_key, points_of, rooms_for
 
 # Points closer than this share of the data's smallest step are copies, but for rounding.
 _COPY = 1e-6
@@ -99,9 +99,9 @@ def _run(
     slots: Ints,
     scored: Scored,
     settings: Settings,
-    rules: Records,
-    heads: Records,
-    all_features: Records,
+    rules: Structs,
+    heads: Structs,
+    all_features: Structs,
     blocks: Blocks,
     list_blocks: Blocks,
     rows: Ints,
@@ -136,8 +136,10 @@ def _run(
                 reach, density = _densities(head, features, points, lists, settings, search, aside)
                 scored.scores[row] = min(reach * density, _LARGEST_FACTOR)
                 scored.resolutions[row] = head.resolution * density
-                if len(scored.accounts):
-                    explain(features, points, settings.k, settings, search, scored.accounts[row])
+                if len(scored.attributions):
+                    explain(
+                        features, points, settings.k, settings, search, scored.attributions[row]
+                    )
             if not (learn and learns(event, head, features, settings)):
                 continue
             if remember(event, search.found[0], head, features, points, settings):
@@ -152,8 +154,8 @@ def _run(
 
 @lean
 def _densities(
-    head: Record,
-    features: Records,
+    head: Struct,
+    features: Structs,
     points: Floats,
     lists: Neighbourhoods,
     settings: Settings,

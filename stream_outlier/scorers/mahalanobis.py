@@ -12,16 +12,22 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel
-from stream_outlier.limits import MAX_WINDOW
-from stream_outlier.restraint import holds_back
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.learning_gate import skip_update
+from stream_outlier.model.limits import MAX_WINDOW
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.blocks import Blocks
 from stream_outlier.scorers.parts.covariance import PRECISION, Measure, is_gross, judge, new_measure
+from stream_outlier.scorers.parts.feature_stats import finest_grain, patience_of, read_row
 from stream_outlier.scorers.parts.mcd import Trimming, refit, trimming_for
-from stream_outlier.scorers.parts.scales import finest_grain, patience_of, read_row
-from stream_outlier.scorers.parts.window import WindowScorer, admit, by_key, make_ready, points_of
+from stream_outlier.scorers.parts.ring_buffer import (
+    WindowScorer,
+    admit,
+    by_key,
+    make_ready,
+    points_of,
+)
 
 
 class MahalanobisOptions(ScorerOptions):
@@ -67,9 +73,9 @@ def _run(
     slots: Ints,
     scored: Scored,
     settings: _Settings,
-    rules: Records,
-    heads: Records,
-    all_features: Records,
+    rules: Structs,
+    heads: Structs,
+    all_features: Structs,
     models: Floats,
     blocks: Blocks,
     rows: Ints,
@@ -91,7 +97,7 @@ def _run(
                     judge(event, features, precision, rules, measure, scored, row), width
                 )
                 scored.resolutions[row] = head.resolution
-                if not learn or holds_back(head, strange, patience_of(head.count, window)):
+                if not learn or skip_update(head, strange, patience_of(head.count, window)):
                     continue
                 if present < width:
                     _draw_blanks(head, features, measure, filled)
@@ -105,7 +111,7 @@ def _run(
 
 
 @inlined
-def _draw_blanks(head: Record, features: Records, measure: Measure, filled: Floats) -> None:
+def _draw_blanks(head: Struct, features: Structs, measure: Measure, filled: Floats) -> None:
     """Predict each blank, and add noise as large as the prediction's error to keep the spread."""
     for column, feature in enumerate(features):
         # Multiples of an irrational number spread evenly, and repeat on any replay.

@@ -15,25 +15,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
-from stream_outlier.limits import MAX_WINDOW
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.model.limits import MAX_WINDOW
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.blocks import Blocks
-from stream_outlier.scorers.parts.levels import (
-    NO_LEVEL,
-    Pages,
-    nearest_level,
-    new_pages,
-    turn_page,
-    whole_pages,
-)
-from stream_outlier.scorers.parts.moments import FIRST_ROWS, early_rows
-from stream_outlier.scorers.parts.scales import (
+from stream_outlier.scorers.parts.feature_stats import (
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
-    account_for,
     account_for_view,
+    attribute,
     has_varied,
     is_ignored,
     is_known,
@@ -41,6 +32,16 @@ from stream_outlier.scorers.parts.scales import (
     read_row,
     reading_of,
     spread_for,
+)
+from stream_outlier.scorers.parts.moments import FIRST_ROWS, early_rows
+from stream_outlier.scorers.parts.ring_buffer import WindowScorer, by_key, points_of
+from stream_outlier.scorers.parts.sorted_pages import (
+    NO_LEVEL,
+    Pages,
+    nearest_level,
+    new_pages,
+    turn_page,
+    whole_pages,
 )
 from stream_outlier.scorers.parts.views import (
     CARE_FIELDS,
@@ -54,7 +55,6 @@ from stream_outlier.scorers.parts.views import (
     remember_level,
     survey,
 )
-from stream_outlier.scorers.parts.window import WindowScorer, by_key, points_of
 
 _FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *CARE_FIELDS, *SCALE_FIELDS], align=True)
 
@@ -109,9 +109,9 @@ class NoveltyScorer(WindowScorer):
 class _Series(NamedTuple):
     """What one key holds of one feature."""
 
-    head: Record
-    feature: Record
-    views: Records
+    head: Struct
+    feature: Struct
+    views: Structs
     first: Floats
     recent: Floats
     levels: Floats
@@ -126,10 +126,10 @@ def _run(
     slots: Ints,
     scored: Scored,
     settings: _Settings,
-    rules: Records,
-    heads: Records,
-    features: Records,
-    views: Records,
+    rules: Structs,
+    heads: Structs,
+    features: Structs,
+    views: Structs,
     first: Floats,
     recent: Floats,
     blocks: Blocks,
@@ -181,18 +181,18 @@ def _note(value: float, series: _Series) -> None:
 def _judge(
     value: float,
     series: _Series,
-    rules: Records,
+    rules: Structs,
     scored: Scored,
     row: int,
     column: int,
     learn: bool,
 ) -> None:
     """Raise a row's score to this feature's, and explain the feature."""
-    feature, spans, explain = series.feature, series.spans, len(scored.accounts) > 0
+    feature, spans, explain = series.feature, series.spans, len(scored.attributions) > 0
     if column == 0:
         scored.scores[row] = 0.0
     if explain:
-        account_for(scored.accounts[row, column], feature, 0.0)
+        attribute(scored.attributions[row, column], feature, 0.0)
     if not is_known(feature, value):
         return
     bar = math.sqrt(_NOISE_SIGMAS**2 + 2 * math.log(len(rules)))
@@ -217,7 +217,7 @@ def _judge(
             beyond_noise = sigmas > bar * (1 + 10 / feature.seen)
         if surprise > most and explain:
             most = surprise
-            _account(scored.accounts[row, column], view, span, level, near)
+            _account(scored.attributions[row, column], view, span, level, near)
         if learn:
             view.habit += (min(novelty, 1.0) - view.habit) / min(feature.seen, _HABIT_MEMORY)
     # White noise breaks its own records now and then, which is no news.
@@ -225,11 +225,11 @@ def _judge(
     if not is_ignored(feature, rules[column], value):
         scored.scores[row] = max(scored.scores[row], total)
         if explain:
-            scored.accounts[row, column].share = total
+            scored.attributions[row, column].share = total
 
 
 @inlined
-def _novelty(view: Record, level: float, near: float, step: float) -> float:
+def _novelty(view: Struct, level: float, near: float, step: float) -> float:
     if math.isinf(near):
         return 0.0
     gap = abs(level - near)
@@ -240,7 +240,7 @@ def _novelty(view: Record, level: float, near: float, step: float) -> float:
 
 
 @inlined
-def _is_structured(feature: Record, own: Record, bar: float) -> bool:
+def _is_structured(feature: Struct, own: Struct, bar: float) -> bool:
     """In white noise the changes tell the deviation. Here they do not."""
     if own.deviation <= feature.grain or feature.jitter <= 0:
         return False
@@ -249,12 +249,12 @@ def _is_structured(feature: Record, own: Record, bar: float) -> bool:
 
 
 @inlined
-def _account(account: Record, view: Record, span: int, level: float, near: float) -> None:
+def _account(attribution: Struct, view: Struct, span: int, level: float, near: float) -> None:
     """Expect what the view has covered, on the side where the nearest of its levels lies."""
     # `near` is worked out from its gap, in which a huge level drowns it.
     near = view.high if level > view.high else view.low if level < view.low else near
     low, high = (view.low, near) if near < level else (near, view.high)
-    account_for_view(account, span, level, min(low, high), max(low, high))
+    account_for_view(attribution, span, level, min(low, high), max(low, high))
 
 
 @lean

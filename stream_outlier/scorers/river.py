@@ -17,11 +17,11 @@ from pydantic import Field, JsonValue, model_validator
 
 from stream_outlier.batch import Batch, Bools, Column, Ints
 from stream_outlier.errors import suggestion
+from stream_outlier.model.state import State, nest, pack, unnest, unpack
 from stream_outlier.options import invalid_at
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.gaussian import GaussianOptions
-from stream_outlier.scorers.parts.scales import LARGEST_SIGMAS
-from stream_outlier.state import State, nest, pack, unnest, unpack
+from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS
 
 
 class RiverOptions(ScorerOptions):

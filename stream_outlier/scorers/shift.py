@@ -13,20 +13,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.parts.moments import FIRST_ROWS, FIRST_ROWS_REACH, early_rows
-from stream_outlier.scorers.parts.recent import mean_of, note_value
-from stream_outlier.scorers.parts.scales import (
+from stream_outlier.scorers.parts.feature_stats import (
     EXPECTED_SIGMAS,
     HEAD,
     LARGEST_SIGMAS,
     LONGEST_MEMORY,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
-    account_for,
     account_for_view,
+    attribute,
     is_ignored,
     is_known,
     observe,
@@ -36,6 +34,8 @@ from stream_outlier.scorers.parts.scales import (
     sigmas_of,
     spread_for,
 )
+from stream_outlier.scorers.parts.moments import FIRST_ROWS, FIRST_ROWS_REACH, early_rows
+from stream_outlier.scorers.parts.recent import mean_of, note_value
 
 _CHANNEL = np.dtype(
     [
@@ -115,9 +115,9 @@ def _run(
     scored: Scored,
     learn: bool,
     settings: _Settings,
-    rules: Records,
-    heads: Records,
-    channels: Records,
+    rules: Structs,
+    heads: Structs,
+    channels: Structs,
     first: Floats,
     recent: Floats,
 ) -> None:
@@ -135,7 +135,7 @@ def _run(
 
 @lean
 def _warm(
-    event: Floats, head: Record, channels: Records, recent: Floats, settings: _Settings
+    event: Floats, head: Struct, channels: Structs, recent: Floats, settings: _Settings
 ) -> None:
     head.count += 1
     for column, value in enumerate(event):
@@ -144,7 +144,7 @@ def _warm(
 
 
 @inlined
-def _learn_young(channel: Record, recent: Floats, value: float, settings: _Settings) -> None:
+def _learn_young(channel: Struct, recent: Floats, value: float, settings: _Settings) -> None:
     if channel.seen == 0:
         channel.centre = value
     elif channel.ready and channel.noise > 0:
@@ -157,9 +157,9 @@ def _learn_young(channel: Record, recent: Floats, value: float, settings: _Setti
 @lean
 def _judge(
     event: Floats,
-    channels: Records,
+    channels: Structs,
     recent: Floats,
-    rules: Records,
+    rules: Structs,
     settings: _Settings,
     scored: Scored,
     row: int,
@@ -168,8 +168,8 @@ def _judge(
     largest, finest, repaired = 0.0, 1.0, False
     for column, value in enumerate(event):
         channel, score = channels[column], 0.0
-        if len(scored.accounts):
-            account_for(scored.accounts[row, column], channel, 0.0)
+        if len(scored.attributions):
+            attribute(scored.attributions[row, column], channel, 0.0)
         if not is_known(channel, value):
             if learn and not math.isnan(value):
                 _learn_young(channel, recent[column], value, settings)
@@ -197,11 +197,14 @@ def _judge(
             score = max(score, spike)
         largest = max(largest, score)
         finest = min(finest, channel.grain / channel.spread if channel.grain else 1.0)
-        if len(scored.accounts):
-            account, margin = scored.accounts[row, column], EXPECTED_SIGMAS * channel.tolerance
-            account.share = score * score
+        if len(scored.attributions):
+            attribution, margin = (
+                scored.attributions[row, column],
+                EXPECTED_SIGMAS * channel.tolerance,
+            )
+            attribution.share = score * score
             account_for_view(
-                account, settings.over, level, channel.centre - margin, channel.centre + margin
+                attribution, settings.over, level, channel.centre - margin, channel.centre + margin
             )
         if learn and channel.settling and abs(shift) > _BACK_SIGMAS:
             channel.centre = level
@@ -216,7 +219,7 @@ def _judge(
 
 
 @inlined
-def _tamed(channel: Record, value: float, sigmas: float) -> float:
+def _tamed(channel: Struct, value: float, sigmas: float) -> float:
     """A lone spike alerts by itself, and must not move the level for many events to come."""
     previous, channel.last_sigmas = channel.last_sigmas, sigmas
     if abs(sigmas) < EXPECTED_SIGMAS or previous * math.copysign(1, sigmas) > EXPECTED_SIGMAS:
@@ -225,12 +228,12 @@ def _tamed(channel: Record, value: float, sigmas: float) -> float:
 
 
 @inlined
-def _sigmas(level: float, channel: Record, tolerance: float) -> float:
+def _sigmas(level: float, channel: Struct, tolerance: float) -> float:
     return float(min(max((level - channel.centre) / tolerance, -LARGEST_SIGMAS), LARGEST_SIGMAS))
 
 
 @inlined
-def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) -> bool:
+def _follow(channel: Struct, shift: float, lasting: float, settings: _Settings) -> bool:
     """Decide whether a channel is displaced. Returns whether a gross displacement just ended."""
     if channel.settling:
         channel.displaced += 1
@@ -257,13 +260,13 @@ def _follow(channel: Record, shift: float, lasting: float, settings: _Settings) 
 
 
 @inlined
-def _settle(channel: Record, settings: _Settings) -> None:
+def _settle(channel: Struct, settings: _Settings) -> None:
     """After a repair, or a move for good, the baseline follows the level until it is steady."""
     channel.side, channel.displaced, channel.settling = 0.0, 0, _SLOWER * settings.over
 
 
 @lean
-def _learn(channel: Record, value: float, level: float, warm: bool, settings: _Settings) -> None:
+def _learn(channel: Struct, value: float, level: float, warm: bool, settings: _Settings) -> None:
     unit, previous = spread_for(channel, value), channel.last if channel.seen else value
     move, change = (level - channel.centre) / unit, (value - previous) / unit
     if warm:

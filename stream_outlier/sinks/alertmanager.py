@@ -12,13 +12,13 @@ from pydantic import Field, StringConstraints
 
 from stream_outlier.batch import SECOND
 from stream_outlier.clients.http import DeliveryError, Endpoint, Headers, Url
+from stream_outlier.model.records import Alert, IncidentRecord, rfc3339
 from stream_outlier.options import OneOrMore
-from stream_outlier.records import IncidentRecord, rfc3339
+from stream_outlier.render.prometheus_labels import key_labels
+from stream_outlier.render.text import describe
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.delivery import NetworkSink, Receiver
-from stream_outlier.sinks.labels import key_labels
-from stream_outlier.sinks.outbox import QUEUE_LIMIT, Notice
-from stream_outlier.sinks.wording import describe
+from stream_outlier.sinks.network import NetworkSink, Receiver
+from stream_outlier.sinks.outbox import QUEUE_LIMIT
 
 RENEW_EVERY = 60.0
 LEASE = 240.0
@@ -56,7 +56,7 @@ class AlertmanagerOptions(SinkOptions):
 
 
 class _Lingering(NamedTuple):
-    notice: Notice
+    notice: Alert
     shown: float
     """When the replica first got it, by the wall clock."""
 
@@ -82,7 +82,7 @@ class Alertmanager(Receiver):
         # All is due at once, as a restart has used up part of each lease.
         self.upkeep_due = self._renewal_due = self._routes_due = 0.0
 
-    def send(self, notices: Sequence[Notice]) -> None:
+    def send(self, notices: Sequence[Alert]) -> None:
         self._read_routes()
         now = time.time()
         latest = {notice["id"]: notice for notice in notices}
@@ -138,7 +138,7 @@ class Alertmanager(Receiver):
                     self._routes_due = 0.0  # It may come back with other routes.
                     raise
 
-    def _alert(self, notice: Notice, shown: float, now: float) -> dict[str, Any]:
+    def _alert(self, notice: Alert, shown: float, now: float) -> dict[str, Any]:
         if notice["status"] == "firing":
             ends = now + LEASE
         elif (ends := shown + self._shortest_life) <= now:

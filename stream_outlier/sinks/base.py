@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
 from stream_outlier.options import Component
-from stream_outlier.records import IncidentRecord
-from stream_outlier.results import Results
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 

@@ -4,13 +4,13 @@ import os
 import sys
 from typing import Literal
 
-from stream_outlier.jsonl import encode_lines
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.records import IncidentRecord
-from stream_outlier.results import Results
+from stream_outlier.render.json_lines import encode_lines
+from stream_outlier.render.text import announce, to_the_second
 from stream_outlier.sinks.appender import Appender
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.wording import announce, to_the_second
 
 _COLOURS = {"firing": "\x1b[1;31m", "resolved": "\x1b[32m"}
 _PLAIN = "\x1b[0m"

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from stream_outlier.jsonl import encode_lines, score_lines
+from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM, ConfigPath
-from stream_outlier.results import Results
+from stream_outlier.render.json_lines import encode_lines, score_lines
 from stream_outlier.sinks.appender import Appender
 from stream_outlier.sinks.base import Sink, SinkOptions
 

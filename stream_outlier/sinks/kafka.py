@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 from stream_outlier.clients.kafka import TopicOptions, open_client
 from stream_outlier.extras import require
-from stream_outlier.jsonl import encode_lines, score_lines
-from stream_outlier.results import Results
+from stream_outlier.model.results import Results
+from stream_outlier.render.json_lines import encode_lines, score_lines
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.delivery import CLOSING_TIME, FIRST_RETRY
 from stream_outlier.sinks.jsonl import Emit
+from stream_outlier.sinks.network import CLOSING_TIME, FIRST_RETRY
 
 QUEUE_BYTES = 1 << 25
 _MOST_IN_FLIGHT = 50_000

@@ -6,9 +6,9 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, Literal, TypedDict
+from typing import Any
 
-from stream_outlier.records import IncidentRecord
+from stream_outlier.model.records import Alert, DigestRecord, IncidentRecord
 
 log = logging.getLogger(__name__)
 
@@ -17,22 +17,6 @@ _MOST_FEATURES = 200_000
 """In all queued records, which makes the queue shorter where records are wide."""
 _MOST_IDS = 1_000
 _MOST_EXAMPLES = 5
-
-
-class Summary(TypedDict):
-    """Incidents that began and ended while nobody could be told."""
-
-    id: str
-    status: Literal["resolved"]
-    kind: Literal["summary"]
-    count: int
-    started: str | None
-    ended: str | None
-    ids: list[str]
-    worst: list[IncidentRecord]
-
-
-Notice = IncidentRecord | Summary
 
 
 class Outbox:
@@ -48,9 +32,9 @@ class Outbox:
         """The incidents that the receiver takes to be open."""
         self.summarised = 0
         self._name = name
-        self._queue: deque[Notice] = deque()
+        self._queue: deque[Alert] = deque()
         self._held: dict[str, IncidentRecord] = {}
-        self._summary: Summary | None = None
+        self._summary: DigestRecord | None = None
         self._overflowing = False
         self._limit = QUEUE_LIMIT
 
@@ -92,7 +76,7 @@ class Outbox:
         self._queue += self._held.values()
         self._held, self._summary = {}, None
 
-    def peek(self, most: int) -> list[Notice]:
+    def peek(self, most: int) -> list[Alert]:
         return list(islice(self._queue, most))
 
     def settle(self, count: int) -> None:
@@ -141,7 +125,7 @@ class Outbox:
         self._overflowing = len(self._queue) >= self._limit
 
     def _fold(self, incident: IncidentRecord) -> None:
-        summary = self._summary = self._summary or Summary(
+        summary = self._summary = self._summary or DigestRecord(
             id="",
             status="resolved",
             kind="summary",

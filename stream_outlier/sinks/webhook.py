@@ -7,10 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from stream_outlier.clients.http import DeliveryError, Endpoint, Headers, Url
+from stream_outlier.model.records import Alert
+from stream_outlier.render.text import announce, printable
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.delivery import NetworkSink, Receiver
-from stream_outlier.sinks.outbox import Notice
-from stream_outlier.sinks.wording import announce, printable
+from stream_outlier.sinks.network import NetworkSink, Receiver
 
 
 class WebhookOptions(SinkOptions):
@@ -35,7 +35,7 @@ class JsonWebhook(Receiver):
         super().__init__("webhook", endpoint)
         self._pipeline = pipeline
 
-    def send(self, notices: Sequence[Notice]) -> None:
+    def send(self, notices: Sequence[Alert]) -> None:
         (notice,) = notices
         text = announce(notice, self._pipeline)
         self.endpoint.post({**notice, "pipeline": self._pipeline, "text": text})
@@ -51,7 +51,7 @@ class Slack(Receiver):
         super().__init__("Slack webhook", endpoint)
         self._pipeline = pipeline
 
-    def send(self, notices: Sequence[Notice]) -> None:
+    def send(self, notices: Sequence[Alert]) -> None:
         prefix = f"[{printable(self._pipeline)}]"
         text = "\n".join(f"{prefix} {announce(notice, self._pipeline)}" for notice in notices)
         message = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.formats.base import FormatOptions
+from stream_outlier.model.results import Results
 from stream_outlier.options import Component
-from stream_outlier.results import Results
-from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.sources.message_metadata import Envelopes
 
 CHUNK_BYTES = 1 << 19
 """Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
@@ -21,7 +21,7 @@ SESSION = "session "
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class SourceBatch:
     """What one read gave. It goes into the journal whole, or not at all."""
 
     chunks: list[Chunk] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Source(ABC):
     """Whether the sender forgets what was delivered, so that the journal must reach the disk."""
 
     @abstractmethod
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         """Whatever has arrived, up to about CHUNK_BYTES. Wait this long at most for something."""
 
     def acknowledge(self) -> None:  # noqa: B027
@@ -95,11 +95,11 @@ class SourceOptions(Component):
         """Whether a file at this path would be taken for input."""
         return False
 
-    def hears(self, sink: Component) -> bool:
+    def consumes_from(self, sink: Component) -> bool:
         """Whether what this sink sends over the network would come back as input."""
         return False
 
-    def implied(self) -> dict[str, Any]:
+    def config_defaults(self) -> dict[str, Any]:
         """Sections of the config that follow from the shape of the events, unless they are set."""
         return {}
 

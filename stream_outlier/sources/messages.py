@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.values import to_number
-from stream_outlier.limits import MAX_LINE_BYTES
+from stream_outlier.model.limits import MAX_LINE_BYTES
 from stream_outlier.sources.base import SourceOptions
 
 _NEWLINE, _OPEN, _CLOSE = b"\n{}"

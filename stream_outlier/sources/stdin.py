@@ -23,6 +23,6 @@ class StdinOptions(TextSourceOptions):
         return False
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.sequence import FileSequence
+        from stream_outlier.sources.finite_files import FileSequence
 
         return FileSequence([STANDARD_STREAM], self.format, self.encoding)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from stream_outlier.batch import Batch, Column, Floats
+from stream_outlier.model.state import KeyedState
 from stream_outlier.options import Component
-from stream_outlier.state import Stage
 
 
-class Threshold(Stage, ABC):
+class Threshold(KeyedState, ABC):
     @abstractmethod
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
         """The score above which each row is an anomaly, judged by the rows before it."""

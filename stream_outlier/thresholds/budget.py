@@ -16,20 +16,20 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from stream_outlier.batch import DAY, SECOND, Batch, Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, lean
+from stream_outlier.batch import DAY, SECOND, Batch, Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.model.state import State
 from stream_outlier.options import parse_duration
-from stream_outlier.state import State
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
-from stream_outlier.thresholds.calibrator import (
+from stream_outlier.thresholds.pareto_tail import Top
+from stream_outlier.thresholds.streaming_quantile import (
     CALIBRATOR_FIELDS,
     LARGEST_ALLOWANCE,
     TOPS_SHAPE,
     cutoff_of,
     learn_unless_faulty,
 )
-from stream_outlier.thresholds.calibrator import learn as learn_peak
-from stream_outlier.thresholds.tail import Top
+from stream_outlier.thresholds.streaming_quantile import learn as learn_peak
 
 _KEY = np.dtype(
     [
@@ -94,7 +94,7 @@ class BudgetThreshold(Threshold):
         self.per_key("tops", np.float32, *TOPS_SHAPE)
 
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
-        times = batch.times if batch.feed_times is None else batch.feed_times
+        times = batch.times if batch.watermarks is None else batch.watermarks
         if times is None:
             raise ValueError("a budget needs events with times; set `time`")
         cutoffs = np.full(len(scores), np.inf)
@@ -125,9 +125,9 @@ def _run(
     rows: tuple[Floats, Floats, Ints, Ints, Floats],
     learn: bool,
     per_second: float,
-    pools: Records,
+    pools: Structs,
     pool_tops: Top,
-    heads: Records,
+    heads: Structs,
     tops: Top,
 ) -> None:
     scores, resolutions, slots, times, cutoffs = rows
@@ -169,14 +169,14 @@ def _surprise_of(excess: float, shape: float) -> float:
 
 
 @inlined
-def _note_excess(head: Record, excess: float) -> None:
+def _note_excess(head: Struct, excess: float) -> None:
     if not head.alarmed:
         head.excess = head.excess * _EXCESS_KEPT + excess
         head.exceeded = head.exceeded * _EXCESS_KEPT + 1
 
 
 @inlined
-def _ends_stretch(head: Record, pool: Record, anomalous: bool) -> bool:
+def _ends_stretch(head: Struct, pool: Struct, anomalous: bool) -> bool:
     """Anomalies that would share an incident share a stretch, and so count once."""
     pool.spells += anomalous and not head.alarmed
     head.alarmed |= anomalous
@@ -189,7 +189,7 @@ def _ends_stretch(head: Record, pool: Record, anomalous: bool) -> bool:
 
 
 @inlined
-def _allowance(pool: Record, time: int, per_second: float) -> float:
+def _allowance(pool: Struct, time: int, per_second: float) -> float:
     """The incidents that the time since the last stretch pays for."""
     seconds = (time - pool.time) / SECOND if pool.seen else 0.0
     if seconds >= 0 or seconds < -DAY / SECOND:

@@ -7,17 +7,17 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Records
-from stream_outlier.jit import lean
+from stream_outlier.batch import Batch, Column, Floats, Ints, Structs
+from stream_outlier.kernels.jit import lean
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
-from stream_outlier.thresholds.calibrator import (
+from stream_outlier.thresholds.pareto_tail import Top
+from stream_outlier.thresholds.streaming_quantile import (
     CALIBRATOR_FIELDS,
     LARGEST_ALLOWANCE,
     TOPS_SHAPE,
     cutoff_of,
     learn_unless_faulty,
 )
-from stream_outlier.thresholds.tail import Top
 
 
 class RateOptions(ThresholdOptions):
@@ -52,7 +52,7 @@ def _run(
     learn: bool,
     rate: float,
     cutoffs: Floats,
-    heads: Records,
+    heads: Structs,
     tops: Top,
 ) -> None:
     for row, slot in enumerate(slots):

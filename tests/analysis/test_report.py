@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
-from stream_outlier.analysis.charts import COLOURS
-from stream_outlier.analysis.scatter import principal_components
+from stream_outlier.analysis.report.charts import COLOURS
+from stream_outlier.analysis.report.scatter import principal_components
 from tests.analysis.commands import START, call, config, figures, fixed, sensors, table
 from tests.servers import require
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.runner import Runner
 from stream_outlier.sources.http import HttpOptions

@@ -11,8 +11,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, To
 
 from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.results import Results
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.model.results import Results
 from stream_outlier.sinks import kafka as sinks
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka import reader as kafka_reader

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import pytest
 
 from stream_outlier.cli import main
-from stream_outlier.runtime import tuning
 from tests.runtime.running import events, records
 
 COMMAND = [sys.executable, "-m", "stream_outlier"]
@@ -43,7 +42,7 @@ def configure(tmp_path):
 def command(monkeypatch, capfd, configure):
     """The command within this process, which spares each test a start."""
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
-    monkeypatch.setattr(tuning, "tune_process", lambda: None)
+    monkeypatch.setattr(process_settings, "tune_process", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     logger = logging.getLogger("stream_outlier")
     for setting in ("handlers", "propagate"):

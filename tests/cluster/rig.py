@@ -59,14 +59,14 @@ class Group:
         self.kafka, self._folder, self.workers, self._started = kafka, folder, [], 0
         name = f"test-{uuid.uuid4().hex[:8]}"
         self.topic = f"{name}-events"
-        self._outlets = {f"{name}-{emit}": emit for emit in emits}
+        self._fanout = {f"{name}-{emit}": emit for emit in emits}
         self.config = example("cluster") | {"metrics": "127.0.0.1:0"} | sections
         self.config["source"] |= {"brokers": kafka.brokers, "topic": self.topic, "group": name}
         # A real broker allows no session this short.
         self.config["source"]["client"] = QUICK_FAILOVER if kafka.process else {}
         self.config["sinks"] = sections.get("sinks", []) + [
             {"type": "kafka", "brokers": kafka.brokers, "topic": topic, "emit": emit}
-            for topic, emit in self._outlets.items()
+            for topic, emit in self._fanout.items()
         ]
         self.producer = kafka.client(Producer, enable_idempotence=True)
         self.partitions = len(self._create(self.topic))
@@ -77,7 +77,7 @@ class Group:
         self._reader.assign(
             [
                 TopicPartition(topic, partition, OFFSET_BEGINNING)
-                for topic in self._outlets
+                for topic in self._fanout
                 for partition in self._create(topic)
             ]
         )
@@ -99,7 +99,7 @@ class Group:
     def received(self, emit):
         """The messages so far, repeats included."""
         for message in self._reader.consume(100_000, 0):
-            self._received[self._outlets[message.topic()]].append(message.value())
+            self._received[self._fanout[message.topic()]].append(message.value())
         return self._received[emit]
 
     def records(self, emit):

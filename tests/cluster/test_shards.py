@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import SECOND
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.runtime.backpressure import Backpressure
+from stream_outlier.runtime.cluster.blob_store import Vault
 from stream_outlier.runtime.cluster.merger import Merger
-from stream_outlier.runtime.cluster.parcels import Mark, Parcel, Sorter
 from stream_outlier.runtime.cluster.shard import Shard
-from stream_outlier.runtime.cluster.vault import Vault
-from stream_outlier.runtime.room import Room
+from stream_outlier.runtime.cluster.shuffle import Mark, Parcel, Sorter
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages
@@ -73,7 +73,7 @@ def take_over(tmp_path):
 
     def take_over(**changes):
         config = Config.model_validate(CONFIG | changes)
-        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), Room())
+        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), Backpressure())
         shard.start(1)
         return shard
 

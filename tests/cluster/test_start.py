@@ -8,7 +8,7 @@ import yaml
 
 from stream_outlier.config import Config, load_config
 from stream_outlier.errors import ConfigError
-from stream_outlier.runtime.cluster.fitness import cluster_source
+from stream_outlier.runtime.cluster.validation import cluster_source
 from tests.brokers.rig import ROOT, example
 from tests.servers import require
 

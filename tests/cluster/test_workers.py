@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 from tests.brokers.rig import kafka_cluster
 from tests.cluster.feed import METERS, START, by_key, readings
 from tests.cluster.rig import Group

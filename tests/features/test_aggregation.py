@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from stream_outlier.batch import SECOND
-from stream_outlier.results import join
+from stream_outlier.model.results import join
 from tests.features.traffic import pipeline_of
 from tests.streams import START, openings, table_of
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import Text
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.features.transforms.base import TransformOptions
-from stream_outlier.pipeline import Pipeline
 from tests.features.traffic import pipeline_of
 from tests.streams import CORE_SCORERS, table_of
 

@@ -3,9 +3,9 @@
 import pytest
 
 from stream_outlier.config import Config, load_config
+from stream_outlier.config.schema import json_schema
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.schema import json_schema
 from tests.features.traffic import pipeline_of
 
 VALUES = [200, "404", 503.0, "GET", "/api/x", None, True, 2**60, 2**60 + 1]

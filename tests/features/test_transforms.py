@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from stream_outlier.batch import SECOND
-from stream_outlier.features.transforms import history
+from stream_outlier.features.transforms import entity_table
 from tests.features.traffic import pipeline_of
 from tests.streams import START, flagged, openings, table_of
 
@@ -92,7 +92,7 @@ def test_since_last_by_card_is_pooled_over_keys():
 
 
 def test_a_full_history_forgets_the_longest_unseen(monkeypatch):
-    monkeypatch.setattr(history, "OWNER_BUCKETS", 1)
+    monkeypatch.setattr(entity_table, "ENTITY_BUCKETS", 1)
     cards = [*"abcdefgh", "a", "i", "a", "c", "b"]
     events = [{"t": 1_700_000_000 + row, "card": card} for row, card in enumerate(cards)]
     results = pipeline_of({"transforms": {"type": "since_last", "by": "card"}}).process(events)
@@ -115,9 +115,9 @@ def test_categories_that_are_all_common_are_no_news():
     assert flagged(pipeline.process_table(table_of(np.ones(50_000), paths))) == [40_000]
 
 
-@pytest.mark.parametrize("buckets", [history.OWNER_BUCKETS, 32])
+@pytest.mark.parametrize("buckets", [entity_table.ENTITY_BUCKETS, 32])
 def test_a_common_country_that_is_new_for_its_card_alerts_by_name(buckets, monkeypatch):
-    monkeypatch.setattr(history, "OWNER_BUCKETS", buckets)
+    monkeypatch.setattr(entity_table, "ENTITY_BUCKETS", buckets)
     events = payments()
     events[3_500] |= {"card": "c0", "country": "F"}
     pipeline = pipeline_of({"field": "country", "transforms": {"type": "rarity", "by": "card"}})

@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_outlier.batch import SECOND
 from stream_outlier.config import Config
-from stream_outlier.pipeline import Pipeline
+from stream_outlier.core.pipeline import Pipeline
 from tests.streams import START
 
 ZONE = "Europe/Berlin"

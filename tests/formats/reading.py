@@ -5,11 +5,11 @@ import math
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from stream_outlier import state
 from stream_outlier.batch import Chunk
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields, TimeOptions
 from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.model import state
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats import csv_columns, csv_mark
+from stream_outlier.formats.csv import columns as csv_columns
+from stream_outlier.formats.csv import decimal_mark
 from stream_outlier.formats.reader import ChunkReader
 from tests.formats.reading import plain, read, read_every_way, utc, wanted
 
@@ -53,7 +54,7 @@ PIECES = ["1", "2.5", "1,5", "1.234", "1,234", "a", " ", '"', '""', ";", ";", ";
 def test_neither_cuts_nor_the_splitter_matter_to_any_input(lines, cuts):
     data = "\n".join(["v;k;w", *lines])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_mark, "LINES_AWAITED", 3)
+        patch.setattr(decimal_mark, "LINES_AWAITED", 3)
         found = read(data, wanted("v w", "k"), "csv", cuts, arrived=0)
         patch.setattr(csv_columns, "_FEW_CELLS", 9999 - csv_columns._FEW_CELLS)
         assert found == read(data, wanted("v w", "k"), "csv", arrived=0)

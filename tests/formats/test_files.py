@@ -9,11 +9,11 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from stream_outlier.analysis.inference.sample import sample
 from stream_outlier.batch import Chunk
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.formats import parquet
 from stream_outlier.formats.reader import ChunkReader, type_by_extension, whole_file_pieces
-from stream_outlier.formats.sample import sample
 from tests.formats.reading import plain, utc, wanted
 
 MOMENT = utc(2026, 4, 23, 15, 4, 5, 123)

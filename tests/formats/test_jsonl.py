@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stream_outlier.batch import Chunk
 from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.limits import MAX_LINE_BYTES, MAX_NESTING
+from stream_outlier.model.limits import MAX_LINE_BYTES, MAX_NESTING
 from tests.formats.reading import plain, read, read_every_way, utc, wanted
 
 NUMBERS = {

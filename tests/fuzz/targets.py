@@ -16,18 +16,18 @@ import numpy as np
 
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.config import load_config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime.checkpoint import (
-    About,
+from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
+    CheckpointMeta,
     DamagedError,
     read_checkpoint,
     write_checkpoint,
 )
-from stream_outlier.runtime.journal import read_journal
-from stream_outlier.sources.base import Delivery
-from stream_outlier.sources.lines import Lines
+from stream_outlier.runtime.persistence.journal import read_journal
+from stream_outlier.sources.base import SourceBatch
+from stream_outlier.sources.framing import Lines
 from tests.formats.reading import read, wanted
 
 
@@ -120,7 +120,7 @@ def check_journal(data):
     with file_of(framed(b"\x07") + data) as path:
         assert next(read_journal(path)) == 7
     with file_of(framed(data) + data) as path, contextlib.suppress(StreamOutlierError):
-        assert all(isinstance(entry, Delivery | int) for entry in read_journal(path))
+        assert all(isinstance(entry, SourceBatch | int) for entry in read_journal(path))
 
 
 def check_checkpoint(data):
@@ -154,8 +154,8 @@ STAMPS = [
     "Apr  3 15:04:05",
     "Thu, 31 Dec 9999 23:59:60 GMT",
 ]
-ABOUT = About({"config": {}}, {"file": 1}, None, [])
-DELIVERY = Delivery([Chunk(b"a\n", "a")], {"file": [1, b"b"]}, rejected=[Rejection(*"abc", b"")])
+ABOUT = CheckpointMeta({"config": {}}, {"file": 1}, None, [])
+DELIVERY = SourceBatch([Chunk(b"a\n", "a")], {"file": [1, b"b"]}, rejected=[Rejection(*"abc", b"")])
 
 TARGETS = {
     "csv": format_target(

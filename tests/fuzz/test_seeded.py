@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from stream_outlier.config.yaml_file import YamlFile
 from stream_outlier.errors import ConfigError
-from stream_outlier.yaml_file import YamlFile
 from tests.fuzz.targets import TARGETS
 
 PIECES = [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.runtime.checkpoint import read_checkpoint, write_checkpoint
+from stream_outlier.runtime.persistence.checkpoint import read_checkpoint, write_checkpoint
 from stream_outlier.runtime.recovery import check_layout
 from tests.runtime.running import events, run
 from tests.streams import pipeline_for

@@ -3,10 +3,10 @@
 import numpy as np
 
 from stream_outlier.batch import SECOND, Batch, Column
-from stream_outlier.features.clock import FeedClock
 from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.incidents.tracker import Incidents
-from stream_outlier.records import rfc3339
+from stream_outlier.kernels.watermark import Watermark
+from stream_outlier.model.records import rfc3339
 
 START = 1_700_000_000
 YEAR_2099 = 4_080_000_000 - START
@@ -32,7 +32,7 @@ class Feed:
 
     def _start(self):
         self.names = np.argsort(self.slots)
-        self.clock = FeedClock()
+        self.clock = Watermark()
         self.stage = Incidents(self.options, pipeline="test", columns=self.columns, keys=self)
         self.stage.reserve(len(self.slots))
 
@@ -51,17 +51,17 @@ class Feed:
         first, self.seq = self.seq, self.seq + size
         scores = np.zeros(size) if scores is None else np.asarray(scores, float)
         values = np.zeros((size, len(self.columns))) if values is None else values
-        times = feed_times = None
+        times = watermarks = None
         if seconds is not None:
             times = np.round((START + np.asarray(seconds, float)) * SECOND).astype(np.int64)
-            feed_times = self.clock.stamp(times)
+            watermarks = self.clock.stamp(times)
         slots = self.slots[np.zeros(size, int) if keys is None else keys]
         values = np.ascontiguousarray(values, float).reshape(size, len(self.columns))
 
         def explain(row):
             return [{"name": "seq", "value": first + row, "expected": [0, 1], "share": 1.0}]
 
-        batch = Batch(values, slots, times, feed_times)
+        batch = Batch(values, slots, times, watermarks)
         return self.stage.process(batch, scores, scores > 1, first, explain)
 
     def tick(self, *seconds):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_outlier.features.clock import NEVER, FeedClock
+from stream_outlier.kernels.watermark import NEVER, Watermark
 
 
 def slow_feed_times(stamps):
@@ -16,9 +16,9 @@ def slow_feed_times(stamps):
 def test_it_is_the_running_maximum_of_medians_across_cuts_and_restarts(jitter, slope, data):
     stamps = np.arange(len(jitter)) * slope + jitter
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stamps)), max_size=6)))
-    saved, times = FeedClock().dump(), []
+    saved, times = Watermark().dump(), []
     for part in np.split(stamps, cuts):
-        clock = FeedClock()
+        clock = Watermark()
         clock.load(saved)
         times += clock.stamp(part).tolist()
         saved = clock.dump()
@@ -26,7 +26,7 @@ def test_it_is_the_running_maximum_of_medians_across_cuts_and_restarts(jitter, s
 
 
 def test_a_wrong_first_stamp_is_not_kept():
-    clock = FeedClock()
+    clock = Watermark()
     clock.stamp(np.array([10**15]))
     clock.advance(0)
     clock.stamp(np.arange(20))
@@ -35,7 +35,7 @@ def test_a_wrong_first_stamp_is_not_kept():
 
 
 def test_it_keeps_the_pace_of_the_wall_clock_without_jumping_to_it():
-    clock = FeedClock()
+    clock = Watermark()
     clock.advance(10**9)
     assert clock.now == NEVER
     clock.stamp(np.full(15, 500))

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 HELPER = """
-from stream_outlier.jit import kernel
+from stream_outlier.kernels.jit import kernel
 
 OFFSET = {offset}
 
@@ -16,7 +16,7 @@ def double(x):
 MAIN = """
 import plugin.parts.helper
 from plugin.parts import OFFSET, helper
-from stream_outlier.jit import kernel
+from stream_outlier.kernels.jit import kernel
 from .parts.helper import double
 
 @kernel

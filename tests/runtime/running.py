@@ -7,7 +7,7 @@ from stream_outlier.batch import Chunk
 from stream_outlier.config import Config
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.runner import Runner
-from stream_outlier.sources.base import Delivery, Source
+from stream_outlier.sources.base import Source, SourceBatch
 
 
 class CrashError(Exception):
@@ -39,10 +39,10 @@ class Feed(Source):
             raise CrashError
         self.ended = not taken
         if not taken:
-            return Delivery()
+            return SourceBatch()
         chunk = Chunk("\n".join([*taken, ""]).encode(), "feed", first_line=self.offset + 1)
         self.offset += len(taken)
-        return Delivery([chunk], {"feed": self.offset})
+        return SourceBatch([chunk], {"feed": self.offset})
 
 
 def config(folder, **sections):

@@ -9,12 +9,12 @@ import pytest
 
 from benchmarks.soak import soak
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.runtime import checkpoint, store
-from stream_outlier.runtime.checkpoint import About, Checkpoint
 from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.persistence import checkpoint, store
+from stream_outlier.runtime.persistence.checkpoint import Checkpoint, CheckpointMeta
+from stream_outlier.runtime.persistence.store import Store
 from stream_outlier.runtime.runner import Runner
-from stream_outlier.runtime.store import Store
-from stream_outlier.sources.base import SESSION, Delivery
+from stream_outlier.sources.base import SESSION, SourceBatch
 from tests.runtime.running import Feed, config, events, records, run
 
 LINES = events(600, spikes=range(395, 410))
@@ -177,7 +177,7 @@ def test_a_session_outlasts_a_start_afresh(tmp_path):
     class Broker(Feed):
         def read(self, timeout):
             self.ended = True
-            return Delivery(positions={f"{SESSION}id": "ours", "feed": 5})
+            return SourceBatch(positions={f"{SESSION}id": "ours", "feed": 5})
 
     found = []
     for features in (["v"], ["w"]):
@@ -197,8 +197,8 @@ def test_a_power_cut_during_a_checkpoint_loses_nothing_that_was_synced(tmp_path,
         durable[os.fstat(file).st_ino] = os.fstat(file).st_size
 
     monkeypatch.setattr(os, "fsync", note)
-    empty = Checkpoint(About({}, {}, None, []), {})
-    entries = [Delivery(positions={"a": 1}), 1_000_000, Delivery(positions={"a": 2})]
+    empty = Checkpoint(CheckpointMeta({}, {}, None, []), {})
+    entries = [SourceBatch(positions={"a": 1}), 1_000_000, SourceBatch(positions={"a": 2})]
     with closing(Store(tmp_path / "live")) as live:
         live.save(empty)
         live.append(entries[0], sync=True)
@@ -220,7 +220,7 @@ def test_scoring_waits_for_lent_state_to_be_copied_but_not_for_the_disk(tmp_path
     monkeypatch.setattr(store, "is_lent", lambda entry: True)
     monkeypatch.setattr(os, "fsync", lambda file: disk.wait(60))
     with closing(Store(tmp_path)) as live:
-        live.save_in_background(Checkpoint(About({}, {}, None, []), {"a": array}))
+        live.save_in_background(Checkpoint(CheckpointMeta({}, {}, None, []), {"a": array}))
         array[:] = 2
         assert live.saving
         disk.set()
@@ -230,6 +230,8 @@ def test_scoring_waits_for_lent_state_to_be_copied_but_not_for_the_disk(tmp_path
 def test_zeros_take_no_room_in_a_checkpoint_and_come_back(tmp_path):
     arrays = {"zeros": np.zeros(1 << 20), "nearly": np.zeros(1 << 20, np.uint8)}
     arrays["nearly"][-1] = 2
-    checkpoint.write_checkpoint(path := tmp_path / "a", Checkpoint(About({}, {}, None, []), arrays))
+    checkpoint.write_checkpoint(
+        path := tmp_path / "a", Checkpoint(CheckpointMeta({}, {}, None, []), arrays)
+    )
     np.testing.assert_equal(checkpoint.read_checkpoint(path).pipeline, arrays)
     assert path.stat().st_blocks * 512 < arrays["zeros"].nbytes / 2

@@ -4,17 +4,17 @@ import socket
 
 import pytest
 
-from stream_outlier.config import MetricsOptions
+from stream_outlier.config.model import MetricsOptions
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.runtime import keeper, room, runner
+from stream_outlier.runtime import backpressure, checkpointer, runner
 from stream_outlier.runtime.inputs import read_tables
 from stream_outlier.runtime.job import Job
-from stream_outlier.runtime.journal import read_journal
 from stream_outlier.runtime.metrics import server as metrics_server
+from stream_outlier.runtime.persistence.journal import read_journal
 from stream_outlier.runtime.runner import Runner
-from stream_outlier.sources.base import Delivery
+from stream_outlier.sources.base import SourceBatch
 from tests.runtime.running import CrashError, Feed, config, events, records, run
 
 ANY_PORT = {"listen": "127.0.0.1:0"}
@@ -46,7 +46,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (runner, keeper, room):
+    for module in (runner, checkpointer, backpressure):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -62,7 +62,7 @@ class FallsSilent(Feed):
         if self.clock.now > self.until:
             raise CrashError
         self.clock.sleep(timeout or 0.01)
-        return Delivery(backlog=self.backlog)
+        return SourceBatch(backlog=self.backlog)
 
 
 def fall_silent(folder, clock, seconds, backlog=False):
@@ -90,7 +90,7 @@ def test_the_clock_stands_still_during_a_backlog(tmp_path, clock):
 def test_an_idle_run_writes_nothing(tmp_path, clock):
     fall_silent(tmp_path, clock, 5)
     entries = list(read_journal(max(tmp_path.glob("state/journal-*"))))
-    assert [type(entry) for entry in entries] == [Delivery] * 30
+    assert [type(entry) for entry in entries] == [SourceBatch] * 30
 
 
 def test_live_events_without_a_time_are_stamped_on_arrival(tmp_path, clock):

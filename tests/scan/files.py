@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_outlier.analysis.inference.choices import Corrections
+from stream_outlier.analysis.inference.choices import Overrides
 from stream_outlier.analysis.inference.draft import draft_config
 from tests.analysis.commands import START, call
 
@@ -40,7 +40,7 @@ def lines(path, texts):
 
 
 def chosen(path, **given):
-    draft = draft_config(Path(path), Corrections(**given))
+    draft = draft_config(Path(path), Overrides(**given))
     return {section: choice.value for section, choice in draft.choices.items()}
 
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.inference.writing import config_text
-from stream_outlier.analysis.tally import Tally
+from stream_outlier.analysis.tally import ReplayTotals
 from stream_outlier.config import Config, load_config
+from stream_outlier.config.yaml_file import YamlFile
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError
-from stream_outlier.pipeline import Pipeline
-from stream_outlier.yaml_file import YamlFile
 from tests.analysis.commands import START, call, spawn, table
 from tests.scan.files import incidents, lines, minutes, noise
 from tests.streams import table_of
@@ -138,7 +138,7 @@ def test_noise_opens_at_most_one_incident_in_3000_rows(timed, width):
 
 def test_the_memory_of_a_tally_does_not_grow_with_the_events():
     settings = {"time": "t", "features": ["f0"], "threshold": {"type": "fixed", "value": 1e9}}
-    tally, sizes = Tally(Pipeline(Config.model_validate(settings))), []
+    tally, sizes = ReplayTotals(Pipeline(Config.model_validate(settings))), []
     for part in range(12):
         times = np.arange(part * 86_400, (part + 1) * 86_400)
         tally.process(table_of(noise(len(times)), times=times))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_outlier.scorers.parts.levels import (
+from stream_outlier.scorers.parts.sorted_pages import (
     NO_LEVEL,
     nearest_level,
     new_pages,

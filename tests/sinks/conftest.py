@@ -1,6 +1,6 @@
 import pytest
 
-from stream_outlier.sinks import delivery
+from stream_outlier.sinks import network
 from stream_outlier.sinks.base import SinkOptions
 from tests import servers
 
@@ -14,9 +14,9 @@ def hook():
 @pytest.fixture
 def build(monkeypatch):
     """Makes sinks that retry quickly, and closes them afterwards."""
-    monkeypatch.setattr(delivery, "FIRST_RETRY", 0.01)
-    monkeypatch.setattr(delivery, "LONGEST_RETRY", 0.05)
-    monkeypatch.setattr(delivery, "CLOSING_TIME", 0.2)
+    monkeypatch.setattr(network, "FIRST_RETRY", 0.01)
+    monkeypatch.setattr(network, "LONGEST_RETRY", 0.05)
+    monkeypatch.setattr(network, "CLOSING_TIME", 0.2)
     sinks = []
 
     def build(**options):

@@ -1,6 +1,6 @@
 """Incident records for the tests of sinks."""
 
-from stream_outlier.results import Results
+from stream_outlier.model.results import Results
 
 HOSTILE = "<!channel> & </script> \x1b[2J\x9b\u202e\n"
 

@@ -4,8 +4,8 @@ from datetime import datetime
 import httpx
 import pytest
 
+from stream_outlier.model.state import pack, unpack
 from stream_outlier.sinks import alertmanager
-from stream_outlier.state import pack, unpack
 from tests import servers
 from tests.servers import free_port, notified, routing_to, wait_for
 from tests.sinks.incidents import HOSTILE, finished, firing, resolved, write

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.jsonl import score_lines
-from stream_outlier.results import Results
+from stream_outlier.model.results import Results
+from stream_outlier.render.json_lines import score_lines
 from stream_outlier.sinks.jsonl import JsonlOptions
 
 

@@ -4,9 +4,9 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_outlier.model.state import pack, unpack
 from stream_outlier.sinks import outbox as module
 from stream_outlier.sinks.outbox import Outbox
-from stream_outlier.state import pack, unpack
 from tests.sinks.incidents import feature, finished, firing, resolved
 
 

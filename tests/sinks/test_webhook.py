@@ -7,9 +7,9 @@ from email.utils import formatdate
 import pytest
 from pydantic import ValidationError
 
-from stream_outlier.sinks import delivery
+from stream_outlier.model.state import pack, unpack
+from stream_outlier.sinks import network
 from stream_outlier.sinks.base import SinkOptions
-from stream_outlier.state import pack, unpack
 from tests import servers
 from tests.servers import free_port, wait_for
 from tests.sinks.incidents import HOSTILE, finished, firing, resolved, write
@@ -106,7 +106,7 @@ def test_undelivered_alerts_survive_a_restart(build, hook):
 
 
 def test_a_run_that_never_catches_up_still_alerts(build, hook, monkeypatch):
-    monkeypatch.setattr(delivery, "LONGEST_HOLD", 0.05)
+    monkeypatch.setattr(network, "LONGEST_HOLD", 0.05)
     sink = build(type="webhook", url=hook.url)
     write(sink, firing(), backlog=True)
     wait_for(lambda: write(sink, backlog=True) or hook.bodies)
@@ -114,7 +114,7 @@ def test_a_run_that_never_catches_up_still_alerts(build, hook, monkeypatch):
 
 
 def test_closing_delivers_what_is_waiting(build, hook, monkeypatch):
-    monkeypatch.setattr(delivery, "CLOSING_TIME", 60)
+    monkeypatch.setattr(network, "CLOSING_TIME", 60)
     sink = build(type="webhook", url=hook.url)
     write(sink, *finished(range(10)))
     write(sink, firing(10), backlog=True)
@@ -126,7 +126,7 @@ def test_closing_delivers_what_is_waiting(build, hook, monkeypatch):
 def test_closing_waits_for_a_slow_receiver_only_if_nothing_else_would(
     build, hook, monkeypatch, checkpointed
 ):
-    monkeypatch.setattr(delivery, "CLOSING_TIME", 0.5)
+    monkeypatch.setattr(network, "CLOSING_TIME", 0.5)
     monkeypatch.setattr("stream_outlier.sinks.webhook.JsonWebhook.pause", 0.03)
     sink = build(type="webhook", url=hook.url)
     write(sink, *finished(range(12)))

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_outlier.render.prometheus_labels import key_labels
+from stream_outlier.render.text import announce, describe
 from stream_outlier.sinks.console import ConsoleOptions
-from stream_outlier.sinks.labels import key_labels
-from stream_outlier.sinks.wording import announce, describe
 from tests.sinks.incidents import HOSTILE, feature, firing, resolved, write
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.sources.base import CHUNK_BYTES
 from stream_outlier.sources.file import FileOptions
-from stream_outlier.sources.lines import Lines
+from stream_outlier.sources.framing import Lines
 from tests.sources.following import Following, append
 
 

@@ -8,7 +8,7 @@ import tracemalloc
 import polars as pl
 import pytest
 
-from stream_outlier.limits import MAX_LINE_BYTES
+from stream_outlier.model.limits import MAX_LINE_BYTES
 from stream_outlier.sources.file import follower, rotation
 from tests.sources.following import Following, append, compress
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from stream_outlier.sources.sequence import existing_files
+from stream_outlier.sources.finite_files import existing_files
 
 
 @pytest.mark.parametrize(

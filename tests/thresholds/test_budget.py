@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_outlier.runtime.metrics import Metrics
+from stream_outlier.runtime.metrics.collector import Metrics
 from stream_outlier.thresholds.budget import parse_frequency
 from tests.streams import openings, pipeline_for, table_of
 

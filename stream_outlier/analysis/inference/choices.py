@@ -13,7 +13,7 @@ _NAMES_SHOWN = 6
 
 
 @dataclass(frozen=True)
-class Corrections:
+class Overrides:
     """What the user has settled. Each is the command-line option of that name."""
 
     format: str | None = None

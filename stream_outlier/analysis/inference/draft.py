@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from stream_outlier.analysis.inference.choices import NONE, Choice, Corrections
+from stream_outlier.analysis.inference.choices import NONE, Choice, Overrides
 from stream_outlier.analysis.inference.features import (
     choose_features,
     choose_label,
@@ -18,16 +18,16 @@ from stream_outlier.analysis.inference.features import (
 from stream_outlier.analysis.inference.fields import Field, fields_of, named
 from stream_outlier.analysis.inference.key import choose_key
 from stream_outlier.analysis.inference.logs import Log, log_format_with_latency
+from stream_outlier.analysis.inference.sample import Sample, sample
 from stream_outlier.analysis.inference.streams import Streams
 from stream_outlier.analysis.inference.time import choose_time, holds_epochs
 from stream_outlier.analysis.inference.windows import Traffic
-from stream_outlier.config import Config, problem_of
+from stream_outlier.config.model import Config, problem_of
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.features.options import AggregateOptions
 from stream_outlier.formats.reader import type_by_extension
-from stream_outlier.formats.sample import Sample, sample
 from stream_outlier.sources.file import FileOptions
-from stream_outlier.sources.sequence import existing_files
+from stream_outlier.sources.finite_files import existing_files
 
 _SAMPLE_ROWS = 20_000
 # The default of five minutes would join all the trouble in a short log.
@@ -41,7 +41,7 @@ class Draft:
     config: Config
 
 
-def draft_config(path: Path, given: Corrections) -> Draft:
+def draft_config(path: Path, given: Overrides) -> Draft:
     try:
         source, start = _choose_source(path, given)
         name = re.sub(r"[^\w.-]+", "-", Path(path.name.removesuffix(".gz")).stem)[:100]
@@ -69,7 +69,7 @@ def _option_at(keys: tuple[str | int, ...], model: str) -> str:
     return "decimal" if "decimal" in keys else str(keys[0])
 
 
-def _choose_source(path: Path, given: Corrections) -> tuple[Choice, Sample]:
+def _choose_source(path: Path, given: Overrides) -> tuple[Choice, Sample]:
     source: dict[str, Any] = {"type": "file", "path": str(path)}
     if format := _format_given(given):
         source["format"] = format
@@ -93,7 +93,7 @@ def _choose_source(path: Path, given: Corrections) -> tuple[Choice, Sample]:
     return Choice(source, f"{kind}, {reason}"), start
 
 
-def _format_given(given: Corrections) -> dict[str, str]:
+def _format_given(given: Overrides) -> dict[str, str]:
     format = given.format or ""
     if "(?" in format:
         return {"type": "regex", "pattern": format}
@@ -104,7 +104,7 @@ def _format_given(given: Corrections) -> dict[str, str]:
     return {"type": format} if format else {}
 
 
-def _choose_rest(start: Sample, given: Corrections) -> dict[str, Choice]:
+def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
     fields = everything = fields_of(start.records)
     clock = choose_time(fields, given)
     streams = Streams(len(start.records), (), clock.times)
@@ -144,7 +144,7 @@ def _is_log(log: Log, numbers: list[Field], streams: Streams) -> bool:
     return not numbers and streams.times is not None
 
 
-def _watch_log(log: Log, streams: Streams, share: float, given: Corrections) -> dict[str, Choice]:
+def _watch_log(log: Log, streams: Streams, share: float, given: Overrides) -> dict[str, Choice]:
     window, features = Choice(None, "windows need times"), log.by_line()
     if streams.times is not None:
         traffic = Traffic.of(streams.times, share)
@@ -161,7 +161,7 @@ def _watch_log(log: Log, streams: Streams, share: float, given: Corrections) -> 
 
 
 def _watch_numbers(
-    watched: list[Field], why: str, streams: Streams, given: Corrections
+    watched: list[Field], why: str, streams: Streams, given: Overrides
 ) -> dict[str, Choice]:
     windows = {"aggregate": Choice(given.aggregate)} if given.aggregate not in (None, NONE) else {}
     preset = (

@@ -9,8 +9,8 @@ from stream_outlier.analysis.inference.choices import Choice, listed
 from stream_outlier.analysis.inference.fields import Field, vocabulary
 from stream_outlier.analysis.inference.streams import Streams
 from stream_outlier.analysis.inference.time import has_time_name, holds_epochs
-from stream_outlier.labels import read_labels
-from stream_outlier.limits import MAX_FEATURES
+from stream_outlier.features.labels import read_labels
+from stream_outlier.model.limits import MAX_FEATURES
 
 _LABELS = vocabulary("label labels class target truth")
 _VERDICTS = _LABELS | vocabulary(

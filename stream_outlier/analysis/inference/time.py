@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.inference.choices import NONE, Choice, Corrections, listed
+from stream_outlier.analysis.inference.choices import NONE, Choice, Overrides, listed
 from stream_outlier.analysis.inference.fields import Field, named, vocabulary
 from stream_outlier.batch import SECOND, Floats
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import NO_CHUNK
 from stream_outlier.formats.fields import DATE_ORDERS, TimeOptions, quoted
-from stream_outlier.formats.times import TimeReader
+from stream_outlier.formats.timestamps.reader import TimeReader
 
 _TIME_WORDS = vocabulary("time timestamp ts t date datetime dt epoch stamp at when msec created")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
@@ -30,7 +30,7 @@ class Clock(NamedTuple):
     fields: tuple[Field, ...] = ()
 
 
-def choose_time(fields: list[Field], given: Corrections) -> Clock:
+def choose_time(fields: list[Field], given: Overrides) -> Clock:
     if given.time == NONE:
         return Clock(Choice(None))
     if given.time:
@@ -85,7 +85,7 @@ def _clock_beside(date: Field, fields: list[Field]) -> Field | None:
 
 
 def _read(
-    date: Field, clock: Field | None, given: Corrections, *, guessing: bool = False
+    date: Field, clock: Field | None, given: Overrides, *, guessing: bool = False
 ) -> Clock | None:
     """None if this is no time. Raises if it is one, but can be read in two ways."""
     used = (date, clock) if clock else (date,)

@@ -8,7 +8,7 @@ from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.tally import extent
 from stream_outlier.batch import DAY, HOUR, SECOND, Floats
 from stream_outlier.options import parse_duration
-from stream_outlier.sinks.wording import duration
+from stream_outlier.render.text import duration
 
 _WINDOWS = (
     "100ms",

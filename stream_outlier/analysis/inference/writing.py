@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from stream_outlier.analysis.inference.choices import Choice, listed
-from stream_outlier.sinks.wording import printable
+from stream_outlier.render.text import printable
 
 _WIDTH = 100
 _PLAIN = re.compile(r"[\w./]([\w./ -]*\w)?", re.ASCII)

@@ -9,18 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Records
-from stream_outlier.features.clock import FOREVER
-from stream_outlier.features.pauses import LONGEST_PAUSE_FIELDS, remember_pause
+from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
-from stream_outlier.jit import kernel
-from stream_outlier.selection import kth_smallest
+from stream_outlier.kernels.gaps import LONGEST_PAUSE_FIELDS, remember_pause
+from stream_outlier.kernels.jit import kernel
+from stream_outlier.kernels.quickselect import kth_smallest
+from stream_outlier.kernels.watermark import FOREVER
 
 _RECENT = 7
 _KEY = np.dtype([("seen", "i8"), ("usual", "f8"), ("run", "i8"), *LONGEST_PAUSE_FIELDS])
@@ -32,7 +32,7 @@ class AbsenceOptions(TransformOptions):
 
     type: Literal["absence"] = "absence"
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return Absence()
 
 
@@ -47,7 +47,7 @@ class Absence(Transform):
 
 
 @kernel
-def _run(values: Floats, slots: Ints, keys: Records, recent: Floats) -> Floats:
+def _run(values: Floats, slots: Ints, keys: Structs, recent: Floats) -> Floats:
     missed, spare = np.full(len(values), np.nan), np.empty((2, _RECENT))
     for row, slot in enumerate(slots):
         value, key = values[row], keys[slot]

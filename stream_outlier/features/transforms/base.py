@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 from stream_outlier.batch import Floats, Ints
+from stream_outlier.model.state import KeyedState
 from stream_outlier.options import Component
-from stream_outlier.state import Stage
 
 Undo = Callable[[Floats, slice], Floats]
 """Takes levels of a transform's output, whose last axis is these rows of the batch, back to the
@@ -19,24 +19,24 @@ class Rows(NamedTuple):
     slots: Ints
     times: Ints
     """Empty when events have none."""
-    owners: Mapping[str, Floats]
+    entities: Mapping[str, Floats]
     """For each `by` field, a number that stands for the row's text, or NaN."""
 
 
 class Transformed(NamedTuple):
     values: Floats
     """NaN where there is none."""
-    undo: Undo | None = None
+    inverse: Undo | None = None
 
 
-class Setting(NamedTuple):
+class TransformContext(NamedTuple):
     """What a transform may know of the rest of the config."""
 
     zone: str
     keyed: bool
 
 
-class Transform(Stage, ABC):
+class Transform(KeyedState, ABC):
     @abstractmethod
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
         """Transform a column, in which NaN is a blank, and leave it as it is.
@@ -54,13 +54,13 @@ class TransformOptions(Component):
     needs_times: ClassVar[bool] = False
 
     @property
-    def owner(self) -> str | None:
+    def entity(self) -> str | None:
         """The field by which it keeps history, pooled over all keys."""
         return None
 
-    def meaning(self, setting: Setting) -> object:
+    def meaning(self, setting: TransformContext) -> object:
         """Whatever gives its stored state its meaning."""
         return self.definition()
 
     @abstractmethod
-    def build(self, setting: Setting) -> Transform: ...
+    def build(self, setting: TransformContext) -> Transform: ...

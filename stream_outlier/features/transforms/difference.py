@@ -5,15 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Records
+from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
-from stream_outlier.jit import kernel
+from stream_outlier.kernels.jit import kernel
 
 
 class DifferenceOptions(TransformOptions):
@@ -23,7 +23,7 @@ class DifferenceOptions(TransformOptions):
 
     type: Literal["difference"] = "difference"
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return Difference()
 
 
@@ -38,7 +38,7 @@ class Difference(Transform):
 
 
 @kernel
-def _run(values: Floats, slots: Ints, keys: Records) -> Floats:
+def _run(values: Floats, slots: Ints, keys: Structs) -> Floats:
     out = np.empty((2, len(values)))
     for row, value in enumerate(values):
         key = keys[slots[row]]

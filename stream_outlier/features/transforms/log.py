@@ -9,15 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Records
+from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
-from stream_outlier.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel
 
 # Output is measured from the first value, so that it hardly moves while the unit settles.
 _KEY = np.dtype([("unit", "f8"), ("first", "f8"), ("origin", "f8"), ("sized", "i4"), ("met", "?")])
@@ -32,7 +32,7 @@ class LogOptions(TransformOptions):
 
     type: Literal["log"] = "log"
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return Log()
 
 
@@ -47,7 +47,7 @@ class Log(Transform):
 
 
 @kernel
-def _run(values: Floats, slots: Ints, keys: Records, learn: bool) -> Floats:
+def _run(values: Floats, slots: Ints, keys: Structs, learn: bool) -> Floats:
     out = np.empty((3, len(values)))
     for row, value in enumerate(values):
         key = keys[slots[row]]

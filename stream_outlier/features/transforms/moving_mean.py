@@ -9,12 +9,12 @@ from pydantic import Field
 from stream_outlier.batch import Floats, Ints
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
-from stream_outlier.jit import kernel
+from stream_outlier.kernels.jit import kernel
 
 
 class MovingMeanOptions(TransformOptions):
@@ -24,7 +24,7 @@ class MovingMeanOptions(TransformOptions):
     over: int = Field(16, ge=2, le=10_000)
     """How many values are averaged."""
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return MovingMean(self.over)
 
 

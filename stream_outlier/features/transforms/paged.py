@@ -5,8 +5,8 @@ from abc import ABC
 import numpy as np
 
 from stream_outlier.batch import Ints
-from stream_outlier.features.pool import Pages, Pool
 from stream_outlier.features.transforms.base import Transform
+from stream_outlier.kernels.page_pool import Pages, Pool
 
 
 class Paged(Transform, ABC):

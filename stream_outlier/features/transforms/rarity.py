@@ -9,23 +9,23 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Records
-from stream_outlier.features.identities import mix
-from stream_outlier.features.pool import Pages
-from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed
-from stream_outlier.features.transforms.history import (
+from stream_outlier.batch import Floats, Ints, Structs
+from stream_outlier.features.transforms.base import Rows, Transform, TransformContext, Transformed
+from stream_outlier.features.transforms.entity_table import (
     ENTRY_FIELDS,
     WAYS,
-    ByOwner,
-    ByOwnerOptions,
+    ByEntity,
+    ByEntityOptions,
     claim,
     find,
     page_of,
     refill,
 )
 from stream_outlier.features.transforms.paged import Paged
-from stream_outlier.jit import inlined, lean
-from stream_outlier.state import State
+from stream_outlier.kernels.hashing import mix
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.page_pool import Pages
+from stream_outlier.model.state import State
 
 _ENTRY = np.dtype([*ENTRY_FIELDS, ("events", "i8"), ("weight", "f8")])
 """An owner's count of events or, for a category, its weight as of so many of its owner's."""
@@ -37,17 +37,17 @@ _UNKNOWN = 0.5
 _STEP = math.log(2) / 2
 
 
-class RarityOptions(ByOwnerOptions):
+class RarityOptions(ByEntityOptions):
     """How rare the field's text is, as "one in so many events"."""
 
     reads = "category"
 
     type: Literal["rarity"] = "rarity"
 
-    def meaning(self, setting: Setting) -> object:
+    def meaning(self, setting: TransformContext) -> object:
         return [self.definition(), setting.keyed]
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         if self.by:
             return RarityBy(self.by)
         return Rarity(_CATEGORIES_OF_A_KEY if setting.keyed else _CATEGORIES_WITHOUT_KEYS)
@@ -74,11 +74,11 @@ class Rarity(Paged):
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         self.arrays["seen"][slots] = state["seen"]
-        owners = np.repeat(slots, state["counts"])
-        _refill(self.with_room(len(owners)), owners, state["entries"])
+        entities = np.repeat(slots, state["counts"])
+        _refill(self.with_room(len(entities)), entities, state["entries"])
 
 
-class RarityBy(ByOwner):
+class RarityBy(ByEntity):
     def __init__(self, by: str) -> None:
         super().__init__(_ENTRY)
         self._by = by
@@ -86,7 +86,7 @@ class RarityBy(ByOwner):
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
         # A row claims its category, its owner and the pair.
         surprises, table = np.empty(len(values)), self.with_room(3 * len(values))
-        _by_owner(values, rows.owners[self._by], learn, table, self.seen, surprises)
+        _by_owner(values, rows.entities[self._by], learn, table, self.seen, surprises)
         return Transformed(surprises, _one_in)
 
 
@@ -95,7 +95,7 @@ def _one_in(levels: Floats, at: slice) -> Floats:
 
 
 @lean
-def _refill(tables: Pages, slots: Ints, entries: Records) -> None:
+def _refill(tables: Pages, slots: Ints, entries: Structs) -> None:
     for index, slot in enumerate(slots):
         refill(
             Pages(tables.numbers[slot], tables.contents, tables.ledger), entries[index : index + 1]
@@ -117,22 +117,22 @@ def _by_key(
 
 @lean
 def _by_owner(
-    categories: Floats, owners: Floats, learn: bool, table: Pages, seen: Ints, surprises: Floats
+    categories: Floats, entities: Floats, learn: bool, table: Pages, seen: Ints, surprises: Floats
 ) -> None:
-    for row in range(len(owners)):
+    for row in range(len(entities)):
         surprises[row] = np.nan
-        if math.isnan(categories[row]) or math.isnan(owners[row]):
+        if math.isnan(categories[row]) or math.isnan(entities[row]):
             continue
-        category, owner = int(categories[row]), mix(int(owners[row]), -1)
+        category, entity = int(categories[row]), mix(int(entities[row]), -1)
         now = seen[0] + 1 if learn else 0
         overall = _share(table, category, seen[0], _UNKNOWN, now)
-        bucket = table.contents[page_of(table, owner, learn)]
-        place = find(bucket, owner)
+        bucket = table.contents[page_of(table, entity, learn)]
+        place = find(bucket, entity)
         events = bucket[place].events if place >= 0 else 0
         if learn:
-            entry = bucket[claim(bucket, owner, now)]
+            entry = bucket[claim(bucket, entity, now)]
             entry.events, entry.weight, seen[0] = events + 1, 0.0, now
-        surprises[row] = _surprise(_share(table, mix(owner, category), events, overall, now))
+        surprises[row] = _surprise(_share(table, mix(entity, category), events, overall, now))
 
 
 @inlined

@@ -5,15 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Floats, Ints, Records
+from stream_outlier.batch import SECOND, Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
-from stream_outlier.jit import kernel
+from stream_outlier.kernels.jit import kernel
 
 
 class CounterRateOptions(TransformOptions):
@@ -23,7 +23,7 @@ class CounterRateOptions(TransformOptions):
 
     type: Literal["rate"] = "rate"
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return CounterRate()
 
 
@@ -37,7 +37,7 @@ class CounterRate(Transform):
 
 
 @kernel
-def _run(values: Floats, slots: Ints, times: Ints, keys: Records) -> Floats:
+def _run(values: Floats, slots: Ints, times: Ints, keys: Structs) -> Floats:
     rates = np.full(len(values), np.nan)
     for row, value in enumerate(values):
         key, time = keys[slots[row]], times[row]

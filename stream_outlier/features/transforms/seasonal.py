@@ -5,27 +5,27 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Record, Records
-from stream_outlier.features.pool import Pages, page_to_write
+from stream_outlier.batch import Floats, Ints, Struct, Structs
 from stream_outlier.features.transforms.base import (
     Rows,
-    Setting,
     Transform,
+    TransformContext,
     Transformed,
     TransformOptions,
 )
 from stream_outlier.features.transforms.local_time import QUARTERS, local_quarters
 from stream_outlier.features.transforms.paged import Paged
-from stream_outlier.features.transforms.profile import (
+from stream_outlier.features.transforms.seasonal_baseline import (
     CELL,
     DAYS,
     OUTLOOK_FIELDS,
     SCRATCH_SHAPE,
     look_ahead,
 )
-from stream_outlier.formats.fields import Zone
-from stream_outlier.jit import inlined, lean
-from stream_outlier.state import State
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.page_pool import Pages, page_to_write
+from stream_outlier.model.state import State
+from stream_outlier.options import Zone
 
 _KEY = np.dtype(
     [
@@ -55,10 +55,10 @@ class SeasonalOptions(TransformOptions):
     zone: Zone | None = None
     """The zone whose clock the pattern follows; by default that of `time`."""
 
-    def meaning(self, setting: Setting) -> object:
+    def meaning(self, setting: TransformContext) -> object:
         return [self.type, self.zone or setting.zone]
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return Seasonal(self.zone or setting.zone)
 
 
@@ -96,7 +96,7 @@ def _run(
     slots: Ints,
     quarters: Ints,
     learn: bool,
-    keys: Records,
+    keys: Structs,
     history: Pages,
     scratch: Floats,
     out: Floats,
@@ -127,7 +127,7 @@ def _run(
 
 
 @inlined
-def _learn(key: Record, cell: Record, day: int, value: float) -> None:
+def _learn(key: Struct, cell: Struct, day: int, value: float) -> None:
     change = abs(value - key.last) if key.met else 0.0
     if change > 0:
         key.step = min(key.step, change) if key.changes else change

@@ -5,23 +5,23 @@ from typing import Literal
 
 import numpy as np
 
-from stream_outlier.batch import SECOND, Floats, Ints, Records
-from stream_outlier.features.pool import Pages
-from stream_outlier.features.transforms.base import Rows, Setting, Transform, Transformed
-from stream_outlier.features.transforms.history import (
+from stream_outlier.batch import SECOND, Floats, Ints, Structs
+from stream_outlier.features.transforms.base import Rows, Transform, TransformContext, Transformed
+from stream_outlier.features.transforms.entity_table import (
     ENTRY_FIELDS,
-    ByOwner,
-    ByOwnerOptions,
+    ByEntity,
+    ByEntityOptions,
     claim,
     find,
     page_of,
 )
-from stream_outlier.jit import inlined, kernel, lean
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.kernels.page_pool import Pages
 
 _OWNER = np.dtype([*ENTRY_FIELDS, ("time", "i8")])
 
 
-class SinceLastOptions(ByOwnerOptions):
+class SinceLastOptions(ByEntityOptions):
     """The seconds since the previous event. It needs no field."""
 
     reads = "nothing"
@@ -29,7 +29,7 @@ class SinceLastOptions(ByOwnerOptions):
 
     type: Literal["since_last"] = "since_last"
 
-    def build(self, setting: Setting) -> Transform:
+    def build(self, setting: TransformContext) -> Transform:
         return SinceLastBy(self.by) if self.by else SinceLast()
 
 
@@ -42,19 +42,19 @@ class SinceLast(Transform):
         return Transformed(_by_key(rows.slots, rows.times, self.arrays["keys"]))
 
 
-class SinceLastBy(ByOwner):
+class SinceLastBy(ByEntity):
     def __init__(self, by: str) -> None:
         super().__init__(_OWNER)
         self._by = by
 
     def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
         gaps, table = np.full(len(values), np.nan), self.with_room(len(values))
-        _by_owner(rows.owners[self._by], rows.times, table, self.seen, gaps)
+        _by_owner(rows.entities[self._by], rows.times, table, self.seen, gaps)
         return Transformed(gaps)
 
 
 @kernel
-def _by_key(slots: Ints, times: Ints, keys: Records) -> Floats:
+def _by_key(slots: Ints, times: Ints, keys: Structs) -> Floats:
     gaps = np.empty(len(slots))
     for row, slot in enumerate(slots):
         key = keys[slot]
@@ -64,13 +64,13 @@ def _by_key(slots: Ints, times: Ints, keys: Records) -> Floats:
 
 
 @lean
-def _by_owner(owners: Floats, times: Ints, table: Pages, seen: Ints, gaps: Floats) -> None:
-    for row, owner in enumerate(owners):
-        if not math.isnan(owner):
+def _by_owner(entities: Floats, times: Ints, table: Pages, seen: Ints, gaps: Floats) -> None:
+    for row, entity in enumerate(entities):
+        if not math.isnan(entity):
             seen[0] += 1
-            bucket = table.contents[page_of(table, int(owner), True)]
-            met = find(bucket, int(owner)) >= 0
-            entry = bucket[claim(bucket, int(owner), seen[0])]
+            bucket = table.contents[page_of(table, int(entity), True)]
+            met = find(bucket, int(entity)) >= 0
+            entry = bucket[claim(bucket, int(entity), seen[0])]
             gaps[row] = _gap(entry.time, times[row]) if met else np.nan
             entry.time = times[row]
 

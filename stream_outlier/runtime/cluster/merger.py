@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import SECOND, Chunk
-from stream_outlier.runtime.cluster.parcels import Mark, Parcel
-from stream_outlier.runtime.journal import Entry
-from stream_outlier.sources.base import CHUNK_BYTES, Delivery
-from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.runtime.cluster.shuffle import Mark, Parcel
+from stream_outlier.runtime.persistence.journal import Entry
+from stream_outlier.sources.base import CHUNK_BYTES, SourceBatch
 from stream_outlier.sources.kafka.merge import Messages, merge
+from stream_outlier.sources.message_metadata import Envelopes
 
 
 class _Progress(msgspec.Struct):
@@ -89,7 +89,7 @@ class Merger:
             progress.ticked = now
             yield now
         if was_backlog and not progress.backlog:
-            yield Delivery()
+            yield SourceBatch()
 
     def _release(self, marks: list[Mark]) -> Messages:
         """The events that nothing can precede any more."""
@@ -107,11 +107,11 @@ class Merger:
             self._released[partition] = int(held.offsets[first])
         return due
 
-    def _delivery(self, messages: Messages, *, backlog: bool) -> Delivery:
+    def _delivery(self, messages: Messages, *, backlog: bool) -> SourceBatch:
         progress, times = self._progress, messages.stamps * 1_000
         data = b"\n".join([*messages.payloads.tolist(), b""])
         chunk = Chunk(data, "kafka", first_line=progress.lines + 1, arrived=int(times[-1]))
         progress.lines += messages.total
         names = [f"{self._topic}[{partition}]" for partition in range(len(progress.taken))]
         envelopes = Envelopes.of(names, messages.partitions, messages.offsets, times)
-        return Delivery([chunk], backlog=backlog, envelopes=envelopes)
+        return SourceBatch([chunk], backlog=backlog, envelopes=envelopes)

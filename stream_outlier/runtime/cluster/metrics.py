@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from prometheus_client import Metric
 
+from stream_outlier.render.text import printable
 from stream_outlier.runtime.cluster.shard import Shard
-from stream_outlier.sinks.wording import printable
 
 
 class WorkerMetrics:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaException, TopicPartition
 
-from stream_outlier.runtime.cluster.parcels import Mark, Sorter
+from stream_outlier.runtime.cluster.shuffle import Mark, Sorter
 from stream_outlier.sources.kafka.merge import Messages
 
 MOST_AT_ONCE = 10_000

@@ -10,28 +10,28 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from stream_outlier.config import Config
-from stream_outlier.core.definitions import changes
+from stream_outlier.core.compatibility import changes
 from stream_outlier.errors import ConfigError, StreamOutlierError
-from stream_outlier.results import Results
-from stream_outlier.runtime.checkpoint import (
+from stream_outlier.model.results import Results
+from stream_outlier.model.state import unpack
+from stream_outlier.runtime.backpressure import Backpressure
+from stream_outlier.runtime.cluster.blob_store import Vault
+from stream_outlier.runtime.cluster.merger import Merger
+from stream_outlier.runtime.cluster.shuffle import Parcel, shards_of
+from stream_outlier.runtime.engine import Engine
+from stream_outlier.runtime.fanout import SinkFanout
+from stream_outlier.runtime.inputs import read_tables
+from stream_outlier.runtime.job import checkpoint_seconds
+from stream_outlier.runtime.metrics.collector import Metrics
+from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
     DamagedError,
     SavedSink,
     read_checkpoint,
     write_checkpoint,
 )
-from stream_outlier.runtime.cluster.merger import Merger
-from stream_outlier.runtime.cluster.parcels import Parcel, shards_of
-from stream_outlier.runtime.cluster.vault import Vault
-from stream_outlier.runtime.engine import Engine
-from stream_outlier.runtime.inputs import read_tables
-from stream_outlier.runtime.job import checkpoint_seconds
-from stream_outlier.runtime.metrics import Metrics
-from stream_outlier.runtime.outlets import Outlets
-from stream_outlier.runtime.room import Room
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.state import unpack
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _Receipt(msgspec.Struct):
     sinks: list[SavedSink]
 
 
-class _Outlets(Outlets):
+class _Outlets(SinkFanout):
     muted = True
 
     def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
@@ -67,7 +67,7 @@ class Shard:
         vault: Vault,
         scratch: Path,
         summary: Summary,
-        room: Room,
+        room: Backpressure,
     ) -> None:
         assert isinstance(config.source, KafkaOptions)
         self.number = number
@@ -76,9 +76,9 @@ class Shard:
         self.snapshot_offset: int | None = None
         self.merger = Merger(config.source.topic)
         self._config, self._vault, self._scratch, self._summary = config, vault, scratch, summary
-        self._outlets = _Outlets(config, room)
-        self._engine = Engine(config, config.source.format, self._outlets)
-        self.metrics = Metrics(self._engine.pipeline, self._outlets.sinks)
+        self._fanout = _Outlets(config, room)
+        self._engine = Engine(config, config.source.format, self._fanout)
+        self.metrics = Metrics(self._engine.pipeline, self._fanout.sinks)
         self._delivered = self._rounds = self._snapshot_bytes = self._replay_bytes = 0
         self._replay_seconds = 0.0
         self._snapshot_at = self._round_at = time.monotonic()
@@ -93,7 +93,7 @@ class Shard:
         if saved := b"".join(self._vault.read("receipt")):
             receipt = msgspec.msgpack.decode(saved, type=_Receipt)
             self._delivered = receipt.offset
-            for sentence in self._outlets.load(receipt.sinks):
+            for sentence in self._fanout.load(receipt.sinks):
                 log.warning("partition %d: %s", self.number, sentence)
         self._end_replay()
 
@@ -111,7 +111,7 @@ class Shard:
         entries = self.merger.add(_decode_parcel(data))
         outcomes = [outcome for entry in entries for outcome in self._engine.apply(entry)]
         seconds = time.perf_counter() - started
-        for results, chunk, _ in () if self._outlets.muted else outcomes:
+        for results, chunk, _ in () if self._fanout.muted else outcomes:
             self._summary.add(results)
             self.metrics.observe(results, seconds / len(outcomes))
             self._receipt_due |= bool(chunk or len(results) or results.incidents)
@@ -123,7 +123,7 @@ class Shard:
     def heartbeat(self) -> None:
         if self._rounds != self.merger.rounds:
             self._rounds, self._round_at = self.merger.rounds, time.monotonic()
-        if not self._outlets.muted:
+        if not self._fanout.muted:
             flowing = time.monotonic() - self._round_at < _LONGEST_ROUND_SECONDS
             self.metrics.heartbeat(source_up=flowing, backlog=self.merger.backlog)
 
@@ -131,15 +131,15 @@ class Shard:
         """Put in the vault whatever is due. The caller commits it."""
         if self._receipt_due or leaving:
             # Before the snapshot, which must never be ahead of it.
-            receipt = _Receipt(max(self.offset, self._delivered), self._outlets.dump())
+            receipt = _Receipt(max(self.offset, self._delivered), self._fanout.dump())
             self._vault.write("receipt", io.BytesIO(msgspec.msgpack.encode(receipt)))
             self._receipt_due = any(sink.pending for sink in receipt.sinks)
         if self.offset != self.snapshot_offset and (leaving or self._snapshot_is_due()):
             self._write_snapshot()
 
     def close(self) -> None:
-        self._outlets.dump()  # Tells the sinks that another run will send what they cannot.
-        self._outlets.close()
+        self._fanout.dump()  # Tells the sinks that another run will send what they cannot.
+        self._fanout.close()
 
     def _snapshot_is_due(self) -> bool:
         age = time.monotonic() - self._snapshot_at
@@ -211,8 +211,8 @@ class Shard:
             raise StreamOutlierError(f"{path}: no row was usable, so nothing was learned")
 
     def _end_replay(self) -> None:
-        if self._outlets.muted and self.offset >= self._delivered:
-            self._outlets.muted = False
-            self._outlets.resume(self._engine.pipeline.open_incidents(), newcomers=True)
+        if self._fanout.muted and self.offset >= self._delivered:
+            self._fanout.muted = False
+            self._fanout.resume(self._engine.pipeline.open_incidents(), newcomers=True)
             self._receipt_due = True
             self.heartbeat()

@@ -25,18 +25,19 @@ from quixstreams.exceptions import QuixException
 from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.render.text import count
+from stream_outlier.runtime.backpressure import Backpressure
+from stream_outlier.runtime.cluster.blob_store import Vault
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
-from stream_outlier.runtime.cluster.parcels import Sorter
 from stream_outlier.runtime.cluster.router import MOST_AT_ONCE, REPLY_SECONDS, Router
 from stream_outlier.runtime.cluster.settings import application_settings, own_topic
 from stream_outlier.runtime.cluster.shard import Shard
-from stream_outlier.runtime.cluster.vault import Vault
+from stream_outlier.runtime.cluster.shuffle import Sorter
 from stream_outlier.runtime.job import checkpoint_seconds, state_folder
-from stream_outlier.runtime.metrics import stall_since
+from stream_outlier.runtime.metrics.collector import stall_since
 from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
-from stream_outlier.runtime.rehearsal import rehearse
-from stream_outlier.runtime.room import Room
-from stream_outlier.runtime.summary import Summary, count
+from stream_outlier.runtime.precompile import precompile
+from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def run_worker(
 ) -> None:
     """Work until told to stop. `source` is from `cluster_source`; `folder` holds the config."""
     (local := state_folder(config, folder) / "cluster").mkdir(0o700, parents=True, exist_ok=True)
-    rehearse(config)
+    precompile(config)
     try:
         worker = Worker(config, source, local, should_stop)
         with ExitStack() as closing:
@@ -77,7 +78,7 @@ class Worker(Application):
         self.summary = Summary()
         self._pipeline_config, self._folder, self._should_stop = config, folder, should_stop
         self._log = ClientLog(source.client)
-        self._room = Room(lambda: not should_stop())
+        self._room = Backpressure(lambda: not should_stop())
         reset = source.client.get("auto.offset.reset")
         self._from_end = bool(reset and reset.get_secret_value() in ("latest", "largest", "end"))
 

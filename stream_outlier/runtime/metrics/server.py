@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from stream_outlier.config import MetricsOptions
+from stream_outlier.config.model import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Floats, Ints
-from stream_outlier.jit import kernel, summing
+from stream_outlier.kernels.jit import kernel, summing
 
 Blocks = Any
 """A numba typed list of flat float arrays, indexed by slot."""

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints, Records
-from stream_outlier.jit import inlined, kernel, lean, summing
+from stream_outlier.batch import Bools, Floats, Ints, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean, summing
 from stream_outlier.scorers.base import Scored
-from stream_outlier.scorers.parts.scales import (
+from stream_outlier.scorers.parts.feature_stats import (
     EXPECTED_SIGMAS,
     GROSS_SIGMAS,
-    account_for,
+    attribute,
     is_ignored,
     is_known,
     sigmas_of,
@@ -57,7 +57,7 @@ def new_measure(features: int) -> Measure:
 
 
 @summing
-def whiten(correlation: Floats, features: Records, least: float, whitener: Floats) -> float:
+def whiten(correlation: Floats, features: Structs, least: float, whitener: Floats) -> float:
     """Fill in the inverse Cholesky factor, and return the log determinant.
 
     The diagonal counts as ones. What the other features leave unexplained of each is kept above
@@ -85,7 +85,7 @@ def whiten(correlation: Floats, features: Records, least: float, whitener: Float
 
 
 @lean
-def invert(model: Floats, features: Records, least: float, whitener: Floats) -> float:
+def invert(model: Floats, features: Structs, least: float, whitener: Floats) -> float:
     """Work out a model's precision from its correlation, and return the log determinant."""
     log_determinant = whiten(model[CORRELATION], features, least, whitener)
     model[PRECISION] = 0.0
@@ -145,7 +145,7 @@ def _invert_in_place(matrix: Floats, size: int) -> None:
 
 
 @inlined
-def _measure_used(event: Floats, features: Records, precision: Floats, measure: Measure) -> float:
+def _measure_used(event: Floats, features: Structs, precision: Floats, measure: Measure) -> float:
     complete = True
     for column in range(len(event)):
         sigmas = sigmas_of(features[column], event[column]) if measure.used[column] else 0.0
@@ -160,9 +160,9 @@ def _measure_used(event: Floats, features: Records, precision: Floats, measure: 
 @lean
 def judge(
     event: Floats,
-    features: Records,
+    features: Structs,
     precision: Floats,
-    rules: Records,
+    rules: Structs,
     measure: Measure,
     scored: Scored,
     row: int,
@@ -176,8 +176,8 @@ def judge(
         ignoring |= ignored
     distance = math.sqrt(_measure_used(event, features, precision, measure))
     scored.scores[row] = distance
-    if len(scored.accounts):
-        _explain(features, precision, measure, scored.accounts[row])
+    if len(scored.attributions):
+        _explain(features, precision, measure, scored.attributions[row])
     if not ignoring:
         return distance
     for column in range(len(event)):
@@ -186,16 +186,16 @@ def judge(
 
 
 @inlined
-def _explain(features: Records, precision: Floats, measure: Measure, accounts: Records) -> None:
+def _explain(features: Structs, precision: Floats, measure: Measure, attributions: Structs) -> None:
     for column in range(len(features)):
-        feature, account = features[column], accounts[column]
+        feature, attribution = features[column], attributions[column]
         sigmas, pull = measure.sigmas[column], measure.pull[column]
         # These products sum to the squared distance.
-        account_for(account, feature, max(sigmas * pull, 0.0) if measure.used[column] else 0.0)
+        attribute(attribution, feature, max(sigmas * pull, 0.0) if measure.used[column] else 0.0)
         variance = 1 / precision[column, column]
         predicted = feature.centre + (sigmas - pull * variance) * feature.spread
         margin = EXPECTED_SIGMAS * math.sqrt(variance) * feature.spread
-        account.joint_low, account.joint_high = predicted - margin, predicted + margin
+        attribution.joint_low, attribution.joint_high = predicted - margin, predicted + margin
 
 
 @inlined

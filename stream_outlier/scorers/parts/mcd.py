@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints, Records
-from stream_outlier.jit import kernel, lean, summing
+from stream_outlier.batch import Bools, Floats, Ints, Structs
+from stream_outlier.kernels.jit import kernel, lean, summing
+from stream_outlier.kernels.quickselect import kth_smallest
 from stream_outlier.scorers.parts.blocks import aligned_zeros
 from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
@@ -19,10 +20,9 @@ from stream_outlier.scorers.parts.covariance import (
     invert,
     whiten,
 )
-from stream_outlier.scorers.parts.products import BLOCK, TILE, squared_lengths, sum_products
-from stream_outlier.scorers.parts.scales import sigmas_of
-from stream_outlier.scorers.parts.window import winsorised
-from stream_outlier.selection import kth_smallest
+from stream_outlier.scorers.parts.feature_stats import sigmas_of
+from stream_outlier.scorers.parts.matmul import BLOCK, TILE, squared_lengths, sum_products
+from stream_outlier.scorers.parts.ring_buffer import winsorised
 
 _MOST_STEPS = 20
 _TRIAL_STEPS = 2
@@ -60,7 +60,7 @@ class _Window(NamedTuple):
     points: Floats
     """With rows of zeros to make whole blocks."""
     held: int
-    rough: Records
+    rough: Structs
     """Each feature with the centre and spread that `points` is measured in."""
     distances: Floats
     projected: Floats
@@ -79,13 +79,13 @@ class _Subset(NamedTuple):
     sums: Floats
     products: Floats
     """Of each two features, summed."""
-    features: Records
+    features: Structs
     """Each feature with its centre, spread and grain in rough sigmas."""
     correlation: Floats
 
 
 @kernel
-def refit(points: Floats, held: int, features: Records, model: Floats, trimming: Trimming) -> None:
+def refit(points: Floats, held: int, features: Structs, model: Floats, trimming: Trimming) -> None:
     """Replace the centres and spreads in `features`, and the matrices of `model`."""
     width = len(features)
     window = _standardise(points, held, features)
@@ -118,7 +118,7 @@ def refit(points: Floats, held: int, features: Records, model: Floats, trimming:
 
 
 @kernel
-def _standardise(points: Floats, held: int, features: Records) -> _Window:
+def _standardise(points: Floats, held: int, features: Structs) -> _Window:
     width, room = points.shape
     padded = -(-width // BLOCK) * BLOCK
     window = _Window(
@@ -171,7 +171,7 @@ def _empty_subset(window: _Window) -> _Subset:
 
 
 @kernel
-def _subset_like(window: _Window, features: Records, model: Floats) -> _Subset:
+def _subset_like(window: _Window, features: Structs, model: Floats) -> _Subset:
     subset = _empty_subset(window)
     for column, fitted in enumerate(subset.features):
         feature, rough = features[column], window.rough[column]

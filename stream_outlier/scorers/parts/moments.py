@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Record, Records
-from stream_outlier.jit import inlined, kernel
-from stream_outlier.restraint import holds_back
-from stream_outlier.scorers.parts.scales import (
+from stream_outlier.batch import Floats, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.learning_gate import skip_update
+from stream_outlier.kernels.quickselect import kth_smallest
+from stream_outlier.scorers.parts.feature_stats import (
     LONGEST_MEMORY,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
@@ -17,7 +18,6 @@ from stream_outlier.scorers.parts.scales import (
     sigmas_of,
     spread_for,
 )
-from stream_outlier.selection import kth_smallest
 
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 
@@ -35,15 +35,15 @@ class Settings(NamedTuple):
 
 
 @inlined
-def learns(head: Record, strange: bool, settings: Settings) -> bool:
+def learns(head: Struct, strange: bool, settings: Settings) -> bool:
     if math.isinf(settings.clip):
         return True
     patience = patience_of(head.count, min(settings.half_life, LONGEST_MEMORY))
-    return not holds_back(head, strange, patience)
+    return not skip_update(head, strange, patience)
 
 
 @inlined
-def clipped_sigmas(feature: Record, value: float, warm: bool, clip: float) -> float:
+def clipped_sigmas(feature: Struct, value: float, warm: bool, clip: float) -> float:
     """How far a value may pull its feature. A young estimate is given more room."""
     if feature.seen == 0:
         feature.centre = value
@@ -54,7 +54,7 @@ def clipped_sigmas(feature: Record, value: float, warm: bool, clip: float) -> fl
 
 
 @inlined
-def absorb(feature: Record, value: float, sigmas: float, warm: bool, settings: Settings) -> bool:
+def absorb(feature: Struct, value: float, sigmas: float, warm: bool, settings: Settings) -> bool:
     """Learn a value as if it lay so many sigmas out. Returns whether the grain has changed."""
     spread = spread_for(feature, value)
     regrained = observe(feature, value, warm and feature.ready)
@@ -64,7 +64,7 @@ def absorb(feature: Record, value: float, sigmas: float, warm: bool, settings: S
 
 
 @inlined
-def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: Settings) -> None:
+def move(feature: Struct, spread: float, sigmas: float, doubt: float, settings: Settings) -> None:
     """Welford's update, in spreads. `doubt` is the variance of a value that was only predicted."""
     # The conditions only spare two divisions.
     weight = settings.least_weight if feature.seen * settings.least_weight > 1 else 1 / feature.seen
@@ -76,7 +76,7 @@ def move(feature: Record, spread: float, sigmas: float, doubt: float, settings: 
 
 
 @kernel
-def early_rows(first: Floats, head: Record, event: Floats, ranges: float) -> Floats:
+def early_rows(first: Floats, head: Struct, event: Floats, ranges: float) -> Floats:
     """What to learn in warm-up: nothing while the first rows gather, then those, then the event."""
     if head.count >= len(first):
         return event.reshape((1, len(event)))
@@ -112,7 +112,7 @@ def _tame(first: Floats, ranges: float) -> None:
                 first[row, column] = min(max(first[row, column], low - reach), high + reach)
 
 
-def log_normaliser(features: Records) -> float:
+def log_normaliser(features: Structs) -> float:
     """The log density at the centre, for independent features."""
     spreads = features["spread"][features["spread"] > 0]
     return float(-np.log(spreads * math.sqrt(2 * math.pi)).sum())

@@ -8,23 +8,23 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from stream_outlier.batch import Column, Floats, Ints, Record, Records
-from stream_outlier.jit import inlined, kernel, lean
-from stream_outlier.limits import MAX_NEIGHBOURS, MAX_WINDOW
+from stream_outlier.batch import Column, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.kernels.learning_gate import skip_update
+from stream_outlier.model.limits import MAX_NEIGHBOURS, MAX_WINDOW
+from stream_outlier.model.state import State
 from stream_outlier.options import invalid_at
-from stream_outlier.restraint import holds_back
 from stream_outlier.scorers.base import WARM_UP, ScorerOptions
-from stream_outlier.scorers.parts.scales import (
+from stream_outlier.scorers.parts.feature_stats import (
     GROSS_SIGMAS,
-    account_for,
+    attribute,
     is_ignored,
     is_known,
     patience_of,
     spread_for,
 )
+from stream_outlier.scorers.parts.ring_buffer import WindowScorer, admit, make_ready, winsorised
 from stream_outlier.scorers.parts.search import LARGEST_GAP, Search, gap_of, neighbours_within
-from stream_outlier.scorers.parts.window import WindowScorer, admit, make_ready, winsorised
-from stream_outlier.state import State
 
 # A new scale makes LOF search every neighbourhood again, so small moves are let pass.
 _MOVE_WHILE_FILLING = 1.1
@@ -81,7 +81,7 @@ class NeighbourScorer(WindowScorer):
 
 
 @inlined
-def aim(event: Floats, features: Records, rules: Records, scaled: bool, search: Search) -> bool:
+def aim(event: Floats, features: Structs, rules: Structs, scaled: bool, search: Search) -> bool:
     """Point a search at an event. Returns whether it counts just as the window's points do."""
     whole = True
     for column, value in enumerate(event):
@@ -98,19 +98,19 @@ def aim(event: Floats, features: Records, rules: Records, scaled: bool, search: 
 
 
 @inlined
-def learns(event: Floats, head: Record, features: Records, settings: Settings) -> bool:
+def learns(event: Floats, head: Struct, features: Structs, settings: Settings) -> bool:
     if not settings.scaled or head.count < settings.warm_up:
         return True
     strange = False
     for column, value in enumerate(event):
         feature = features[column]
         strange |= feature.ready and abs(value - feature.centre) > GROSS_SIGMAS * feature.spread
-    return not holds_back(head, strange, patience_of(head.count, settings.window))
+    return not skip_update(head, strange, patience_of(head.count, settings.window))
 
 
 @inlined
 def remember(
-    event: Floats, donor: int, head: Record, features: Records, points: Floats, settings: Settings
+    event: Floats, donor: int, head: Struct, features: Structs, points: Floats, settings: Settings
 ) -> bool:
     """Learn an event, with blanks from the point at `donor`. Returns whether the scale changed.
 
@@ -121,7 +121,7 @@ def remember(
 
 
 @kernel
-def rescale(head: Record, features: Records, points: Floats, settings: Settings) -> bool:
+def rescale(head: Struct, features: Structs, points: Floats, settings: Settings) -> bool:
     """Measure the window's centres and spreads. Returns whether any weight has changed."""
     held = min(head.count, settings.window)
     make_ready(features, points, held)
@@ -153,12 +153,12 @@ def rescale(head: Record, features: Records, points: Floats, settings: Settings)
 
 @lean
 def explain(
-    features: Records,
+    features: Structs,
     points: Floats,
     found: int,
     settings: Settings,
     search: Search,
-    accounts: Records,
+    attributions: Structs,
 ) -> None:
     """Share the distance to the neighbours among the features, and say what the neighbours had."""
     for column, feature in enumerate(features):
@@ -168,7 +168,7 @@ def explain(
             near = points[column, np.uint64(search.found[rank])]
             share += gap_of((near - value) * weight, settings.squared)
             low, high = min(low, near), max(high, near)
-        account = accounts[column]
-        account_for(account, feature, min(share, LARGEST_GAP))
+        attribution = attributions[column]
+        attribute(attribution, feature, min(share, LARGEST_GAP))
         if low <= high:
-            account.joint_low, account.joint_high = low, high
+            attribution.joint_low, attribution.joint_high = low, high

@@ -1,17 +1,17 @@
 """Views of a feature's latest values, which lie in a ring. `given` counts how many it has had."""
 
-from stream_outlier.batch import Floats, Record
-from stream_outlier.jit import inlined
+from stream_outlier.batch import Floats, Struct
+from stream_outlier.kernels.jit import inlined
 
 
 @inlined
-def note_value(feature: Record, recent: Floats, value: float) -> None:
+def note_value(feature: Struct, recent: Floats, value: float) -> None:
     recent[feature.given % len(recent)] = value
     feature.given += 1
 
 
 @inlined
-def mean_of(feature: Record, recent: Floats, over: int, back: int) -> float:
+def mean_of(feature: Struct, recent: Floats, over: int, back: int) -> float:
     """The mean of up to `over` values, the last of which came `back` values ago."""
     count, place = min(over, feature.given - back), (feature.given - 1 - back) % len(recent)
     # Summing differences keeps a flat feature's mean exact, and a huge offset out of the sum.
@@ -23,7 +23,7 @@ def mean_of(feature: Record, recent: Floats, over: int, back: int) -> float:
 
 
 @inlined
-def mean_change_of(feature: Record, recent: Floats, over: int, back: int) -> float:
+def mean_change_of(feature: Struct, recent: Floats, over: int, back: int) -> float:
     """The mean size of `over` changes, the last of which came `back` values ago."""
     place, total = (feature.given - 1 - back) % len(recent), 0.0
     for _ in range(over):

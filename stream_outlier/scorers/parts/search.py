@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_outlier.batch import Bools, Floats, Ints
-from stream_outlier.jit import fused, inlined, kernel, lean
+from stream_outlier.kernels.jit import fused, inlined, kernel, lean
+from stream_outlier.kernels.quickselect import kth_or_little_more, kth_smallest
 from stream_outlier.scorers.parts.blocks import aligned_zeros
-from stream_outlier.selection import kth_or_little_more, kth_smallest
 
 LARGEST_GAP = 1e300
 _VECTOR_LOOP = 32

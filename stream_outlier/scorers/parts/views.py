@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Record
-from stream_outlier.jit import inlined, lean, summing
-from stream_outlier.scorers.parts.levels import NO_LEVEL
+from stream_outlier.batch import Floats, Struct
+from stream_outlier.kernels.jit import inlined, lean, summing
+from stream_outlier.scorers.parts.feature_stats import LONGEST_MEMORY, patience_of, spread_for
 from stream_outlier.scorers.parts.recent import mean_change_of, mean_of, note_value
-from stream_outlier.scorers.parts.scales import LONGEST_MEMORY, patience_of, spread_for
+from stream_outlier.scorers.parts.sorted_pages import NO_LEVEL
 
 VIEW = np.dtype(
     [
@@ -30,7 +30,7 @@ _LONGEST_SPIKE = 2
 
 
 @lean
-def note_with_care(feature: Record, own: Record, recent: Floats, value: float, warm: bool) -> None:
+def note_with_care(feature: Struct, own: Struct, recent: Floats, value: float, warm: bool) -> None:
     """Add a value to the views, so that neither a glitch nor an outage hides the next one."""
     size, tamed = recent.shape[1], value
     if feature.ready and (own.high > own.low or warm):
@@ -54,7 +54,7 @@ def note_with_care(feature: Record, own: Record, recent: Floats, value: float, w
 
 
 @inlined
-def level_of(feature: Record, recent: Floats, span: int, back: int) -> float:
+def level_of(feature: Struct, recent: Floats, span: int, back: int) -> float:
     """The mean over a positive span, or the mean change over a negative one."""
     if span > 0:
         return mean_of(feature, recent, span, back)
@@ -62,7 +62,7 @@ def level_of(feature: Record, recent: Floats, span: int, back: int) -> float:
 
 
 @inlined
-def remember_level(view: Record, level: float) -> None:
+def remember_level(view: Struct, level: float) -> None:
     view.count += 1
     if view.count == 1:
         view.low = view.high = view.mean = level
@@ -73,7 +73,7 @@ def remember_level(view: Record, level: float) -> None:
 
 
 @summing
-def survey(view: Record, levels: Floats, held: int) -> None:
+def survey(view: Struct, levels: Floats, held: int) -> None:
     """Measure a view afresh, so that the levels which have left the window no longer count."""
     low, high = np.inf, -np.inf
     for position in range(held):
@@ -92,7 +92,7 @@ def survey(view: Record, levels: Floats, held: int) -> None:
 
 
 @inlined
-def noise_sigmas(view: Record, level: float, span: int, noise: float, step: float) -> float:
+def noise_sigmas(view: Struct, level: float, span: int, noise: float, step: float) -> float:
     """How far out a level would be if the feature were white noise of this deviation."""
     if span > 0:
         return float(abs(level - view.mean) / max(noise, step) * math.sqrt(span))

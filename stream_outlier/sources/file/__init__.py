@@ -44,14 +44,16 @@ class FileOptions(TextSourceOptions):
         return any(pattern.matches(path.parent / name) for pattern in patterns for name in names)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.file.follower import Follower
-        from stream_outlier.sources.sequence import FileSequence, existing_files
+        from stream_outlier.sources.file.follower import FileTailSource
+        from stream_outlier.sources.finite_files import FileSequence, existing_files
 
         if self._has_pipe() or (positions is None and not self.follow):
             return FileSequence(self.path, self.format, self.encoding)
         if not self.follow or any(path.is_dir() for path in self.path):
             existing_files(self.path)
-        return Follower(self.path, self.format, self.encoding, positions or {}, follow=self.follow)
+        return FileTailSource(
+            self.path, self.format, self.encoding, positions or {}, follow=self.follow
+        )
 
     def _has_pipe(self) -> bool:
         return any(path == STANDARD_STREAM or path.is_fifo() for path in self.path)

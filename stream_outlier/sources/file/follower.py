@@ -11,11 +11,11 @@ from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
-from stream_outlier.sources.base import Delivery, Positions, Source
+from stream_outlier.sources.base import Positions, Source, SourceBatch
 from stream_outlier.sources.file.rotation import Streams
 from stream_outlier.sources.file.tail import Stamp, Tail, stamp
+from stream_outlier.sources.finite_files import UNREADABLE, cannot_read
 from stream_outlier.sources.patterns import Pattern
-from stream_outlier.sources.sequence import UNREADABLE, cannot_read
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class _Chore:
         self.due_at = now + min(max((now - started) * 300, self._interval), 8 * self._interval)
 
 
-class Follower(Source):
+class FileTailSource(Source):
     """Polls, which works on every file system: busy files each millisecond, quiet ones rarely."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Follower(Source):
         self._last_input = 0.0
         self._problems: dict[str, str] = {}
 
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         deadline = time.monotonic() + timeout
         while (delivery := self._next()) is None:
             now = time.monotonic()
@@ -72,7 +72,7 @@ class Follower(Source):
                 return self._finish()
             if self._backlog or now >= deadline:
                 self._backlog = False
-                return Delivery()
+                return SourceBatch()
             pause = max((now - self._last_input) / 10, _SHORTEST_PAUSE)
             time.sleep(max(min(pause, self._sweep.due_at - now, deadline - now), 0))
         return dataclasses.replace(delivery, backlog=self._backlog, at_rest=not self._follow)
@@ -81,7 +81,7 @@ class Follower(Source):
         for tail in self._streams.tails:
             tail.detach()
 
-    def _next(self) -> Delivery | None:
+    def _next(self) -> SourceBatch | None:
         while True:
             if time.monotonic() >= self._listing.due_at and (changes := self._refresh()).positions:
                 return changes
@@ -92,7 +92,7 @@ class Follower(Source):
             if delivery := self._read_first():
                 return delivery
 
-    def _refresh(self) -> Delivery:
+    def _refresh(self) -> SourceBatch:
         started = time.monotonic()
         try:
             changes = self._streams.refresh()
@@ -125,7 +125,7 @@ class Follower(Source):
             self._busy = [tail for tail in tails if started - tail.active_at < _BUSY_SECONDS]
             self._sweep.done(started)
 
-    def _read_first(self) -> Delivery | None:
+    def _read_first(self) -> SourceBatch | None:
         tail, goal = self._queue[0]
         file = tail.file
         assert file
@@ -146,14 +146,14 @@ class Follower(Source):
         if delivery:
             self._last_input = time.monotonic()
         # Saving the stamp spares the next run from decompressing the file to find its end.
-        return delivery or (Delivery(positions=tail.position()) if file.compressed else None)
+        return delivery or (SourceBatch(positions=tail.position()) if file.compressed else None)
 
-    def _finish(self) -> Delivery:
+    def _finish(self) -> SourceBatch:
         for tail in self._streams.tails:
             if tail.lines.unfinished:
                 return tail.flush()
         self.ended = True
-        changes = Delivery()
+        changes = SourceBatch()
         for tail in [tail for tail in self._streams.tails if not tail.file]:
             self._streams.forget(tail, changes)
         return changes

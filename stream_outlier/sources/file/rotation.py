@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_outlier.sources.base import Delivery, Positions
+from stream_outlier.sources.base import Positions, SourceBatch
 from stream_outlier.sources.file.listing import Inode, Listed, list_files, list_folders
 from stream_outlier.sources.file.tail import (
     DAMAGED_GZIP,
@@ -68,11 +68,11 @@ class Streams:
         self._openings: dict[Stamp, _Opening] = {}
         self._missed_a_generation = False
         self._has_listed = False
-        self.changes = Delivery()
+        self.changes = SourceBatch()
 
-    def refresh(self) -> Delivery:
+    def refresh(self) -> SourceBatch:
         """Look at the folders again. The delivery holds the positions that changed."""
-        self.changes = Delivery()
+        self.changes = SourceBatch()
         # A look taken in mid-rotation misses files, which would then be read out of turn.
         # Other changes may never end, as in a spool, and are given up on sooner.
         for looks in range(1, _MOST_LOOKS_FOR_A_GENERATION):
@@ -120,7 +120,7 @@ class Streams:
             family.sort(key=lambda change: (self._path(change[0]) == origin, not change[0].offset))
         return [change for family in families.values() for change in family]
 
-    def forget(self, tail: Tail, changes: Delivery) -> None:
+    def forget(self, tail: Tail, changes: SourceBatch) -> None:
         self.tails.remove(tail)
         ending = tail.forget()
         changes.chunks.extend(ending.chunks)

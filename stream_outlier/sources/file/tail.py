@@ -13,10 +13,10 @@ from typing import Any
 from stream_outlier.batch import Chunk
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import whole_file_pieces
-from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions
-from stream_outlier.sources.lines import Lines
+from stream_outlier.sources.base import CHUNK_BYTES, Positions, SourceBatch
+from stream_outlier.sources.finite_files import read_block
+from stream_outlier.sources.framing import Lines
 from stream_outlier.sources.patterns import is_gzip
-from stream_outlier.sources.sequence import read_block
 
 SAMPLE_BYTES = 1_024
 """How much of a stream's start, and of what was read last, a file must repeat to continue it."""
@@ -113,7 +113,7 @@ class Tail:
             self.file.close()
         self.file, self._pieces, self.active_at = None, None, time.monotonic()
 
-    def read(self, format: FormatOptions | None) -> Delivery | None:
+    def read(self, format: FormatOptions | None) -> SourceBatch | None:
         """The next lines, or None at the end. A file that was truncated is detached."""
         file = self.file
         assert file
@@ -134,7 +134,7 @@ class Tail:
         self._move_to(self.offset + len(block), self._recent + block[-SAMPLE_BYTES:])
         return self._with_position(self.lines.feed(block))
 
-    def flush(self) -> Delivery:
+    def flush(self) -> SourceBatch:
         return self._with_position(self.lines.flush(last=False))
 
     def position(self) -> Positions:
@@ -149,7 +149,7 @@ class Tail:
             saved[f"head {self.stream}"] = self.head
         return saved
 
-    def forget(self) -> Delivery:
+    def forget(self) -> SourceBatch:
         self.detach()
         delivery = self.lines.flush(last=True)
         delivery.positions.update({f"file {self.stream}": None, f"head {self.stream}": None})
@@ -182,7 +182,7 @@ class Tail:
         self._recent_sum = zlib.crc32(self._recent)
         self.active_at = time.monotonic()
 
-    def _with_position(self, delivery: Delivery) -> Delivery:
+    def _with_position(self, delivery: SourceBatch) -> SourceBatch:
         delivery.positions.update(self.position())
         return delivery
 
@@ -192,7 +192,7 @@ class Tail:
         pieces = whole_file_pieces(Path(file.path), format)
         return pieces and islice(pieces, self._pieces_read, None)
 
-    def _read_piece(self, file: OpenFile, pieces: Iterator[bytes]) -> Delivery:
+    def _read_piece(self, file: OpenFile, pieces: Iterator[bytes]) -> SourceBatch:
         """A format without lines, such as Parquet, is read piece by piece and then passed over."""
         self._pieces = None  # After a fault, such as a file not yet complete, start afresh.
         piece = next(pieces, None)
@@ -200,6 +200,6 @@ class Tail:
         if piece is None:
             self.offset = file.status().st_size
             self._move_to(self.offset, self._read_recent(file))
-            return self._with_position(Delivery())
+            return self._with_position(SourceBatch())
         self._pieces, self._pieces_read = pieces, self._pieces_read + 1
-        return self._with_position(Delivery([Chunk(piece, self.lines.name, self.stream)]))
+        return self._with_position(SourceBatch([Chunk(piece, self.lines.name, self.stream)]))

@@ -39,9 +39,9 @@ class HttpOptions(MessageOptions):
         return host_and_port(self.listen)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.http.desk import Desk
+        from stream_outlier.sources.http.source import HttpSource
 
-        return Desk(self)
+        return HttpSource(self)
 
 
 def _is_loopback(host: str) -> bool:

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Bools, Chunk
-from stream_outlier.jsonl import score_lines
-from stream_outlier.results import Results
-from stream_outlier.sources.envelopes import line_of
+from stream_outlier.model.results import Results
+from stream_outlier.render.json_lines import score_lines
+from stream_outlier.sources.message_metadata import line_of
 
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _UNSCORED = b'{"score":null,"anomaly":false}'

@@ -21,12 +21,12 @@ class KafkaOptions(TopicOptions, MessageOptions):
     def group_for(self, pipeline: str) -> str:
         return self.group or f"stream-outlier-{pipeline}"
 
-    def hears(self, sink: Component) -> bool:
+    def consumes_from(self, sink: Component) -> bool:
         if not isinstance(sink, TopicOptions):
             return False
         return sink.topic == self.topic and not set(self.brokers).isdisjoint(sink.brokers)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.kafka.reader import TopicReader
+        from stream_outlier.sources.kafka.reader import KafkaSource
 
-        return TopicReader(self, self.group_for(pipeline), positions or {})
+        return KafkaSource(self, self.group_for(pipeline), positions or {})

@@ -14,12 +14,12 @@ from stream_outlier.batch import Chunk
 from stream_outlier.clients.kafka import open_client
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.extras import require
-from stream_outlier.results import Results
-from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
-from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.model.results import Results
+from stream_outlier.sources.base import CHUNK_BYTES, Positions, Source, SourceBatch
+from stream_outlier.sources.connection_state import Link
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages, merge
-from stream_outlier.sources.link import Link
+from stream_outlier.sources.message_metadata import Envelopes
 from stream_outlier.sources.messages import as_lines
 
 _MOST_AT_ONCE = 30_000
@@ -33,7 +33,7 @@ _REPLY_SECONDS = 3.0
 _PATIENCE_SECONDS = 15.0
 
 
-class TopicReader(Source):
+class KafkaSource(Source):
     def __init__(self, options: KafkaOptions, group: str, positions: Positions) -> None:
         self._kafka = require("confluent_kafka", "kafka")
         self._topic, self._json = options.topic, options.is_json
@@ -73,7 +73,7 @@ class TopicReader(Source):
         self._prober.start()
         self.up = False
 
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         if not self._ready:
             self._follow_probe()
             if time.monotonic() - self._committed_at >= _COMMIT_SECONDS:
@@ -83,7 +83,7 @@ class TopicReader(Source):
         synced_lately = time.monotonic() - self._synced_at < _COMMIT_SECONDS
         self.acknowledges = not (synced_lately and (self._backlog or len(self._ready) > 1))
         if not self._ready:
-            return Delivery(backlog=self._backlog)
+            return SourceBatch(backlog=self._backlog)
         return self._deliver(self._ready.popleft())
 
     def acknowledge(self) -> None:
@@ -100,7 +100,7 @@ class TopicReader(Source):
         closer.start()
         closer.join(_REPLY_SECONDS)
 
-    def _deliver(self, messages: Messages) -> Delivery:
+    def _deliver(self, messages: Messages) -> SourceBatch:
         offsets = messages.next_offsets()
         self._unsynced |= offsets
         positions = {self._name_of(partition): offset for partition, offset in offsets.items()}
@@ -108,13 +108,13 @@ class TopicReader(Source):
         if not messages.sizes.all():  # A tombstone only deletes its key.
             messages = messages.only(messages.sizes > 0)
         if not messages.total:
-            return Delivery(positions=positions, backlog=self._backlog)
+            return SourceBatch(positions=positions, backlog=self._backlog)
         data = as_lines(messages.payloads.tolist(), json=self._json)
         chunk = Chunk(data, "kafka", first_line=self._count + 1)
         self._count += messages.total
         times = messages.stamps * 1_000
         envelopes = Envelopes.of(self._names, messages.partitions, messages.offsets, times)
-        return Delivery([chunk], positions, backlog=self._backlog, envelopes=envelopes)
+        return SourceBatch([chunk], positions, backlog=self._backlog, envelopes=envelopes)
 
     def _name_of(self, partition: int) -> str:
         return f"{self._prefix}{partition}"

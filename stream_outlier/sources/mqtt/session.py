@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from stream_outlier.errors import ConfigError
 from stream_outlier.sources.base import CHUNK_BYTES
-from stream_outlier.sources.link import Link
+from stream_outlier.sources.connection_state import Link
 from stream_outlier.sources.mqtt import PORTS, MqttOptions, TlsOptions
 
 if TYPE_CHECKING:

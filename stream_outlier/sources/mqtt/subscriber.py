@@ -7,8 +7,8 @@ import secrets
 import time
 
 from stream_outlier.batch import Chunk
-from stream_outlier.sources.base import SESSION, Delivery, Positions, Source
-from stream_outlier.sources.envelopes import Envelopes
+from stream_outlier.sources.base import SESSION, Positions, Source, SourceBatch
+from stream_outlier.sources.message_metadata import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt.session import Message, Session
@@ -22,7 +22,7 @@ _PACE_SECONDS = 0.5
 _IDLE_SHARE = 0.05
 
 
-class Subscriber(Source):
+class MqttSource(Source):
     acknowledges = True
 
     def __init__(self, options: MqttOptions, positions: Positions) -> None:
@@ -47,10 +47,10 @@ class Subscriber(Source):
         self._expected_by = self._paced_at + _FIRST_MESSAGE_SECONDS
         self.up = False
 
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         if self._unsaved:  # The session's id must be on disk before there is a session.
             positions, self._unsaved = self._unsaved, {}
-            return Delivery(positions=positions, backlog=True)
+            return SourceBatch(positions=positions, backlog=True)
         self._taken = self._session.receive(timeout)
         self.up = self._session.link.up
         self._expect_first_message()
@@ -63,11 +63,11 @@ class Subscriber(Source):
                 topics.append(topic)
         if not lines:
             self.acknowledge()
-            return Delivery(backlog=backlog)
+            return SourceBatch(backlog=backlog)
         first, self._count = self._count + 1, self._count + len(lines)
         chunk = Chunk(b"\n".join([*lines, b""]), "mqtt", first_line=first)
         envelopes = Envelopes.of(topics, range(len(lines)), range(first, self._count + 1))
-        return Delivery([chunk], backlog=backlog, envelopes=envelopes)
+        return SourceBatch([chunk], backlog=backlog, envelopes=envelopes)
 
     def acknowledge(self) -> None:
         self._session.acknowledge(self._taken)

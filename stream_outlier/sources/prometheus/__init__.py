@@ -33,10 +33,10 @@ class PrometheusOptions(SourceOptions):
         if format:
             raise ValueError("Prometheus has only its own format")
 
-    def implied(self) -> dict[str, Any]:
+    def config_defaults(self) -> dict[str, Any]:
         return {"time": "time", "key": "series"}
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.prometheus.poller import Poller
+        from stream_outlier.sources.prometheus.poller import PrometheusSource
 
-        return Poller(self, positions or {})
+        return PrometheusSource(self, positions or {})

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from stream_outlier.clients.http import LONGEST_REPLY, DeliveryError, Endpoint
-from stream_outlier.limits import MAX_KEY_CHARACTERS
+from stream_outlier.model.limits import MAX_KEY_CHARACTERS
 
 _NO_READING = ("NaN", "+Inf", "-Inf")
 _LONGEST_INSTANT = 1 << 26

@@ -7,9 +7,9 @@ import time
 from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.clients.http import DeliveryError
 from stream_outlier.errors import ConfigError
-from stream_outlier.records import rfc3339
-from stream_outlier.sources.base import CHUNK_BYTES, Delivery, Positions, Source
-from stream_outlier.sources.link import Link
+from stream_outlier.model.records import rfc3339
+from stream_outlier.sources.base import CHUNK_BYTES, Positions, Source, SourceBatch
+from stream_outlier.sources.connection_state import Link
 from stream_outlier.sources.prometheus import PrometheusOptions
 from stream_outlier.sources.prometheus.api import Api, QueryError, as_events
 
@@ -21,7 +21,7 @@ _MOST_STEPS = 4_096
 _RETRY_SECONDS = 5.0
 
 
-class Poller(Source):
+class PrometheusSource(Source):
     def __init__(self, options: PrometheusOptions, positions: Positions) -> None:
         self._api = Api(options.url, options.headers)
         self._link = Link("Prometheus")
@@ -40,10 +40,10 @@ class Poller(Source):
         self._warned = False
         self.up = False
 
-    def read(self, timeout: float) -> Delivery:
+    def read(self, timeout: float) -> SourceBatch:
         time.sleep(min(max(self._due_at - time.monotonic(), 0), timeout))
         if time.monotonic() < self._due_at:
-            return Delivery()
+            return SourceBatch()
         try:
             delivery = self._poll()
             self._link.works()
@@ -51,14 +51,14 @@ class Poller(Source):
             self._link.fails(str(error))
             self._steps = max(self._steps // 4, 1)  # It may have been too much to answer in time.
             self._due_at = time.monotonic() + min(self._step / 1e3, _RETRY_SECONDS)
-            delivery = Delivery()
+            delivery = SourceBatch()
         self.up = self._link.up
         return delivery
 
     def close(self) -> None:
         self._api.close()
 
-    def _poll(self) -> Delivery:
+    def _poll(self) -> SourceBatch:
         step, asked_at = self._step, time.monotonic()
         settled = self._api.now() - min(step, _SCRAPE_MS)
         latest = settled - settled % step
@@ -70,7 +70,7 @@ class Poller(Source):
         if end >= latest:
             self._due_at = asked_at + (latest + step - settled) / 1e3
         if end < start:
-            return Delivery()
+            return SourceBatch()
         try:
             events, rejected = as_events(self._api.samples(self._query, start, end, step)), []
         except QueryError as error:
@@ -78,7 +78,7 @@ class Poller(Source):
                 raise ConfigError(f"source.query: Prometheus says: {error}") from None
             if end > start:
                 self._steps, self._due_at = max((end - start) // step // 4, 1), 0.0
-                return Delivery(backlog=True)
+                return SourceBatch(backlog=True)
             place = f"prometheus:{rfc3339(start * 1_000)}"
             events, rejected = [], [Rejection("malformed", place, str(error), b"")]
         if not (events or rejected or self._count or history):
@@ -90,7 +90,7 @@ class Poller(Source):
         if history and end + step > history_end:
             log.info("Prometheus: learned %s samples of history", f"{self._count:,}")
         self._position = [end, history_end]
-        return Delivery(
+        return SourceBatch(
             [chunk] if events else [],
             {self._name: self._position},
             rejected,

@@ -1,0 +1,265 @@
+"""One self-contained page about a backtest: no script, and nothing to fetch."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from stream_outlier.analysis.backtest import Backtest
+from stream_outlier.analysis.report.facts import backtest_facts
+from stream_outlier.analysis.report.scatter import scatter_of
+from stream_outlier.analysis.tally import extent
+from stream_outlier.analysis.tune.writer import as_yaml
+from stream_outlier.batch import DAY, SECOND, Bools, Floats, Ints
+from stream_outlier.extras import require
+from stream_outlier.model.records import IncidentRecord, rfc3339
+from stream_outlier.render.text import describe, lasted, printable, subject
+
+if TYPE_CHECKING:
+    import jinja2
+    import markupsafe
+
+    from stream_outlier.analysis.report import charts
+else:  # On import, so that a missing extra stops a command before its replay.
+    jinja2 = require("jinja2", "report")
+    markupsafe = require("markupsafe", "report")
+    charts = require("stream_outlier.analysis.report.charts", "report")
+
+_MOST_KEYS = 6
+_MOST_FEATURES = 10
+_MOST_FEATURE_CHARTS = 24
+_CLOSE_UPS = 3
+_EVENTS_AROUND = 100
+_KEYS_LISTED = 100
+_PAGE_BYTES = 4_800_000
+_MARKUP_BYTES_PER_ROW = 100
+
+
+class Row(NamedTuple):
+    """An incident in the table."""
+
+    number: int
+    started: str
+    lasted: str
+    key: str
+    kind: str
+    peak: str
+    events: str
+    trouble: str
+    truth: str
+
+
+def write_report(backtest: Backtest, paths: Sequence[Path], output: Path) -> None:
+    """The backtest's replay must have kept its bands."""
+    output.write_text(_Page(backtest).render(paths), encoding="utf-8")
+
+
+class _Page:
+    def __init__(self, backtest: Backtest) -> None:
+        self._backtest = backtest
+        self._replay = replay = backtest.replay
+        self._config = replay.pipeline.config
+        times = replay.times if replay.days else None
+        if times is None:
+            self._axis = charts.Axis(0, max(len(replay) - 1, 1), timed=False)
+            self._x = np.arange(len(replay), dtype=np.float64)
+        else:
+            first, last = (time / DAY for time in extent(times))
+            self._axis = charts.Axis(first, last, timed=True)
+            self._x = np.clip(times / DAY, first, last)
+        codes = {tuple(key.values()): code for code, key in enumerate(replay.keys)}
+        # The silence of a whole feed of keys belongs to none of them.
+        owners = [codes.get(tuple(each["key"].values()), -1) for each in replay.incidents]
+        self._owners = np.array(owners, np.int64)
+        self._kinds = np.array([each["kind"] for each in replay.incidents], str)
+        self._by_gravity = np.argsort([-(each["peak"] or np.inf) for each in replay.incidents])
+        self._names = [column.name for column in replay.pipeline.columns]
+        self._starts, self._ends = self._places_of_incidents()
+
+    def render(self, paths: Sequence[Path]) -> str:
+        environment = jinja2.Environment(
+            autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        )
+        environment.filters |= {"printable": printable, "commas": "{:,}".format}
+        source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+        template, figures = environment.from_string(source), self._backtest.figures
+        sections = {
+            name: getattr(self._config, name).model_dump(mode="json")
+            for name in ("scorer", "threshold")
+        }
+        with charts.styled():
+            content = {
+                "name": self._config.name,
+                "files": [path.name for path in paths],
+                "period": self._period(),
+                "settings": as_yaml(sections).splitlines(),
+                "figures": figures,
+                "facts": backtest_facts(figures),
+                "colours": charts.COLOURS,
+                "keyed": bool(self._config.key),
+                "timed": self._axis.timed,
+                "features": len(self._names),
+                "close_ups": self._close_ups(),
+                **self._key_sections(),
+                **self._outcome_charts(),
+            }
+        room = _PAGE_BYTES - len(template.render(content, rows=[]).encode())
+        return template.render(content, rows=self._rows(room))
+
+    def _period(self) -> str:
+        if not self._axis.timed or self._replay.times is None:
+            return ""
+        first, last = (_clock(rfc3339(time)) for time in extent(self._replay.times))
+        return f"{first} to {last} UTC"
+
+    def _places_of_incidents(self) -> tuple[Floats, Floats]:
+        spans, axis = self._backtest.spans, self._axis
+        starts, ends = self._x[spans.first], self._x[spans.last]
+        for number in np.flatnonzero(self._kinds == "silence").tolist():
+            incident = self._replay.incidents[number]
+            for places, time in ((starts, incident["started"]), (ends, incident["ended"])):
+                day = datetime.fromisoformat(time).timestamp() * SECOND / DAY if time else axis.last
+                places[number] = min(max(day, axis.first), axis.last)
+        return np.minimum(starts, ends), np.maximum(starts, ends)
+
+    def _stretches(self, chosen: Bools) -> list[tuple[charts.Stretches, Ints]]:
+        """These incidents by kind, each kind with its incidents' keys."""
+        groups = {kind: chosen & (self._kinds == kind) for kind in ("silence", "stuck", "anomaly")}
+        return [
+            (charts.Stretches(kind, self._starts[group], self._ends[group]), self._owners[group])
+            for kind, group in groups.items()
+            if group.any()
+        ]
+
+    def _key_sections(self) -> dict[str, Any]:
+        """Keys matter by their incidents, then by what they missed, then by their highest score."""
+        replay, size = self._replay, len(self._replay.keys)
+        incidents = np.bincount(self._owners[self._owners >= 0], minlength=size)
+        events, anomalies, missed = (
+            np.bincount(replay.key_codes[rows], minlength=size)
+            for rows in (slice(None), replay.anomalous, ~replay.anomalous & (replay.labels == 1))
+        )
+        peaks = np.full(size, -np.inf)
+        np.fmax.at(peaks, replay.key_codes, replay.scores)
+        ranked = np.lexsort((-peaks, -missed, -incidents))
+        # The last entry is the rank of the whole feed, whose key is -1.
+        ranks = np.append(np.argsort(ranked) + 1, 0)
+        alerted = int((incidents > 0).sum())
+        overview = None
+        if size > 1 and replay.incidents:
+            kinds = self._stretches(np.ones(len(self._owners), np.bool_))
+            lanes = [(stretches, ranks[owners]) for stretches, owners in kinds]
+            overview = charts.overview_chart(self._axis, lanes, alerted)
+        shown = ranked[:_MOST_KEYS].tolist()
+        listed = [
+            (self._name(replay.keys[key]), events[key], anomalies[key], incidents[key], peaks[key])
+            for key in ranked[: min(max(alerted, _MOST_KEYS), _KEYS_LISTED)].tolist()
+        ]
+        width = min(_MOST_FEATURES, _MOST_FEATURE_CHARTS // len(shown))
+        lanes_shown = [self._lane(key, width) for key in shown]
+        return {"overview": overview, "alerted": alerted, "keys": listed, "lanes": lanes_shown}
+
+    def _lane(self, key: int, width: int) -> dict[str, Any]:
+        rows = np.flatnonzero(self._replay.key_codes == key)
+        incidents = np.flatnonzero(self._owners == key)
+        features = self._telling_features(incidents, width)
+        height = 1.9 if len(features) == len(self._replay.keys) == 1 else 1.0
+        name = self._name(self._replay.keys[key])
+        return {"name": name, **self._charts(rows, self._axis, features, height)}
+
+    def _close_ups(self) -> list[dict[str, Any]]:
+        """The gravest incidents that are mere hairlines among all their key's events."""
+        spans, close_ups = self._backtest.spans, []
+        gravest = self._by_gravity[self._kinds[self._by_gravity] == "anomaly"]
+        for number in gravest[:_CLOSE_UPS].tolist():
+            all_rows = np.flatnonzero(self._replay.key_codes == self._owners[number])
+            first, last = np.searchsorted(all_rows, (spans.first[number], spans.last[number]))
+            around = max(last - first, _EVENTS_AROUND)
+            rows = all_rows[max(first - around, 0) : last + around + 1]
+            axis = charts.Axis(self._x[rows].min(), self._x[rows].max(), self._axis.timed)
+            if 10 * len(rows) < len(all_rows) and axis.first < axis.last:
+                features = self._telling_features(np.array([number]), 1)
+                row = self._row(number, self._replay.incidents[number])
+                close_ups.append({"row": row, **self._charts(rows, axis, features, 1.0)})
+        return close_ups
+
+    def _charts(
+        self, rows: Ints, axis: charts.Axis, features: list[int], height: float
+    ) -> dict[str, Any]:
+        """These features and the score, over rows of one key."""
+        replay = self._replay
+        assert replay.bands
+        order = np.argsort(self._x[rows], kind="stable")
+        bands, rows = replay.bands.take(rows, features)[:, order], rows[order]
+        own = np.isin(self._owners, (replay.key_codes[rows[0]], -1))
+        in_view = own & (self._starts <= axis.last) & (self._ends >= axis.first)
+        incidents = [each for each, _ in self._stretches(in_view)]
+        labelled = replay.labels[rows] == 1
+        lane = charts.Lane(axis, self._x[rows], replay.anomalous[rows], labelled, incidents)
+        return {
+            "features": [
+                (self._names[feature], charts.feature_chart(lane, bands[..., at], height))
+                for at, feature in enumerate(features)
+            ],
+            "score": charts.score_chart(lane, replay.scores[rows], replay.cutoffs[rows]),
+        }
+
+    def _telling_features(self, incidents: Ints, width: int) -> list[int]:
+        """Those with the largest share in these incidents, in the config's order."""
+        shares = dict.fromkeys(self._names, 0.0)
+        for number in incidents.tolist():
+            for feature in self._replay.incidents[number]["features"]:
+                name = feature["name"]
+                while name not in shares and "=" in name:  # A category, as in `country=BR`.
+                    name = name.rpartition("=")[0]
+                shares[name] = shares.get(name, 0.0) + feature["share"]
+        largest = np.argsort([-shares[name] for name in self._names], kind="stable")
+        return sorted(largest[:width].tolist())
+
+    def _outcome_charts(self) -> dict[str, Any]:
+        scatter, curve, figures = (
+            scatter_of(self._replay),
+            self._backtest.curve,
+            self._backtest.figures,
+        )
+        return {
+            "scatter": scatter,
+            "scatter_chart": scatter and charts.scatter_chart(scatter.points, scatter.outcomes),
+            "curve": curve and charts.curve_chart(curve, figures["recall"], figures["precision"]),
+        }
+
+    def _rows(self, room: int) -> list[Row]:
+        """As many incidents as the page has room for, the gravest first, and then put in order."""
+        rows = []
+        for number in self._by_gravity.tolist():
+            row = self._row(number, self._replay.incidents[number])
+            room -= _MARKUP_BYTES_PER_ROW + len(markupsafe.escape("".join(row[1:])).encode())
+            if room < 0:
+                break
+            rows.append(row)
+        return sorted(rows)
+
+    def _row(self, number: int, incident: IncidentRecord) -> Row:
+        spans, name = self._backtest.spans, self._name(incident["key"])
+        started, peak = incident["started"], incident["peak"]
+        return Row(
+            number + 1,
+            _clock(started) if started else f"event {spans.first[number]:,}",
+            "still open" if incident["status"] == "firing" else lasted(incident),
+            name if self._config.key else "",
+            incident["kind"],
+            "" if peak is None else f"{peak:.3g}",
+            f"{incident['count']:,}" if incident["count"] else "",
+            describe(incident, self._config.name).removeprefix(f"{name}: "),
+            {1.0: "true", 0.0: "false"}.get(spans.truth[number], ""),
+        )
+
+    def _name(self, key: dict[str, str]) -> str:
+        return subject(key, self._config.name)
+
+
+def _clock(time: str) -> str:
+    return time[:19].replace("T", " ")

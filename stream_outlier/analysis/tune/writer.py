@@ -1,0 +1,82 @@
+"""Write a copy of a config with some sections changed."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from stream_outlier.config import Config, load_config
+from stream_outlier.config.yaml_file import YamlFile
+from stream_outlier.options import STANDARD_STREAM, Options
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as `1e5`, which is a number to our reader though not to PyYAML's."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?$"), list("-+.0123456789")
+)
+
+
+def as_yaml(sections: dict[str, Any]) -> str:
+    """A line for each section that is a value or a flat list or mapping, as configs are written."""
+    lines = []
+    for name, section in sections.items():
+        flow = None if isinstance(section, dict | list) else False
+        style: dict[str, Any] = {"default_flow_style": flow, "width": 100, "allow_unicode": True}
+        lines.append(yaml.dump({name: section}, Dumper=_Dumper, sort_keys=False, **style))
+    return "".join(lines)
+
+
+def changed_sections(original: Config, tuned: Config, folder: Path) -> dict[str, Any]:
+    """What tuning has changed, for a config in `folder`."""
+    sections: dict[str, Any] = {}
+    if tuned.train and tuned.train != original.train:
+        relative = os.path.relpath(
+            tuned.train.parent.resolve() / tuned.train.name, folder.resolve()
+        )
+        sections["train"] = str(tuned.train) if tuned.train.is_absolute() else relative
+    if tuned.learn != original.learn:
+        sections["learn"] = tuned.learn
+    if tuned.scorer != original.scorer:
+        chosen = tuned.scorer.model_dump(mode="json", exclude_unset=True)
+        sections["scorer"] = {"type": tuned.scorer.type} | chosen
+    return sections | {"threshold": tuned.threshold.model_dump(mode="json")}
+
+
+def write_tuned(config_file: Path, tuned: Config, output: Path) -> None:
+    """The copy is made from the file's own words, so that each ${NAME} stays unexpanded."""
+    original = load_config(config_file)
+    written = YamlFile(config_file, environment=False).data
+    assert isinstance(written, dict)
+    way_back = Path(os.path.relpath(config_file.parent.resolve(), output.parent.resolve()))
+    # Unless it is written down, the name would follow the new file's.
+    sections = {"name": original.name} | _moved(written, original, way_back)
+    changes = changed_sections(original, tuned, output.parent)
+    if "scorer" in changes and isinstance(written.get("scorer"), dict):
+        changes["scorer"] |= {name: was for name, was in written["scorer"].items() if name != "k"}
+    # Whoever may not read a password in the original may not read it in the copy.
+    output.touch(config_file.stat().st_mode & 0o666 | 0o600)
+    output.write_text(as_yaml(sections | changes), encoding="utf-8")
+
+
+def _moved(written: Any, loaded: Any, way_back: Path) -> Any:
+    """What was written, with `way_back` before each part that was loaded as a relative path."""
+    if isinstance(loaded, Path):
+        stays = Path(os.path.expandvars(str(written))).expanduser().is_absolute()
+        return written if stays or loaded == STANDARD_STREAM else str(way_back / str(written))
+    if isinstance(loaded, tuple) and loaded:
+        if not isinstance(written, list):
+            return _moved(written, loaded[0], way_back)
+        return [_moved(*pair, way_back) for pair in zip(written, loaded, strict=True)]
+    if isinstance(loaded, Options):
+        if not isinstance(written, dict):
+            return _moved(written, getattr(loaded, loaded.shorthand or "", None), way_back)
+        return {
+            name: _moved(part, getattr(loaded, name, None), way_back)
+            for name, part in written.items()
+        }
+    return written

@@ -1,0 +1,257 @@
+"""A whole config: its sections, the rules between them, and errors that point at a line."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import (
+    ByteSize,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from stream_outlier.config.presets import Preset, expand
+from stream_outlier.config.yaml_file import YamlFile, YamlPath
+from stream_outlier.errors import ConfigError, suggestion
+from stream_outlier.features.conditions import Condition
+from stream_outlier.features.labels import LabelOptions
+from stream_outlier.features.options import AggregateOptions, FeatureOptions
+from stream_outlier.formats.fields import TimeOptions
+from stream_outlier.incidents.options import IncidentOptions
+from stream_outlier.model.limits import MAX_FEATURES
+from stream_outlier.options import (
+    Address,
+    ConfigPath,
+    Duration,
+    OneOrMore,
+    Options,
+    host_and_port,
+    invalid_at,
+)
+from stream_outlier.scorers.base import ScorerOptions
+from stream_outlier.sinks.base import SinkOptions
+from stream_outlier.sources.base import SourceOptions
+from stream_outlier.thresholds.base import ThresholdOptions
+
+_MOST_ERRORS_SHOWN = 10
+
+
+class MetricsOptions(Options):
+    shorthand = "listen"
+
+    listen: Address = "127.0.0.1:9310"
+    """Where /metrics and /healthz are served. A port alone means loopback."""
+    max_keys: int = Field(100, ge=0)
+    """How many keys get series of their own."""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return host_and_port(self.listen)
+
+
+class StateOptions(Options):
+    shorthand = "dir"
+
+    dir: ConfigPath | None = None
+    """The folder for checkpoints and the journal; by default NAME.state beside the config."""
+    every: Duration = 10.0
+    """How often a checkpoint is taken."""
+
+
+class Config(Options):
+    name: str = Field("pipeline", min_length=1, max_length=200, pattern=r"^[^/\\\x00-\x1f]+$")
+    """Names the pipeline in alerts and metrics; by default the config file's stem."""
+    source: SerializeAsAny[SourceOptions] | None = None
+    """Where events come from. It can be left out when the command is given files."""
+    time: TimeOptions | None = None
+    """The field that holds each event's time."""
+    where: dict[str, Condition] = Field(default_factory=dict)
+    """Conditions on fields. Only events that meet them all are taken in."""
+    key: OneOrMore[str] = ()
+    """The fields that tell streams apart. Each key has a model of its own."""
+    aggregate: AggregateOptions | None = None
+    """Score each key's windows of time, such as `1m`, instead of its events."""
+    features: OneOrMore[FeatureOptions] = Field(min_length=1, max_length=MAX_FEATURES)
+    """The numbers to watch. Dots reach nested fields."""
+    label: LabelOptions | None = None
+    """The field that says whether an event really was an anomaly."""
+    train: ConfigPath | None = None
+    """A file that is learned first, when there is no state yet."""
+    learn: bool = True
+    """`false` freezes the models once `train` has been learned."""
+    preset: Preset | None = None
+    """Supplies the scorer, threshold and incident rules. Whatever the config sets itself wins."""
+    scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)
+    """How strange each event is."""
+    threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)
+    """Which scores are anomalies."""
+    incidents: IncidentOptions = IncidentOptions()
+    """When anomalies, silence or a stuck value become an incident."""
+    sinks: OneOrMore[SerializeAsAny[SinkOptions]] = ()
+    """Where records go; by default, incidents to standard output."""
+    dead_letter: ConfigPath | None = None
+    """A file that keeps rejected rows, with their place and reason."""
+    metrics: MetricsOptions | None = None
+    """Prometheus metrics. A live run serves them by default, a finite one only if this is set."""
+    state: StateOptions | None = None
+    """Checkpoints. A live source keeps them by default, and a finite run only if this is set."""
+    memory: ByteSize = Field(ByteSize(1 << 30), gt=0)
+    """The bytes that all keys may take, or a size such as `512MiB`. Past it the longest unseen
+    are forgotten."""
+
+    @property
+    def categories(self) -> list[str]:
+        """The fields that features read as text."""
+        return [each.field for each in self.features if each.reads == "category" and each.field]
+
+    @property
+    def entities(self) -> list[str]:
+        """The fields `by` which transforms keep history."""
+        entities = (each.entity for feature in self.features for each in feature.transforms)
+        return list(dict.fromkeys(filter(None, entities)))
+
+    def first_to_need_times(self) -> tuple[YamlPath, str] | None:
+        """The place and the name of an option that cannot work without times."""
+        if self.aggregate:
+            return ("aggregate",), "aggregate"
+        for index, feature in enumerate(self.features):
+            for step, transform in enumerate(feature.transforms):
+                if transform.needs_times:
+                    return ("features", index, "transforms", step), transform.type
+        if self.threshold.needs_times:
+            return ("threshold", "type"), self.threshold.type
+        return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "preset" in given:
+            return expand(given) | {"preset": given["preset"]}
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_what_the_source_implies(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, dict) and given.get("source"):
+            # A wrong source is reported below, with everything else.
+            with suppress(ValidationError):
+                given = (
+                    SourceOptions.model_validate(
+                        given["source"], context=info.context
+                    ).config_defaults()
+                    | given
+                )
+        return given
+
+    @model_validator(mode="after")
+    def _sections_agree(self, info: ValidationInfo) -> Self:
+        problems = [*self._feature_problems(), *self._window_problems(), *self._output_problems()]
+        if self.aggregate and self.label and self.label.id:
+            problems.append((("label", "id"), "names single events, so it excludes `aggregate`"))
+        if self.label and self.label.id and not any(each.field for each in self.features):
+            problem = "a late label is known by lacking the features' fields, and these read none"
+            problems.append((("label", "id"), problem))
+        if self.threshold.needs_gaussian_distance and not self.scorer.gaussian_distance:
+            problem = (
+                f"{self.threshold.type} suits only scores that are Gaussian distances, which those "
+                f"of {self.scorer.type} are not; use rate"
+            )
+            problems.append((("threshold", "type"), problem))
+        if self.scorer.supervised and not self.label:
+            problems.append((("scorer",), f"{self.scorer.type} learns from labels; set `label`"))
+        if self.incidents.needs_times and not self.time and self.source and not self.source.live:
+            problems.append((("incidents",), "a span is a time, so set `time`, or count in events"))
+        # A live source stamps events as they arrive, but history has no arrival.
+        # Only a config file is known to be whole: a checkpoint's copy has lost its source.
+        unstamped = self.train or (not self.source.live if self.source else info.context)
+        if not self.time and unstamped and (timed := self.first_to_need_times()):
+            problems.append((timed[0], f"{timed[1]} needs each event's time; set `time`"))
+        if problems:
+            raise invalid_at(*problems)
+        return self
+
+    def _feature_problems(self) -> list[tuple[YamlPath, str]]:
+        problems: list[tuple[YamlPath, str]] = []
+        names = set()
+        for index, feature in enumerate(self.features):
+            if feature.title in names:
+                problems.append(
+                    (("features", index), f"{feature.title!r} is listed twice; give one a `name`")
+                )
+            if self.label and feature.field == self.label.field:
+                problems.append((("features", index), "the label cannot also be a feature"))
+            one_sided = feature.direction != "both" or feature.min_deviation
+            if one_sided and not self.scorer.takes_directions:
+                problem = f"{self.scorer.type} takes neither direction nor min_deviation"
+                problems.append((("features", index), problem))
+            names.add(feature.title)
+        return problems + [
+            (("scorer",), f"{name!r} is no feature; {suggestion(name, names)}")
+            for name in self.scorer.named_features
+            if name not in names
+        ]
+
+    def _window_problems(self) -> list[tuple[YamlPath, str]]:
+        problems: list[tuple[YamlPath, str]] = []
+        for index, feature in enumerate(self.features):
+            if not self.aggregate and (feature.aggregate or feature.where):
+                option = "aggregate" if feature.aggregate else "where"
+                problem = "applies to windows; set their length, as in `aggregate: 1m`"
+                problems.append((("features", index, option), problem))
+            for step, transform in enumerate(feature.transforms):
+                if self.aggregate and (transform.reads != "number" or transform.entity):
+                    problem = f"{transform.type} needs single events, so it excludes `aggregate`"
+                    problems.append((("features", index, "transforms", step), problem))
+        return problems
+
+    def _output_problems(self) -> list[tuple[YamlPath, str]]:
+        outputs: list[tuple[YamlPath, Path]] = [
+            (("sinks", index, "path"), path)
+            for index, sink in enumerate(self.sinks)
+            for path in sink.files()
+        ]
+        if self.dead_letter:
+            outputs.append((("dead_letter",), self.dead_letter))
+        problems: list[tuple[YamlPath, str]] = []
+        taken = {self.train.resolve()} if self.train else set()
+        for index, sink in enumerate(self.sinks):
+            if self.source and self.source.consumes_from(sink):
+                problems.append((("sinks", index), "the source reads this; write somewhere else"))
+        for keys, path in outputs:
+            if self.source and self.source.reads(path):
+                problems.append((keys, f"the source reads {path}; write somewhere else"))
+            elif path.resolve() in taken:
+                problems.append((keys, f"{path} is already in use; write somewhere else"))
+            taken.add(path.resolve())
+        return problems
+
+
+def load_config(path: str | Path) -> Config:
+    """Read and check a config file. A ConfigError lists what is wrong, line by line."""
+    file = YamlFile(Path(path))
+    if not isinstance(file.data, dict):
+        raise ConfigError(file.describe((), "a config is a mapping, with at least `features`"))
+    given = {"name": file.path.stem} | file.data
+    try:
+        return Config.model_validate(given, context={"folder": file.path.parent})
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        # A list whose entries are all wrong is also reported as empty.
+        errors = [error for error in errors if error["type"] != "too_short"] or errors
+        lines = [file.describe(error["loc"], problem_of(error)) for error in errors]
+        raise ConfigError("\n".join(lines[:_MOST_ERRORS_SHOWN])) from None
+
+
+def problem_of(error: ErrorDetails) -> str:
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] == "model_type":
+        return "should be a mapping of options"
+    if error["type"] == "literal_error":
+        return f"should be {error['ctx']['expected']}, not {error['input']!r}"
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return message.replace("Tuple should", "should").replace(" after validation", "")

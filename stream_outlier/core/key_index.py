@@ -1,0 +1,113 @@
+"""The keys that a pipeline holds, and the slot of each in every stage's state."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from stream_outlier.batch import Ints, Key, Text
+from stream_outlier.model.state import KeyedState, State, pack, unpack
+
+_BYTES_OF_PYTHON_OBJECTS = 200
+
+
+class KeyObjects(Sequence[dict[str, str]]):
+    """Keys as records show them, by slot."""
+
+    def __init__(self, fields: Sequence[str], keys: list[Key]) -> None:
+        self.fields, self.keys = fields, keys
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, slot: Any) -> Any:
+        return dict(zip(self.fields, self.keys[slot], strict=False))
+
+
+def combine(columns: Sequence[Text], size: int) -> tuple[Ints, list[Key]]:
+    """Each row's key as an index into a list. Every row must have every column."""
+    if not columns:
+        return np.zeros(size, np.int64), [()]
+    codes = columns[0].codes
+    if len(columns) == 1:
+        return codes, list(zip(columns[0].values))
+    for column in columns[1:]:
+        pairs = codes * len(column.values) + column.codes
+        _, examples, codes = np.unique(pairs, return_index=True, return_inverse=True)
+    parts = (map(column.values.__getitem__, column.codes[examples].tolist()) for column in columns)
+    return codes, list(zip(*parts, strict=True))
+
+
+class KeyIndex(KeyedState):
+    def __init__(self, fields: Sequence[str]) -> None:
+        super().__init__()
+        self._slots: dict[Key, int] = {}
+        self._free: list[int] = []
+        self.objects = KeyObjects(fields, [])
+        self.per_key("last_seen", np.int64)
+        self.per_key("name_bytes", np.int64)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def as_object(self, slot: int) -> dict[str, str]:
+        key: dict[str, str] = self.objects[slot]
+        return key
+
+    def held(self) -> Ints:
+        """The slots in use."""
+        return np.flatnonzero(self.arrays["name_bytes"])
+
+    def find(self, keys: Sequence[Key]) -> Ints:
+        """The slot of each key, or -1."""
+        return np.fromiter(map(self._slots.get, keys, repeat(-1)), np.int64, len(keys))
+
+    def admit(self, codes: Ints, keys: Sequence[Key], rows_before: int) -> Ints:
+        """The slot of each row, whose key is `keys[code]`. New keys get slots as they appear."""
+        slot_of_code = self.find(keys)
+        slots = slot_of_code[codes]
+        if np.count_nonzero(slots < 0):
+            new_codes, first_rows = np.unique(codes[slots < 0], return_index=True)
+            new_codes = new_codes[np.argsort(first_rows)]
+            slot_of_code[new_codes] = self.add([keys[code] for code in new_codes.tolist()])
+            slots = slot_of_code[codes]
+        self.arrays["last_seen"][slots] = np.arange(rows_before, rows_before + len(slots))
+        return slots
+
+    def add(self, keys: Sequence[Key]) -> Ints:
+        """The slots of these keys, which are added unless they are held already."""
+        by_slot = self.objects.keys
+        for key in keys:
+            if key not in self._slots:
+                slot = self._slots[key] = self._free.pop() if self._free else len(by_slot)
+                by_slot[slot : slot + 1] = [key]
+        self.reserve(len(by_slot))
+        slots = self.find(keys)
+        self.arrays["name_bytes"][slots] = [
+            _BYTES_OF_PYTHON_OBJECTS + sum(map(len, key)) for key in keys
+        ]
+        return slots
+
+    def dump(self, slots: Ints) -> State:
+        names = pack([self.objects.keys[slot] for slot in slots.tolist()])
+        return {"names": names, "last_seen": self.arrays["last_seen"][slots]}
+
+    def restore(self, state: State) -> Ints:
+        """Take back a dump, and return the slots that its keys have now."""
+        slots = self.add(list(map(tuple, unpack(state["names"]))))
+        self.arrays["last_seen"][slots] = state["last_seen"]
+        return slots
+
+    def drop(self, slots: Ints) -> None:
+        super().drop(slots)
+        # Results that were already handed out still read the old list.
+        self.objects = KeyObjects(self.objects.fields, list(self.objects.keys))
+        for slot in slots.tolist():
+            del self._slots[self.objects.keys[slot]]
+            self.objects.keys[slot] = ()
+            self._free.append(slot)
+
+    def sizes(self, slots: Ints) -> Ints:
+        sizes: Ints = self.arrays["name_bytes"][slots]
+        return sizes

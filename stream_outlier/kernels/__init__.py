@@ -1,0 +1,1 @@
+"""numba plumbing, and the small kernels that several stages share."""

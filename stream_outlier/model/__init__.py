@@ -1,0 +1,1 @@
+"""The data that stages share: results, records, stored state and limits."""

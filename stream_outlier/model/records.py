@@ -1,0 +1,78 @@
+"""The records that users receive."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+import msgspec
+import numpy as np
+
+from stream_outlier.batch import SECOND, Ints
+
+CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
+"""The years 1 to 9999, which records can show."""
+
+
+class FeatureRecord(TypedDict):
+    name: str
+    value: float
+    expected: list[float]
+    """The low and the high end, in the user's units."""
+    share: float
+    view: NotRequired[str]
+    """What `value` and `expected` are of, if not the event: `mean of 16`, `mean change over 16`."""
+    rarity: NotRequired[bool]
+    """True for a category, whose `value` is N for "one event in N"."""
+    combination: NotRequired[bool]
+    """True where the value is ordinary by itself, and `expected` is given the other features."""
+
+
+class ScoreRecord(TypedDict):
+    seq: int
+    time: str | None
+    key: dict[str, str]
+    score: float | None
+    anomaly: bool
+
+
+class AnomalyRecord(ScoreRecord):
+    event: dict[str, Any]
+    features: list[FeatureRecord]
+
+
+class IncidentRecord(TypedDict):
+    id: str
+    status: Literal["firing", "resolved"]
+    kind: Literal["anomaly", "silence", "stuck"]
+    seq: int | None
+    key: dict[str, str]
+    """Empty when the config has no key, and for the silence of the whole feed."""
+    started: str | None
+    ended: str | None
+    peak: float | None
+    count: int
+    features: list[FeatureRecord]
+
+
+def rfc3339_many(times: Ints) -> list[str]:
+    """Write times as records do: in UTC, with a fraction of a second only where there is one."""
+    without_zone = msgspec.to_builtins(times.clip(*CALENDAR).astype("datetime64[us]").tolist())
+    return [time + "Z" for time in without_zone]
+
+
+def rfc3339(time: int) -> str:
+    return rfc3339_many(np.array([time]))[0]
+
+
+class DigestRecord(TypedDict):
+    """Incidents that began and ended while nobody could be told."""
+
+    id: str
+    status: Literal["resolved"]
+    kind: Literal["summary"]
+    count: int
+    started: str | None
+    ended: str | None
+    ids: list[str]
+    worst: list[IncidentRecord]
+
+
+Alert = IncidentRecord | DigestRecord

@@ -1,0 +1,1 @@
+"""Records as text: JSON lines, sentences and Prometheus labels."""

@@ -1,0 +1,171 @@
+"""The text that people read: "pump-7: pressure 9.1, expected 4.8 to 5.6"."""
+
+import math
+from datetime import datetime
+
+from stream_outlier.model.records import Alert, DigestRecord, FeatureRecord, IncidentRecord
+
+_MOST_FEATURES = 3
+_LEAST_SHARE = 0.1
+_LONGEST_NAME = 120
+_LARGEST_IN_FULL = 1e15
+_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+
+
+def describe(incident: Alert, pipeline: str) -> str:
+    """What is wrong, in one line that is free of control characters."""
+    if incident["kind"] == "summary":
+        return _summarise(incident, pipeline)
+    return f"{subject(incident['key'], pipeline)}: {_trouble(incident)}"
+
+
+def announce(incident: Alert, pipeline: str) -> str:
+    """The description with its status, for places that show firing and resolved side by side."""
+    text = describe(incident, pipeline)
+    if incident["kind"] == "summary":
+        return f"SUMMARY {text}"
+    if incident["status"] == "firing":
+        return f"FIRING {text}"
+    extent = [f"lasted {length}"] if (length := lasted(incident)) else []
+    if incident["kind"] == "anomaly" and incident["count"] > 1:
+        extent.append(f"{incident['count']:,} anomalies")
+    return f"RESOLVED {text} ({', '.join(extent)})" if extent else f"RESOLVED {text}"
+
+
+def subject(key: dict[str, str], pipeline: str) -> str:
+    """What to call a key, or the whole feed where there is none."""
+    return "/".join(map(_name, key.values())) or _name(pipeline)
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey or hide, as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def to_the_second(time: str) -> str:
+    return f"{time[:19]}Z"
+
+
+def duration(seconds: float) -> str:
+    """The largest unit and the one after it, as in `2h 5m`."""
+    if seconds < 1:
+        return f"{seconds:.2g}s"
+    parts: list[tuple[int, str]] = []
+    for unit, length in _UNITS:
+        count, seconds = divmod(seconds, length)
+        if count or parts:
+            parts.append((int(count), unit))
+    return " ".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+
+
+def lasted(incident: IncidentRecord) -> str:
+    """Empty for an incident that is open, has no times, or was over within a second."""
+    started, ended = incident["started"], incident["ended"]
+    if not (started and ended):
+        return ""
+    seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(started)).total_seconds()
+    return duration(seconds) if seconds >= 1 else ""
+
+
+def rounded(feature: FeatureRecord) -> tuple[float, float, float]:
+    """The value, the low end and the high end, with few digits but enough to tell them apart."""
+    value, (low, high) = feature["value"], feature["expected"]
+    ends = [end for end in (low, high) if math.isfinite(end)]
+    gaps = (high - low, *(abs(value - end) for end in ends), abs(value))
+    places = _places(next((gap for gap in gaps if 0 < gap < math.inf), 1.0) / 5)
+    for places in range(places, places + 20):  # noqa: B020
+        short = _round(value, places), _round(low, places), _round(high, places)
+        if _order(*short) == _order(value, low, high):
+            return short
+    return value, low, high
+
+
+def _order(value: float, low: float, high: float) -> tuple[bool, ...]:
+    return value < low, value > high, low < high
+
+
+def _places(size: float) -> int:
+    """The decimal place of a number's first digit."""
+    return -math.floor(math.log10(size)) if size else 0
+
+
+def _round(number: float, places: int) -> float:
+    if not math.isfinite(number):
+        return number
+    size = abs(number)
+    places = max(places, _places(size) + 1)
+    if size < _LARGEST_IN_FULL:
+        places = max(places, 0)
+    try:
+        return round(number, places) + 0.0  # The sum turns -0.0 into 0.0.
+    except OverflowError:
+        return number
+
+
+def _number(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
+def _name(text: str) -> str:
+    return printable(text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}...")
+
+
+def _summarise(summary: DigestRecord, pipeline: str) -> str:
+    started, ended = summary["started"], summary["ended"]
+    span = f", from {to_the_second(started)} to {to_the_second(ended)}" if started and ended else ""
+    worst = " | ".join(describe(each, pipeline) for each in summary["worst"])
+    return (
+        f"{summary['count']:,} incidents began and ended while alerts were delayed{span}. "
+        f"The worst: {worst}"
+    )
+
+
+def _trouble(incident: IncidentRecord) -> str:
+    features = incident["features"]
+    if incident["kind"] == "silence":
+        return "stopped reporting" if incident["key"] else "the whole feed stopped"
+    if incident["kind"] == "stuck":
+        phrases = [f"{_name(each['name'])} stuck at {_number(each['value'])}" for each in features]
+        return _first_few(phrases) or "stuck"
+    if not features:
+        peak = incident["peak"]
+        return "unusual event" if peak is None else f"unusual event, score {peak:.3g}"
+    telling = features[:1] + [each for each in features[1:] if _tells(each)]
+    return _first_few([_deviation(each) for each in telling])
+
+
+def _tells(feature: FeatureRecord) -> bool:
+    low, high = feature["expected"]
+    return feature["share"] >= _LEAST_SHARE and not low <= feature["value"] <= high
+
+
+def _first_few(phrases: list[str]) -> str:
+    if len(phrases) > _MOST_FEATURES:
+        phrases = [*phrases[:_MOST_FEATURES], f"and {len(phrases) - _MOST_FEATURES} more"]
+    return "; ".join(phrases)
+
+
+def _deviation(feature: FeatureRecord) -> str:
+    value, low, high = rounded(feature)
+    if feature.get("rarity") and value > high and "view" not in feature:
+        roughly = round(value, _places(value) + 1)
+        return f"{_name(feature['name'])}, as rare as one event in {roughly:,.0f}"
+    if low == high:
+        expected = _number(low)
+    elif low == -math.inf:
+        expected = f"at most {_number(high)}"
+    elif high == math.inf:
+        expected = f"at least {_number(low)}"
+    else:
+        expected = f"{_number(low)} to {_number(high)}"
+    view = f" ({feature['view']})" if "view" in feature else ""
+    text = f"{_name(feature['name'])} {_number(value)}{view}, expected {expected}"
+    if feature.get("combination"):
+        return f"{text} in combination with the other features"
+    return text
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"

@@ -1,0 +1,105 @@
+"""All the sinks of a run as one, and which saved state belongs to which after a change."""
+
+import copy
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from stream_outlier.config import Config
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
+from stream_outlier.runtime.backpressure import Backpressure
+from stream_outlier.runtime.dead_letters import DeadLetters
+from stream_outlier.runtime.persistence.checkpoint import SavedSink
+from stream_outlier.sinks.base import Sink, SinkOptions
+from stream_outlier.sinks.console import ConsoleOptions
+
+_DEAD_LETTER = "dead_letter"
+_NOTHING = Results()
+
+
+class SinkFanout:
+    def __init__(
+        self, config: Config, room: Backpressure, before_alert: Callable[[], None] = lambda: None
+    ) -> None:
+        self.sinks: dict[str, Sink] = {}
+        self._room = room
+        self._before_alert = before_alert
+        self._identities: dict[str, tuple[str, str]] = {}
+        self._newcomers: set[str] = set()
+        """Sinks that the checkpoint does not know, and that get nothing until it is replaced."""
+        counts: Counter[str] = Counter()
+        for options in config.sinks or [ConsoleOptions()]:
+            counts[options.type] += 1
+            name = options.type + (f"-{counts[options.type]}" if counts[options.type] > 1 else "")
+            self.sinks[name] = options.build(config.name)
+            kind = " ".join([options.type, *(path.name for path in options.files())])
+            self._identities[name] = kind, _digest(options)
+        self._dead_letters = config.dead_letter and DeadLetters(config.dead_letter)
+        if self._dead_letters:
+            self.sinks[_DEAD_LETTER] = self._dead_letters
+            self._identities[_DEAD_LETTER] = _DEAD_LETTER, ""
+
+    def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
+        if results.incidents or results.anomalous.any():
+            self._before_alert()
+        if self._dead_letters:
+            self._dead_letters.header = header
+        for name, sink in self.sinks.items():
+            if name not in self._newcomers:
+                write = partial(sink.write, backlog=backlog)
+                self._room.retry(partial(write, results), partial(write, _NOTHING))
+
+    def dump(self) -> list[SavedSink]:
+        # A copy, because the checkpoint is written while the sinks go on.
+        return [
+            SavedSink(*self._identities[name], sink.pending, copy.deepcopy(sink.dump()))
+            for name, sink in self.sinks.items()
+        ]
+
+    def load(self, saved: Sequence[SavedSink]) -> list[str]:
+        """Give each sink its own state back. Returns a sentence for each queue that has no sink."""
+        unclaimed = list(saved)
+        self._newcomers = set(self.sinks)
+
+        def claim(name: str, candidates: list[SavedSink]) -> None:
+            if candidates:
+                unclaimed.remove(candidates[0])
+                self.sinks[name].load(candidates[0].state)
+                self._newcomers.remove(name)
+
+        for name, identity in self._identities.items():
+            claim(name, [old for old in unclaimed if (old.kind, old.digest) == identity])
+        # A sink whose options were edited, say to mend its URL, keeps its queue if it is plain
+        # which one it was. Otherwise alerts might go to people for whom they were not meant.
+        for name in sorted(self._newcomers):
+            kind = self._identities[name][0]
+            before = [old for old in unclaimed if old.kind == kind]
+            rivals = sum(self._identities[other][0] == kind for other in self._newcomers)
+            claim(name, before if len(before) == rivals == 1 else [])
+        return [
+            f"{old.pending} undelivered records are not sent, because their {old.kind} sink is gone"
+            for old in unclaimed
+            if old.pending
+        ]
+
+    def resume(self, incidents: Sequence[IncidentRecord], *, newcomers: bool) -> None:
+        if newcomers:
+            self._newcomers = set()
+        for name, sink in self.sinks.items():
+            if name not in self._newcomers:
+                sink.resume(incidents)
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            for sink in self.sinks.values():
+                closing.callback(sink.close)
+
+
+def _digest(options: SinkOptions) -> str:
+    """Of the options, except for the folder of a file, so that a whole project can be moved."""
+    values = [value.name if isinstance(value, Path) else value for _, value in options]
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

@@ -1,0 +1,263 @@
+"""Metrics for Prometheus: counted once a batch, and turned into series only at a scrape."""
+
+import bisect
+import itertools
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Metric
+
+from stream_outlier.batch import REJECTION_REASONS, SECOND, Bools, Floats, Ints
+from stream_outlier.config.model import MetricsOptions
+from stream_outlier.kernels.jit import kernel
+from stream_outlier.model.results import Results
+from stream_outlier.render.prometheus_labels import key_labels
+from stream_outlier.render.text import printable, rounded
+from stream_outlier.runtime.metrics.per_key import (
+    LatestScores,
+    Reading,
+    RecentIncidents,
+    Sighting,
+)
+from stream_outlier.runtime.metrics.server import MetricsServer
+from stream_outlier.sinks.base import Sink
+
+if TYPE_CHECKING:
+    from stream_outlier.core.pipeline import Pipeline
+
+STALLED_AFTER = 60.0
+_CENSUS_EVERY = 0.5
+_SCORE_BOUNDS = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 30.0, 100.0, math.inf)
+_SECONDS_BOUNDS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0, math.inf)
+
+_HELP = {
+    "events_total": "Events that reached the scorer.",
+    "anomalies_total": "Events that scored above the threshold.",
+    "rejected_total": "Rows that never reached the scorer.",
+    "filtered_total": "Rows that `where` left out.",
+    "labels_unmatched_total": "Late labels that found no event waiting.",
+    "budget_asked_per_second": "The incidents that the budget allows.",
+    "budget_achieved_per_second": "The incidents that there have been, of late.",
+    "blanks_total": "Blank values that were filled in.",
+    "incidents_total": "Incidents that have fired.",
+    "incidents_open": "Incidents that have fired and not resolved.",
+    "incidents_unnamed": "Open or recent incidents whose keys did not fit under metrics.max_keys.",
+    "last_event_timestamp_seconds": "The latest event's time stamp, or its arrival if it has none.",
+    "lag_seconds": "How old the latest event was when it was scored.",
+    "heartbeat_timestamp_seconds": "When the run loop last turned.",
+    "source_up": "1 while the source can be read.",
+    "backlog": "1 while the run is catching up.",
+    "batch_duration_seconds": "Time spent on one batch.",
+    "score": "Scores of all keys.",
+    "keys_held": "Keys that have a model.",
+    "keys_warming": "Keys that have seen too few events to be scored.",
+    "keys_evicted_total": "Keys forgotten to stay within the memory budget.",
+    "sink_failures_total": "Attempts to deliver that failed.",
+    "sink_pending": "Records waiting for delivery.",
+    "sink_summarised_total": "Incidents that were told only in a summary.",
+    "sink_dropped_total": "Records that the receiver refused for good.",
+    "key_score": "A key's latest score.",
+    "key_cutoff": "The score above which that event was an anomaly.",
+    "key_incident_open": "1 while a key's incident is open, and 0 for ten minutes after.",
+    "key_incident_fired_timestamp_seconds": "When that incident fired, by the wall clock.",
+    "key_incident_feature": "The value of that incident's main feature, and its expected range.",
+}
+
+_FROM_THE_START = (
+    *("events_total", "anomalies_total", "incidents_total", "keys_evicted_total", "filtered_total"),
+    *("labels_unmatched_total", "last_event_timestamp_seconds", "lag_seconds"),
+    *("keys_held", "keys_warming"),
+)
+
+Sample = tuple[str, dict[str, str], float]
+
+
+class Metrics:
+    """The run loop calls `observe` and `heartbeat`. Any thread may read `registry`."""
+
+    def __init__(
+        self,
+        pipeline: "Pipeline",
+        sinks: Mapping[str, Sink],
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._pipeline = pipeline
+        self._name = pipeline.config.name
+        self._sinks = sinks
+        self._clock = clock
+        self._max_keys = (pipeline.config.metrics or MetricsOptions()).max_keys
+        self._lock = threading.Lock()
+        self._server: MetricsServer | None = None
+        self._last_turn: float | None = None
+        self._last_census = -math.inf
+
+        self._values: dict[str, float] = dict.fromkeys(_FROM_THE_START, 0)
+        self._rejected = Counter(dict.fromkeys(REJECTION_REASONS, 0))
+        self._blanks = Counter({column.name: 0 for column in pipeline.columns})
+        self._scores_up_to = np.zeros(len(_SCORE_BOUNDS), np.int64)
+        self._score_sum = 0.0
+        self._batches = [0] * len(_SECONDS_BOUNDS)
+        self._seconds_sum = 0.0
+        self._latest = LatestScores(self._max_keys)
+        self._incidents = RecentIncidents(self._max_keys)
+
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+
+    def observe(self, results: Results, seconds: float) -> None:
+        """Count what one input gave, and the time that it took."""
+        now, values = self._clock(), self._values
+        with self._lock:
+            if results.incidents:
+                values["incidents_total"] += self._incidents.observe(results.incidents, now)
+            if results.rejected:
+                self._rejected.update(rejection.reason for rejection in results.rejected)
+            if results.blanks:
+                self._blanks.update(results.blanks)
+            values["keys_evicted_total"] += results.evicted
+            values["filtered_total"] += results.filtered
+            values["labels_unmatched_total"] += results.unmatched_labels
+            if not len(results):
+                return
+            anomalies, score_sum = _tally(results.scores, results.anomalous, self._scores_up_to)
+            values["events_total"] += len(results)
+            values["anomalies_total"] += anomalies
+            self._score_sum += score_sum
+            self._batches[bisect.bisect_left(_SECONDS_BOUNDS, seconds)] += 1
+            self._seconds_sum += seconds
+            stamp = now if results.times is None else results.times.item(-1) / SECOND
+            values["last_event_timestamp_seconds"] = stamp
+            values["lag_seconds"] = max(now - stamp, 0.0)
+            self._latest.observe(results, now)
+
+    def heartbeat(self, *, source_up: bool, backlog: bool) -> None:
+        """Note a turn of the run loop. It is the only time at which the pipeline is read."""
+        now = self._clock()
+        with self._lock:
+            if self._last_turn is None:
+                self._incidents.resume(self._pipeline.open_incidents(), now)
+            self._last_turn = time.monotonic()
+            self._values.update(
+                heartbeat_timestamp_seconds=now, source_up=source_up, backlog=backlog
+            )
+            if abs(now - self._last_census) >= _CENSUS_EVERY:
+                self._last_census = now
+                self._values["keys_held"] = self._pipeline.keys_held
+                self._values["keys_warming"] = self._pipeline.keys_warming
+                self._values.update(self._pipeline.threshold.gauges())
+                self._latest.expire(now)
+
+    def serve(self, host: str, port: int) -> int:
+        """Serve /metrics and /healthz until `close`. Returns the port, as 0 picks a free one."""
+        self._server = MetricsServer(host, port, self.registry, self._ailment)
+        return self._server.server_port
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+            self._server = None
+
+    def collect(self) -> Iterable[Metric]:
+        with self._lock:
+            samples = list(self._pipeline_samples())
+            shown, unnamed = self._incidents.most_pressing(self._clock())
+            readings = self._latest.readings()
+        samples.append(("incidents_unnamed", {}, unnamed))
+        samples += [*self._sink_samples(), *self._key_samples(shown, readings)]
+        families: dict[str, Metric] = {}
+        for name, labels, value in samples:
+            family = name if name in _HELP else name.rpartition("_")[0]
+            if family not in families:
+                kind = "counter" if name.endswith("_total") else "gauge"
+                families[family] = Metric(
+                    f"stream_outlier_{family.removesuffix('_total')}",
+                    _HELP[family],
+                    kind if name == family else "histogram",
+                )
+            labels = {"pipeline": printable(self._name), **labels}
+            families[family].add_sample(f"stream_outlier_{name}", labels, float(value))
+        return families.values()
+
+    def _ailment(self) -> str | None:
+        if self._last_turn is None:
+            return "starting"
+        return stall_since(self._last_turn)
+
+    def _pipeline_samples(self) -> Iterator[Sample]:
+        for name, value in self._values.items():
+            yield name, {}, value
+        yield "incidents_open", {}, len(self._incidents.open)
+        for reason, count in self._rejected.items():
+            yield "rejected_total", {"reason": reason}, count
+        for feature, count in self._blanks.items():
+            yield "blanks_total", {"feature": printable(feature)}, count
+        yield from _histogram("score", _SCORE_BOUNDS, self._scores_up_to.tolist(), self._score_sum)
+        batches = list(itertools.accumulate(self._batches))
+        yield from _histogram("batch_duration_seconds", _SECONDS_BOUNDS, batches, self._seconds_sum)
+
+    def _sink_samples(self) -> Iterator[Sample]:
+        for name, sink in self._sinks.items():
+            labels = {"sink": name}
+            yield "sink_failures_total", labels, sink.failures
+            yield "sink_pending", labels, sink.pending
+            yield "sink_summarised_total", labels, sink.summarised
+            yield "sink_dropped_total", labels, sink.dropped
+
+    def _key_samples(self, shown: list[Sighting], readings: list[Reading]) -> Iterator[Sample]:
+        keys, silent = set(), set()
+        for incident, fired, resolved in shown:
+            key = tuple(incident["key"].values())
+            keys.add(key)
+            if incident["kind"] == "silence" and resolved is None:
+                silent.add(key)
+            labels = {**key_labels(incident["key"], self._name), "kind": incident["kind"]}
+            yield "key_incident_open", labels, resolved is None
+            yield "key_incident_fired_timestamp_seconds", labels, fired
+            for feature in incident["features"][:1]:
+                labels = {**labels, "feature": printable(feature["name"])}
+                for bound, value in zip(("value", "low", "high"), rounded(feature), strict=True):
+                    yield "key_incident_feature", {**labels, "bound": bound}, value
+        if () in silent:
+            return
+        for reading in readings:
+            key = tuple(reading.key.values())
+            if key not in silent and (key in keys or len(keys) < self._max_keys):
+                keys.add(key)
+                labels = key_labels(reading.key, self._name)
+                yield "key_score", labels, reading.score
+                yield "key_cutoff", labels, reading.cutoff
+
+
+def stall_since(last_turn: float) -> str | None:
+    idle = time.monotonic() - last_turn
+    return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None
+
+
+def _histogram(
+    name: str, bounds: Sequence[float], counts_up_to: Sequence[int], total: float
+) -> Iterator[Sample]:
+    for bound, count in zip(bounds, counts_up_to, strict=True):
+        yield f"{name}_bucket", {"le": str(bound).replace("inf", "+Inf")}, count
+    yield f"{name}_count", {}, counts_up_to[-1]
+    yield f"{name}_sum", {}, total
+
+
+@kernel
+def _tally(scores: Floats, anomalous: Bools, scores_up_to: Ints) -> tuple[int, float]:
+    """Add scores to their histogram. Returns the number of anomalies and the scores' sum."""
+    # One pass for each bound vectorises, and beats a search for each score.
+    for bucket, bound in enumerate(_SCORE_BOUNDS):
+        count = 0
+        for row in range(len(scores)):
+            count += scores[row] <= bound
+        scores_up_to[bucket] += count
+    anomalies, total = 0, 0.0
+    for row in range(len(scores)):
+        anomalies += anomalous[row]
+        total += 0.0 if np.isnan(scores[row]) else scores[row]
+    return anomalies, total

@@ -1,0 +1,164 @@
+"""The few keys that get series of their own: those in an incident, then others up to the cap."""
+
+from collections import ChainMap, deque
+from collections.abc import Iterable, Sequence
+from itertools import chain, product
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Ints, Key
+from stream_outlier.kernels.jit import kernel
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import Results
+
+SCORE_LIFETIME = 300.0
+# Many scrapes long, and longer than the shipped rule keeps a short incident firing.
+INCIDENT_LIFETIME = 600.0
+_KINDS = get_args(IncidentRecord.__annotations__["kind"])
+
+
+class Reading(NamedTuple):
+    key: dict[str, str]
+    score: float
+    cutoff: float
+
+
+class LatestScores:
+    """The latest score of up to `limit` keys. A key keeps its place until it falls quiet."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._keys: Sequence[dict[str, str]] = ()
+        self._watched: dict[int, dict[str, str]] = {}
+        """Keys by their code, which lasts from batch to batch until keys are evicted."""
+        self._place_of_code = np.zeros(0, np.int64)
+        """Places count from 1, and 0 is none."""
+        self._free = np.arange(limit, 0, -1)
+        self._admitted = np.zeros(limit, np.int64)
+        self._latest = np.zeros((limit + 1, 3))
+        """For each place: when it was last scored, its score and its cut-off."""
+
+    def observe(self, results: Results, now: float) -> None:
+        if results.evicted:  # The codes of such a batch hold for it alone.
+            return
+        keys, watched = results.keys, self._watched
+        if keys is not self._keys:
+            self._keys = keys
+            self._forget([c for c, key in watched.items() if c >= len(keys) or keys[c] != key])
+        if len(keys) > len(self._place_of_code):
+            self._place_of_code = np.pad(self._place_of_code, (0, len(keys)))
+        count = _note_latest(
+            (results.key_codes, results.scores, results.cutoffs),
+            now,
+            self._place_of_code,
+            self._free[: self._limit - len(watched)],
+            self._admitted,
+            self._latest,
+        )
+        if count:
+            watched.update({code: keys[code] for code in self._admitted[:count].tolist()})
+
+    def expire(self, now: float) -> None:
+        codes = np.fromiter(self._watched, np.int64)
+        scored = self._latest[self._place_of_code[codes], 0]
+        self._forget(codes[scored < now - SCORE_LIFETIME].tolist())
+
+    def readings(self) -> list[Reading]:
+        return [
+            Reading(key, *self._latest[self._place_of_code[code], 1:].tolist())
+            for code, key in self._watched.items()
+        ]
+
+    def _forget(self, codes: list[int]) -> None:
+        for code in codes:
+            self._free[self._limit - len(self._watched)] = self._place_of_code[code]
+            self._place_of_code[code] = 0
+            del self._watched[code]
+
+
+@kernel
+def _note_latest(
+    rows: tuple[Ints, Floats, Floats],
+    now: float,
+    place_of_code: Ints,
+    free: Ints,
+    admitted: Ints,
+    latest: Floats,
+) -> int:
+    """Keep the last score of each place. Returns how many codes were admitted to free ones."""
+    codes, scores, cutoffs = rows
+    count = 0
+    for row in range(len(codes)):
+        place = place_of_code[codes[row]]
+        if (place == 0 and count == len(free)) or np.isnan(scores[row]):
+            continue
+        if place == 0:
+            admitted[count] = codes[row]
+            count += 1
+            place = place_of_code[codes[row]] = free[-count]
+        latest[place, 0] = now
+        latest[place, 1] = scores[row]
+        latest[place, 2] = cutoffs[row]
+    return count
+
+
+class Sighting(NamedTuple):
+    """An incident by the wall clock, which is the one that alert rules go by."""
+
+    incident: IncidentRecord
+    fired: float
+    resolved: float | None = None
+
+
+Subject = tuple[Key, str]
+"""A key and a kind of incident, of which one can be open."""
+
+
+class RecentIncidents:
+    """Every open incident, and the last few that resolved, so that no scrape misses a short one."""
+
+    def __init__(self, limit: int) -> None:
+        self.open: dict[Subject, Sighting] = {}
+        """Oldest first."""
+        self._limit = limit
+        self._resolved: deque[Sighting] = deque(maxlen=limit + 1)
+
+    def observe(self, incidents: Iterable[IncidentRecord], now: float) -> int:
+        """Returns how many fired."""
+        fired = 0
+        for incident in incidents:
+            opened = self.open.pop(subject := _subject(incident), None)
+            if incident["status"] == "firing":
+                self.open[subject] = Sighting(incident, now)
+                fired += 1
+            elif opened:
+                self._resolved.append(opened._replace(resolved=now))
+        return fired
+
+    def resume(self, incidents: Iterable[IncidentRecord], now: float) -> None:
+        self.open = {_subject(each): Sighting(each, now) for each in incidents} | self.open
+
+    def most_pressing(self, now: float) -> tuple[list[Sighting], int]:
+        """The incidents of up to `limit` keys, one of each kind, and how many others there are.
+
+        Open ones come first. Among them the newest do, as the older have been named already.
+        """
+        recent = {
+            subject: each
+            for each in self._resolved
+            if each.resolved and each.resolved > now - INCIDENT_LIFETIME
+            if (subject := _subject(each.incident)) not in self.open
+        }
+        keys: dict[Key, None] = {}
+        for key, _ in chain(reversed(self.open), reversed(recent)):
+            if len(keys) == self._limit:
+                break
+            keys[key] = None
+        known = ChainMap(self.open, recent)
+        shown = [known[subject] for subject in product(keys, _KINDS) if subject in known]
+        return shown, len(self.open) + len(recent) - len(shown)
+
+
+def _subject(incident: IncidentRecord) -> Subject:
+    return tuple(incident["key"].values()), incident["kind"]

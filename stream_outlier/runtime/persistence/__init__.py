@@ -1,0 +1,1 @@
+"""The state folder: checkpoints and the write-ahead journal."""

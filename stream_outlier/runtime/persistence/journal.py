@@ -1,0 +1,86 @@
+"""The journal: every input since a checkpoint, in the order in which it was scored."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.sources.base import SourceBatch
+
+Entry = SourceBatch | int
+"""What a source delivered, or a tick of the wall clock."""
+
+_FRAME = struct.Struct("<II")
+"""An entry's length and CRC-32, which stand before its MessagePack."""
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.size = self._last_start = 0
+        self._path = path
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._encoder = msgspec.msgpack.Encoder()
+        self._buffer = bytearray(_FRAME.size)
+
+    def append(self, entry: Entry, *, sync: bool) -> None:
+        """Without `sync` it survives the process but not the machine. A failure can be retried."""
+        self._encoder.encode_into(entry, self._buffer, _FRAME.size)
+        with memoryview(self._buffer) as frame:
+            checksum = zlib.crc32(frame[_FRAME.size :])
+            _FRAME.pack_into(frame, 0, len(frame) - _FRAME.size, checksum)
+            written = 0
+            try:
+                while written < len(frame):
+                    written += os.pwrite(self._file, frame[written:], self.size + written)
+                if sync:
+                    os.fsync(self._file)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(self._path)) from None
+        self._last_start, self.size = self.size, self.size + written
+
+    def retract(self) -> None:
+        """Take back the last entry."""
+        os.ftruncate(self._file, self._last_start)
+        self.size = self._last_start
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+def read_journal(path: Path) -> Iterator[Entry]:
+    """The entries up to the first that is torn or damaged."""
+    decoder = msgspec.msgpack.Decoder(Entry)
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while len(frame := file.read(_FRAME.size)) == _FRAME.size:
+            length, checksum = _FRAME.unpack(frame)
+            if not 0 < length <= size or zlib.crc32(body := file.read(length)) != checksum:
+                return
+            try:
+                entry = decoder.decode(body)
+            except (ValueError, TypeError, RecursionError) as error:
+                raise incompatible_state(path, error) from None
+            yield entry
+
+
+def incompatible_state(path: Path, cause: object) -> StreamOutlierError:
+    """For a file that is as it was written, and yet not as this program writes it."""
+    return StreamOutlierError(
+        f"{path} is not from this version of stream-outlier ({cause}); use the version that "
+        "wrote it, or move the state folder away to start afresh"
+    )
+
+
+def sync_path(path: Path) -> None:
+    """Make a file's content, or the names in a folder, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)

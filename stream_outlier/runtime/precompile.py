@@ -1,0 +1,63 @@
+"""Loads or compiles a config's kernels at the start, so that no live event has to wait for that."""
+
+from contextlib import suppress
+from typing import Any
+
+from stream_outlier.batch import SECOND, Chunk
+from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.errors import StreamOutlierError
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.fields import Fields, TimeOptions
+from stream_outlier.formats.reader import ChunkReader, format_of
+from stream_outlier.model.records import rfc3339
+from stream_outlier.render.json_lines import encode_lines, score_lines
+
+_EVENTS = 200
+_START = 1_700_000_000
+_ROWS = 5_000
+"""Decoders take another way through a few rows."""
+_SAMPLES = {
+    "jsonl": [b'{"t":"%s","v":1.5}\n' % rfc3339(_START * SECOND).encode()],
+    "csv": [b"v,t\n" + b"1.5,%d\n" % _START * _ROWS, b"v;t\n" + b"1,5;%d\n" % _START * _ROWS],
+    "logfmt": [b"v=1.5 t=%d\n" % _START],
+}
+
+
+def precompile(config: Config) -> Pipeline:
+    """Take made-up events through a pipeline and metrics of their own."""
+    from stream_outlier.runtime.metrics.collector import Metrics
+
+    time = config.time and TimeOptions(field=config.time.field)
+    pipeline = Pipeline(config.model_copy(update={"time": time, "where": {}}))
+    lines = encode_lines(_events(pipeline)) + b"malformed\n"
+    table = ChunkReader(pipeline.fields).decode(Chunk(lines, "rehearsal", arrived=_START * SECOND))
+    metrics, end = Metrics(pipeline, {}), (_START + _EVENTS) * SECOND
+    for results in (pipeline.process_table(table), pipeline.advance(end), pipeline.finish()):
+        metrics.observe(results, 0.0)
+        score_lines(results)
+    if source := config.source:
+        _decode_samples(format_of(source.usual_name, source.format), pipeline.fields)
+    return pipeline
+
+
+def _events(pipeline: Pipeline) -> list[dict[str, Any]]:
+    fields, label = pipeline.fields, pipeline.config.label
+    events = [
+        dict.fromkeys(fields.texts, "0")
+        | dict.fromkeys(fields.numbers, 1 + number % 7)
+        | ({fields.time.field: _START + number} if fields.time else {})
+        for number in range(_EVENTS)
+    ]
+    return events + ([{label.id: "0", label.field: "1"}] if label and label.id else [])
+
+
+def _decode_samples(format: FormatOptions, fields: Fields) -> None:
+    with suppress(StreamOutlierError):  # The real input will show that, with its own name.
+        format.build(fields).decode(Chunk(b"name=1\n", "rehearsal"), {})
+    plain = Fields(("v",), (), fields.time and TimeOptions(field="t"))
+    for kind in {"jsonl", format.type} & _SAMPLES.keys():
+        for sample in _SAMPLES[kind]:
+            ChunkReader(plain, FormatOptions.model_validate(kind)).decode(
+                Chunk(sample, "rehearsal")
+            )

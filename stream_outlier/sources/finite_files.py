@@ -1,0 +1,127 @@
+"""Reads files and pipes one after another, each once, from its start to its end."""
+
+import contextlib
+import fcntl
+import gzip
+import os
+import select
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from io import BufferedIOBase, FileIO
+from pathlib import Path
+
+from stream_outlier.batch import Chunk
+from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.reader import whole_file_pieces
+from stream_outlier.options import STANDARD_STREAM
+from stream_outlier.sources.base import CHUNK_BYTES, Source, SourceBatch
+from stream_outlier.sources.framing import Lines
+from stream_outlier.sources.patterns import Pattern, before_rotation, is_gzip, name_of, oldest_first
+
+UNREADABLE = (OSError, EOFError, zlib.error)
+
+
+def cannot_read(name: str, error: Exception) -> StreamOutlierError:
+    return StreamOutlierError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}")
+
+
+def existing_files(patterns: Sequence[Path]) -> list[Path]:
+    """The files to read, in order. A pattern that stands for none is an error."""
+    found: list[Path] = []
+    for pattern in patterns:
+        files = [pattern] if pattern == STANDARD_STREAM else Pattern(pattern).files()
+        if not files:
+            raise ConfigError(f"{pattern}: no such file")
+        if files[0].is_dir() and pattern != STANDARD_STREAM:
+            raise ConfigError(f"{pattern} is a folder; name its files, as in '{pattern}/*.csv'")
+        found += files
+    # A shell expands access.log* with the newest file first.
+    if found[1:] and all(_is_rotation(path, found[0]) for path in found[1:]):
+        found.sort(key=lambda path: oldest_first(str(path), path.stat()))
+    return found
+
+
+def _is_rotation(path: Path, log: Path) -> bool:
+    earlier_names = before_rotation(path.name)[0]
+    return log != STANDARD_STREAM and path.parent == log.parent and log.name in earlier_names
+
+
+def read_block(file: BufferedIOBase, size: int = CHUNK_BYTES) -> bytes:
+    """Up to `size` bytes. What precedes an early end is given first, and the next call raises."""
+    pieces: list[bytes] = []
+    room = size
+    try:
+        while room and (piece := file.read1(room)):
+            pieces.append(piece)
+            room -= len(piece)
+    except EOFError:
+        if not pieces:
+            raise
+    return b"".join(pieces)
+
+
+class FileSequence(Source):
+    def __init__(
+        self, patterns: Sequence[Path], format: FormatOptions | None, encoding: str
+    ) -> None:
+        self._paths = existing_files(patterns)
+        self._format = format
+        self._encoding = encoding
+        files = [path for path in self._paths if path != STANDARD_STREAM and path.is_file()]
+        self._sizes = {path: path.stat().st_size for path in files}
+        self._total = sum(self._sizes[path] for path in files)
+        self._done = 0
+        self._timeout = 0.0
+        self._deliveries = self._read_all()
+
+    def read(self, timeout: float) -> SourceBatch:
+        self._timeout = timeout
+        delivery = next(self._deliveries, None)
+        self.ended = delivery is None
+        return delivery or SourceBatch()
+
+    def progress(self) -> float | None:
+        return self._done / self._total if self._total else None
+
+    def close(self) -> None:
+        self._deliveries.close()
+
+    def _read_all(self) -> Generator[SourceBatch, None, None]:
+        for path in self._paths:
+            name = "stdin" if path == STANDARD_STREAM else name_of(path)
+            try:
+                yield from self._read_one(path, name)
+            except UNREADABLE as error:
+                raise cannot_read(name, error) from None
+
+    def _read_one(self, path: Path, name: str) -> Iterator[SourceBatch]:
+        if path in self._sizes and (pieces := whole_file_pieces(path, self._format)) is not None:
+            yield from (SourceBatch([Chunk(piece, name, name)]) for piece in pieces)
+            self._done += self._sizes[path]
+            return
+        lines = Lines(name, name, self._encoding)
+        blocks = self._file_blocks(path) if path in self._sizes else self._pipe_blocks(path)
+        yield from map(lines.feed, blocks)
+        yield lines.flush(last=True)
+
+    def _file_blocks(self, path: Path) -> Iterator[bytes]:
+        before = self._done
+        with path.open("rb") as file:
+            content = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
+            while block := read_block(content):
+                self._done = before + file.tell()
+                yield block
+
+    def _pipe_blocks(self, path: Path) -> Iterator[bytes]:
+        """Whatever the pipe holds: a line from a slow writer, a full chunk from a fast one."""
+        with FileIO(0, closefd=False) if path == STANDARD_STREAM else FileIO(path) as pipe:
+            with contextlib.suppress(OSError, AttributeError):  # Only Linux can enlarge a pipe.
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2 * CHUNK_BYTES)
+            while True:
+                if not select.select([pipe], [], [], self._timeout)[0]:
+                    yield b""
+                elif block := os.read(pipe.fileno(), CHUNK_BYTES):
+                    yield block
+                else:
+                    return
