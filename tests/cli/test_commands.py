@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from stream_outlier.cli import main
+from stream_outlier.cli import process as process_settings
 from tests.runtime.running import events, records
 
 COMMAND = [sys.executable, "-m", "stream_outlier"]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from stream_outlier.analysis.backtest import Figures
+from stream_outlier.analysis.tune.selection import TRAIN_SHARE
 from stream_outlier.batch import DAY, SECOND
 from stream_outlier.render.text import count, duration
 
