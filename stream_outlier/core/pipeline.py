@@ -18,6 +18,7 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.features.windowing.stage import Aggregation, Closed
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.kernels.watermark import Watermark
+from stream_outlier.model.inputs import EndOfInput, Input, Tick
 from stream_outlier.model.records import IncidentRecord, rfc3339
 from stream_outlier.model.results import Results, join
 from stream_outlier.model.state import State, is_lent, nest, pack, unnest, unpack
@@ -63,6 +64,16 @@ class Pipeline:
     def process(self, events: Iterable[Mapping[str, Any]]) -> Results:
         """Score and learn events that are given as dicts."""
         return self.process_table(self._reader.decode_records(events))
+
+    def apply(self, entry: Input) -> Results:
+        """Take one input: a table of events, a tick of the wall clock, or the end of the input."""
+        match entry:
+            case Table():
+                return self.process_table(entry)
+            case Tick(now):
+                return self.advance(now)
+            case EndOfInput():
+                return self.finish()
 
     def process_table(self, table: Table) -> Results:
         return self._run(table, training=False)

@@ -1,12 +1,12 @@
 """A batch's way through the transforms, the scorer, the threshold and the incidents."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Text
+from stream_outlier.batch import Batch, Column, Text
 from stream_outlier.config import Config
 from stream_outlier.core.key_index import KeyIndex
 from stream_outlier.core.late_labels import LabelJoinBuffer
@@ -14,12 +14,21 @@ from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.graph import FeatureGraph, Trace
 from stream_outlier.features.labels import LateLabels
 from stream_outlier.features.transforms.base import Rows, TransformContext
-from stream_outlier.incidents.tracker import Incidents
+from stream_outlier.incidents.tracker import Incidents, KeyNames
 from stream_outlier.kernels.hashing import identify
 from stream_outlier.model.results import Results
 from stream_outlier.model.state import KeyedState
 
 _NO_TIMES = np.empty(0, np.int64)
+
+
+def build_incidents(config: Config, keys: KeyNames, columns: Sequence[Column] = ()) -> Incidents:
+    """The incident tracker of a config. Without `columns`, it looks for no stuck values."""
+    rules = config.incidents
+    if any(feature.adds_up for feature in config.features):
+        # A key that stops shows as zeros at once, and is retired by the time they end.
+        rules = rules.model_copy(update={"silence": False})
+    return Incidents(rules, pipeline=config.name, columns=columns, keys=keys)
 
 
 class Scoring:
@@ -31,11 +40,7 @@ class Scoring:
         columns = self.chains.columns
         self.scorer = config.scorer.build(columns)
         self.threshold = config.threshold.build(columns)
-        rules = config.incidents
-        if any(feature.adds_up for feature in config.features):
-            # A key that stops shows as zeros at once, and is retired by the time they end.
-            rules = rules.model_copy(update={"silence": False})
-        self.incidents = Incidents(rules, pipeline=config.name, columns=columns, keys=keys)
+        self.incidents = build_incidents(config, keys, columns)
         label = config.label
         self._waiting = LabelJoinBuffer(label.wait, len(columns)) if label and label.id else None
         self.stages: dict[str, KeyedState] = {
