@@ -3,10 +3,11 @@
 Times are whole microseconds since the Unix epoch. A blank number is NaN.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,17 +41,28 @@ class Chunk:
     """When a live source read it: the time of events that carry none."""
 
 
-class Rejection(NamedTuple):
-    """A row that never reached a model."""
+Reason = Literal["malformed", "too_long", "too_deep", "time", "key", "blank", "late"]
+REJECTION_REASONS: tuple[Reason, ...] = get_args(Reason)
 
-    reason: str
-    """One of REJECTION_REASONS."""
-    place: str
+
+class Rejection(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A row that never reached a model. Journals store the fields in order, so new ones go last."""
+
+    reason: Reason
+    stream: str
+    """A path, a topic or a partition. Without a `number`, it is the whole place."""
     cause: str
     raw: bytes
+    number: int | None = None
+    """The row's line in a file, or the message's offset."""
 
+    @property
+    def place(self) -> str:
+        """Where the row was, as users see it: `pumps.csv:17`."""
+        return self.stream if self.number is None else f"{self.stream}:{self.number}"
 
-REJECTION_REASONS = ("malformed", "too_long", "too_deep", "time", "key", "blank", "late")
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.reason, self.place, self.cause, self.raw))
 
 
 class Text(NamedTuple):
@@ -66,7 +78,7 @@ class Origin(Protocol):
     def event(self, row: int) -> dict[str, Any]:
         """The whole input record."""
 
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+    def reject(self, row: int, reason: Any, cause: str) -> Rejection:
         """A rejection that holds the row's place and raw bytes."""
 
 
@@ -81,6 +93,28 @@ class Table:
     times: Ints | None
     origin: Origin
     rejected: list[Rejection] = field(default_factory=list)
+
+    def take(self, rows: Ints | Bools | slice) -> "Table":
+        """A table of these rows, which still lead back to their input. It has no rejections."""
+        kept = np.arange(self.size)[rows]
+        return Table(
+            len(kept),
+            {name: column[rows] for name, column in self.numbers.items()},
+            {name: Text(codes[rows], values) for name, (codes, values) in self.texts.items()},
+            None if self.times is None else self.times[rows],
+            _SubsetOrigin(self.origin, kept),
+        )
+
+
+class _SubsetOrigin(NamedTuple):
+    whole: Origin
+    rows: Ints
+
+    def event(self, row: int) -> dict[str, Any]:
+        return self.whole.event(self.rows.item(row))
+
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
+        return self.whole.reject(self.rows.item(row), reason, cause)
 
 
 @dataclass(frozen=True, slots=True)

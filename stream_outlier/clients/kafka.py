@@ -2,12 +2,12 @@
 
 import logging
 import re
-import time
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
+from stream_outlier.clients.log_throttle import LogThrottle
 from stream_outlier.errors import ConfigError
 from stream_outlier.extras import require
 from stream_outlier.options import Options
@@ -24,7 +24,6 @@ _OURS = {
     "message.timeout.ms": "records wait for as long as an outage lasts",
     "delivery.timeout.ms": "records wait for as long as an outage lasts",
 }
-_LOG_EVERY = 60.0
 
 
 def _check_brokers(brokers: tuple[str, ...]) -> tuple[str, ...]:
@@ -82,7 +81,7 @@ class ClientLog:
             each.get_secret_value() for name, each in settings.items() if _SECRET.search(name)
         )
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
-        self._logged_at: dict[str, float] = {}
+        self._throttle = LogThrottle()
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:
@@ -94,8 +93,7 @@ class ClientLog:
             self.warn(facility, re.sub(r"^\[thrd:.*?\]: ", "", text))
 
     def warn(self, subject: str, text: str) -> None:
-        if time.monotonic() >= self._logged_at.get(subject, -_LOG_EVERY) + _LOG_EVERY:
-            self._logged_at[subject] = time.monotonic()
+        if self._throttle.allows(subject):
             log.warning("Kafka: %s", self.redact(text))
 
 

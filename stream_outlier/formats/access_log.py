@@ -11,7 +11,16 @@ from stream_outlier.batch import Chunk, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import BACKSLASH, GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
+from stream_outlier.formats.lines import (
+    BACKSLASH,
+    GOOD,
+    OTHER,
+    QUOTE,
+    SPACE,
+    Bytes,
+    Lines,
+    Refusals,
+)
 from stream_outlier.formats.spans import numbers, strings
 from stream_outlier.formats.values import as_shown, to_number
 from stream_outlier.kernels.jit import inlined, kernel
@@ -69,7 +78,7 @@ class AccessLogDecoder(Decoder):
         cause = "the line does not fit `log_format`"
         if not log_format:
             cause = "the line is in neither the common nor the combined format; set `log_format`"
-        self._refusals = {_MISFIT: ("malformed", cause)}
+        self._refusals: Refusals = {_MISFIT: ("malformed", cause)}
         if missing := fields.missing_among(self._names):
             raise ConfigError(f"the access log's `log_format` {lacking(missing, self._names)}")
 

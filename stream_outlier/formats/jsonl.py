@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.batch import Chunk, Reason, Rejection
 from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
@@ -54,7 +54,9 @@ class JsonlDecoder(Decoder):
         values = {name: reach(records, name, _members) for name in self._names}
         return Rows(len(records), lines, values, rejected)
 
-    def _records(self, data: bytes, lines: Lines) -> tuple[list[Any], dict[int, tuple[str, str]]]:
+    def _records(
+        self, data: bytes, lines: Lines
+    ) -> tuple[list[Any], dict[int, tuple[Reason, str]]]:
         """A record for each line but those that failed, which have a reason and a cause."""
         records: list[Any]
         if not self._expects_failures:
@@ -63,7 +65,7 @@ class JsonlDecoder(Decoder):
                 if len(records := self._decoder.decode_lines(data)) == len(lines):
                     return records, {}
         decoded, records = map(self._decoder.decode, io.BytesIO(data)), []
-        failed: dict[int, tuple[str, str]] = {}
+        failed: dict[int, tuple[Reason, str]] = {}
         while True:
             try:
                 records.extend(decoded)  # keeps what it had, and resumes after the bad line

@@ -3,13 +3,13 @@
 import numpy as np
 
 from stream_outlier.batch import Ints
-from stream_outlier.formats.lines import GOOD, NEWLINE, OTHER, QUOTE, SPACE, Bytes
+from stream_outlier.formats.lines import GOOD, NEWLINE, OTHER, QUOTE, SPACE, Bytes, Refusals
 from stream_outlier.formats.spans import append, closing_quote
 from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.model.limits import MAX_NESTING
 
 _TOO_DEEP, _ARRAY, _UNOPENED, _UNCLOSED = range(OTHER, OTHER + 4)
-REFUSALS = {
+REFUSALS: Refusals = {
     _TOO_DEEP: ("too_deep", f"the JSON is nested more than {MAX_NESTING} levels deep"),
     _ARRAY: ("malformed", "not a JSON object: if it is an array, `jq -c '.[]'` makes it lines"),
     _UNOPENED: ("malformed", "not a JSON object: the line does not begin with {"),

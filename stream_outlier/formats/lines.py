@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_outlier.batch import Bools, Chunk, Ints, Rejection
+from stream_outlier.batch import Bools, Chunk, Ints, Reason, Rejection
 from stream_outlier.kernels.jit import kernel, lean
 from stream_outlier.model.limits import MAX_LINE_BYTES
 
@@ -17,7 +17,7 @@ TAB, NEWLINE, RETURN, SPACE, QUOTE, BACKSLASH = b'\t\n\r "\\'
 GOOD, BLANK, TOO_LONG, NOT_UTF8, OTHER = range(5)
 """The kinds of line. A format may number its own from OTHER on."""
 
-Refusals = dict[int, tuple[str, str]]
+Refusals = dict[int, tuple[Reason, str]]
 """The reason and the cause of a rejection, by kind of line."""
 
 REFUSALS: Refusals = {
@@ -80,14 +80,13 @@ class Lines:
     def event(self, row: int) -> dict[str, Any]:
         return self.parse(self.text(row))
 
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
-        place = f"{self.chunk.name}:{self.numbers.item(row)}"
-        return Rejection(reason, place, cause, self.text(row))
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
+        return Rejection(reason, self.chunk.name, cause, self.text(row), self.numbers.item(row))
 
-    def reject_all(self, why: list[tuple[str, str]]) -> list[Rejection]:
+    def reject_all(self, why: list[tuple[Reason, str]]) -> list[Rejection]:
         each = zip(why, self.numbers.tolist(), self.texts(), strict=True)
         name = self.chunk.name
-        return [Rejection(reason, f"{name}:{n}", cause, raw) for (reason, cause), n, raw in each]
+        return [Rejection(reason, name, cause, raw, n) for (reason, cause), n, raw in each]
 
 
 def _is_utf8(text: bytes) -> bool:

@@ -10,13 +10,13 @@ import numpy as np
 from stream_outlier.batch import Chunk, Ints
 from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines
+from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines, Refusals
 from stream_outlier.formats.spans import closing_quote, numbers, strings
 from stream_outlier.formats.values import as_shown, to_number
 from stream_outlier.kernels.jit import inlined, kernel
 
 _NO_PAIR, _UNCLOSED = OTHER, OTHER + 1
-_REFUSALS = {
+_REFUSALS: Refusals = {
     _NO_PAIR: ("malformed", "the line has no key=value pair"),
     _UNCLOSED: ("malformed", "a quote is never closed"),
 }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
-from stream_outlier.batch import Chunk, Rejection
+from stream_outlier.batch import Chunk, Reason, Rejection
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
@@ -74,7 +74,7 @@ class ParquetDecoder(Decoder):
         if missing and chunk.arrived is None:
             raise ConfigError(f"{chunk.name}: {problem}")
         if problem:
-            nothing.rejected.append(Rejection("malformed", f"{chunk.name}:1", problem, chunk.data))
+            nothing.rejected.append(Rejection("malformed", chunk.name, problem, chunk.data, 1))
             return nothing
         before = pl.read_parquet_metadata(chunk.data).get(_ROWS_BEFORE, "")
         first_row = int(before) + 1 if before.isdecimal() else 1
@@ -124,8 +124,8 @@ class _Frame(NamedTuple):
         event: dict[str, Any] = msgspec.json.decode(self._as_json(row))
         return event
 
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
-        return Rejection(reason, f"{self.name}:{self.first_row + row}", cause, self._as_json(row))
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
+        return Rejection(reason, self.name, cause, self._as_json(row), self.first_row + row)
 
     def _as_json(self, row: int) -> bytes:
         return _ENCODER.encode(self.frame.row(row, named=True))

@@ -3,13 +3,14 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from stream_outlier.batch import Chunk, Floats, Ints, Origin, Rejection, Table, Text
+from stream_outlier.batch import Chunk, Floats, Ints, Origin, Reason, Rejection, Table
 from stream_outlier.formats.base import NO_CHUNK, Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking, quoted
 from stream_outlier.formats.timestamps.reader import TimeReader
@@ -136,22 +137,19 @@ class ChunkReader:
                 untimed = {row: cause for row, cause in untimed.items() if not exempt[row]}
         else:
             times = None if chunk.arrived is None else np.full(rows.size, chunk.arrived)
-        size, origin, rejected = rows.size, rows.origin, rows.rejected
+        numbers = dict(zip(names, block, strict=True))
+        table = Table(rows.size, numbers, texts, times, rows.origin, rows.rejected)
         if unfit := rows.faults.keys() | untimed.keys():
-            rejected += [
-                origin.reject(row, "malformed", rows.faults[row])
+            table = table.take(np.delete(np.arange(rows.size), list(unfit)))
+            table.rejected.extend(rows.rejected)
+            table.rejected.extend(
+                rows.origin.reject(row, "malformed", rows.faults[row])
                 if row in rows.faults
-                else origin.reject(row, "time", untimed[row])
+                else rows.origin.reject(row, "time", untimed[row])
                 for row in unfit
-            ]
-            kept = np.delete(np.arange(size), list(unfit))
-            size, origin, block = len(kept), _Subset(origin, kept), block.take(kept, axis=1)
-            texts = {name: Text(text.codes[kept], text.values) for name, text in texts.items()}
-            times = None if times is None else times[kept]
-        if rejected:
-            rejected.sort(key=lambda rejection: int(rejection.place.rpartition(":")[2]))
-        numbers = {name: block[place] for place, name in enumerate(names)}
-        return Table(size, numbers, texts, times, origin, rejected)
+            )
+        table.rejected.sort(key=attrgetter("number"))
+        return table
 
     def _warn_of_unread_numbers(self, block: Floats, origin: Origin) -> None:
         """A field of values such as `20 kg` would otherwise be blank throughout, unnoticed."""
@@ -176,23 +174,12 @@ class ChunkReader:
         ]
 
 
-class _Subset(NamedTuple):
-    whole: Origin
-    rows: Ints
-
-    def event(self, row: int) -> dict[str, Any]:
-        return self.whole.event(int(self.rows[row]))
-
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
-        return self.whole.reject(int(self.rows[row]), reason, cause)
-
-
 class _Records(NamedTuple):
     records: list[dict[str, Any]]
 
     def event(self, row: int) -> dict[str, Any]:
         return self.records[row]
 
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
         raw = msgspec.json.encode(self.records[row], enc_hook=str)
-        return Rejection(reason, f"records:{row + 1}", cause, raw)
+        return Rejection(reason, "records", cause, raw, row + 1)

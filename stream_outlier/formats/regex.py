@@ -12,7 +12,7 @@ from stream_outlier.batch import Chunk, Floats
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import GOOD, OTHER, Lines
+from stream_outlier.formats.lines import GOOD, OTHER, Lines, Refusals
 from stream_outlier.formats.spans import strings
 from stream_outlier.formats.values import as_shown, to_number, to_numbers
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _FEW_ROWS = 200
 """Below this, Python reads the numbers in less time than a call to polars takes."""
 _MISFIT = OTHER
-_REFUSALS = {_MISFIT: ("malformed", "the line does not match `pattern`")}
+_REFUSALS: Refusals = {_MISFIT: ("malformed", "the line does not match `pattern`")}
 
 
 class RegexOptions(FormatOptions):

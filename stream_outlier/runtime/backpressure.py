@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 
+from stream_outlier.clients.log_throttle import LogThrottle
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.sinks.base import NO_ROOM
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
-_LOG_EVERY = 60.0
 
 
 class Backpressure:
@@ -18,7 +18,7 @@ class Backpressure:
 
     def __init__(self, may_wait: Callable[[], bool] = lambda: False) -> None:
         self._may_wait = may_wait
-        self._quiet_until = 0.0
+        self._throttle = LogThrottle()
 
     def retry(self, write: Callable[[], None], retry: Callable[[], None] | None = None) -> None:
         """`retry` is for a write that has kept what it could not write."""
@@ -34,7 +34,6 @@ class Backpressure:
     def _wait(self, problem: str) -> None:
         if not self._may_wait():
             raise StreamOutlierError(problem)
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _LOG_EVERY
+        if self._throttle.allows():
             log.error("%s; paused until there is room", problem)
         time.sleep(_RETRY_SECONDS)

@@ -29,7 +29,8 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
 
     @classmethod
     def of(cls, rejection: Rejection, header: str) -> "Letter":
-        reason, place, cause, raw = rejection
+        reason, place = rejection.reason, rejection.place
+        cause, raw = rejection.cause, rejection.raw
         try:
             return cls(reason, place, cause, raw.decode(), header)
         except UnicodeError:
@@ -46,13 +47,12 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class DeadLetters(Appender):
-    header = b""
-    """That of the stream which the next results come from."""
+    """The sink that appends each rejected row to the dead-letter file."""
 
-    def write(self, results: Results, *, backlog: bool) -> None:
-        header = self.header.decode(errors="replace")
-        letters = [Letter.of(rejection, header) for rejection in results.rejected]
-        self.append(encode_lines(letters))
+    def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
+        """`header` is that of the stream which the results come from."""
+        text = header.decode(errors="replace")
+        self.append(encode_lines([Letter.of(rejection, text) for rejection in results.rejected]))
 
 
 class DeadLetterSource(Source):

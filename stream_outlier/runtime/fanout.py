@@ -38,19 +38,18 @@ class SinkFanout:
             self.sinks[name] = options.build(config.name)
             kind = " ".join([options.type, *(path.name for path in options.files())])
             self._identities[name] = kind, _digest(options)
-        self._dead_letters = config.dead_letter and DeadLetters(config.dead_letter)
-        if self._dead_letters:
-            self.sinks[_DEAD_LETTER] = self._dead_letters
+        if config.dead_letter:
+            self.sinks[_DEAD_LETTER] = DeadLetters(config.dead_letter)
             self._identities[_DEAD_LETTER] = _DEAD_LETTER, ""
 
     def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
         if results.incidents or results.anomalous.any():
             self._before_alert()
-        if self._dead_letters:
-            self._dead_letters.header = header
         for name, sink in self.sinks.items():
             if name not in self._newcomers:
                 write = partial(sink.write, backlog=backlog)
+                if isinstance(sink, DeadLetters):
+                    write = partial(sink.write, backlog=backlog, header=header)
                 self._room.retry(partial(write, results), partial(write, _NOTHING))
 
     def dump(self) -> list[SavedSink]:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from stream_outlier.clients.http import DeliveryError, Endpoint
+from stream_outlier.clients.log_throttle import LogThrottle
 from stream_outlier.model.records import Alert, IncidentRecord
 from stream_outlier.model.results import Results
 from stream_outlier.sinks.base import Sink
@@ -24,7 +25,6 @@ LONGEST_RETRY = 30.0
 CLOSING_TIME = 5.0
 # A run that never catches up must still alert.
 LONGEST_HOLD = 300.0
-_LOG_EVERY = 60.0
 
 
 class Receiver(ABC):
@@ -66,7 +66,7 @@ class Courier:
         self._allowed_at = 0.0
         self._retry_at = 0.0
         self._delay = 0.0
-        self._logged_at = -math.inf
+        self._throttle = LogThrottle()
         self._singly = 0
         self._delivered = 0
         self._refused_after: dict[str, int] = {}
@@ -145,7 +145,8 @@ class Courier:
             self._receiver.upkeep(list(self.outbox.announced.values()))
         if self._delay and (notices or not self.outbox):
             log.info("%s: delivering again", self._receiver.name)
-            self._delay, self._logged_at = 0.0, -math.inf
+            self._delay = 0.0
+            self._throttle.reset()
 
     def _settle(self, notices: list[Alert]) -> None:
         self._singly = max(self._singly - 1, 0)
@@ -179,8 +180,7 @@ class Courier:
                 self.outbox.postpone()
         self._delay = min(max(2 * self._delay, FIRST_RETRY), LONGEST_RETRY)
         self._retry_at = now + self._delay * random.uniform(0.75, 1)
-        if now - self._logged_at >= _LOG_EVERY:
-            self._logged_at = now
+        if self._throttle.allows():
             log.warning(
                 "%s: cannot deliver (%s); still trying. Alerts waiting: %d",
                 self._receiver.name,

@@ -99,7 +99,7 @@ class Lines:
         number = self._number
         for index, text in enumerate(before):
             number += text.count(b"\n")
-            holes.append(Rejection("malformed", f"{self.name}:{number}", "a run of NUL bytes", b""))
+            holes.append(Rejection("malformed", self.name, "a run of NUL bytes", b"", number))
             torn = not text.endswith(b"\n") if text else index == 0 and bool(kept)
             if torn:
                 before[index] += b"\n"

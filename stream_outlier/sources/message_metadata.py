@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import ArrayLike
 
 from stream_outlier.batch import Chunk, Ints, Rejection, Table
@@ -11,8 +12,7 @@ from stream_outlier.batch import Chunk, Ints, Rejection, Table
 
 def line_of(rejection: Rejection, chunk: Chunk) -> int | None:
     """Which line of the chunk was rejected, from 0. None if it was no line, but a window."""
-    name, _, number = rejection.place.rpartition(":")
-    return int(number) - chunk.first_line if name == chunk.name else None
+    return None if rejection.number is None else rejection.number - chunk.first_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Envelopes:
         return [
             rejection
             if (line := line_of(rejection, chunk)) is None
-            else rejection._replace(place=f"{self.senders[codes[line]]}:{numbers[line]}")
+            else structs.replace(rejection, stream=self.senders[codes[line]], number=numbers[line])
             for rejection in rejected
         ]
 

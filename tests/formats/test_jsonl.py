@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_outlier.batch import Chunk
+from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.model.limits import MAX_LINE_BYTES, MAX_NESTING
 from tests.formats.reading import plain, read, read_every_way, utc, wanted
@@ -130,7 +130,9 @@ def test_places_survive_earlier_rejections():
         ("time", "a.jsonl:11"),
         ("malformed", "a.jsonl:12"),
     ]
-    assert table.origin.reject(0, "key", "why") == ("key", "a.jsonl:14", "why", b'{"v":2,"t":5}')
+    assert table.origin.reject(0, "key", "") == Rejection(
+        "key", "a.jsonl", "", b'{"v":2,"t":5}', 14
+    )
 
 
 @pytest.mark.parametrize(("arrived", "row"), [(None, (1,)), (0, (1, utc(1970, 1, 1)))])

@@ -59,7 +59,7 @@ def check_jsonl(data):
     fields = wanted("v a.b", "k", "t")
     check_format("jsonl", fields, data)
     found = read(data, fields)
-    bad = {int(each.place.removeprefix("in:")) for each in found.rejected}
+    bad = {each.number for each in found.rejected}
     lines = [x for n, x in enumerate(data.split(b"\n"), 1) if n not in bad and b"{" in x]
     for line, row in zip(lines, found.rows, strict=True):
         value = json.loads(line.decode("utf-8-sig")).get("v")
@@ -155,7 +155,9 @@ STAMPS = [
     "Thu, 31 Dec 9999 23:59:60 GMT",
 ]
 ABOUT = CheckpointMeta({"config": {}}, {"file": 1}, None, [])
-DELIVERY = SourceBatch([Chunk(b"a\n", "a")], {"file": [1, b"b"]}, rejected=[Rejection(*"abc", b"")])
+DELIVERY = SourceBatch(
+    [Chunk(b"a\n", "a")], {"file": [1, b"b"]}, rejected=[Rejection("key", "a", "", b"", 1)]
+)
 
 TARGETS = {
     "csv": format_target(

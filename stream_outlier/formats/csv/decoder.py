@@ -127,7 +127,7 @@ class CsvDecoder(Decoder):
         passed = memory.pop("passed", [])
         rest = lines.only(lines.kinds != BLANK)
         return [
-            *(Rejection("malformed", f"{chunk.name}:{n}", problem, raw) for raw, n in passed),
+            *(Rejection("malformed", chunk.name, problem, raw, n) for raw, n in passed),
             *rest.reject_all([("malformed", problem)] * len(rest)),
         ]
 
