@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import zoneinfo
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -35,6 +36,13 @@ def invalid_at(*problems: tuple[tuple[str | int, ...], str]) -> ValidationError:
     return ValidationError.from_exception_data("config", details)
 
 
+Item = TypeVar("Item")
+
+_TUNING = "tuning"
+Tuning = Annotated[Item, _TUNING]
+"""Marks an option that can change while what was learned is kept, as in `clip: Tuning[float]`."""
+
+
 class Options(BaseModel):
     """A section of a config. Unknown keys are errors, and docstrings describe the options."""
 
@@ -62,6 +70,32 @@ class Options(BaseModel):
             )
         return given
 
+    def state_fingerprint(self) -> dict[str, Any]:
+        """The options that give stored state its meaning, as plain data.
+
+        `Tuning` options are left out, and so are defaults, so that a release can add an option.
+        """
+        fingerprint = self._without_tuning(self.model_dump(mode="json", exclude_defaults=True))
+        for name in fingerprint:
+            value = getattr(self, name)
+            if isinstance(value, Options):
+                fingerprint[name] = value.state_fingerprint()
+            elif isinstance(value, tuple) and all(isinstance(each, Options) for each in value):
+                fingerprint[name] = [each.state_fingerprint() for each in value]
+        return fingerprint
+
+    def keeps_state_of(self, stored: Mapping[str, Any]) -> bool:
+        """Whether state that was stored with this fingerprint means the same under these options.
+
+        Unlike `==`, it passes over options that have been marked as `Tuning` since.
+        """
+        return self._without_tuning(stored) == self.state_fingerprint()
+
+    @classmethod
+    def _without_tuning(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        tuning = {name for name, field in cls.model_fields.items() if _TUNING in field.metadata}
+        return {name: value for name, value in options.items() if name not in tuning}
+
 
 class Component(Options):
     """The options of a source, format, scorer, threshold or sink, chosen by `type`.
@@ -83,6 +117,9 @@ class Component(Options):
             cls._package = cls.__module__.rpartition(".")[0]
         elif not cls.model_fields["type"].is_required():
             cls._members[cls.model_fields["type"].default] = cls
+
+    def state_fingerprint(self) -> dict[str, Any]:
+        return {"type": self.type} | super().state_fingerprint()
 
     def definition(self) -> dict[str, Any]:
         """Whatever gives this component's stored state its meaning.
@@ -125,7 +162,6 @@ def as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
-Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
 """A list, or its only entry."""
 

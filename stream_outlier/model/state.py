@@ -2,7 +2,8 @@
 
 import math
 import mmap
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, final
 
 import msgspec
 import numpy as np
@@ -13,17 +14,22 @@ from stream_outlier.batch import Ints
 State = dict[str, NDArray[Any]]
 """Named arrays of plain numbers or records, which numpy can store without pickling."""
 
+NEW_COLUMN = -1
+"""In a column map, a column that is new or edited, and so has no stored state."""
 
-_KEYS_WORTH_LENDING = 20_000
+_KEYS_WORTH_BORROWING = 20_000
 _BYTES_WORTH_MAPPING = 1 << 18
 
 
-class _Lent(np.ndarray[Any, Any]):
-    """A view of a stage's own array, which the next input will change."""
+class _Borrowed(np.ndarray[Any, Any]):
+    """A zero-copy view of a live array, which the next input will change."""
 
 
-def is_lent(entry: NDArray[Any]) -> bool:
-    return isinstance(entry, _Lent)
+def is_borrowed(entry: NDArray[Any]) -> bool:
+    return isinstance(entry, _Borrowed)
+
+
+is_lent = is_borrowed
 
 
 def pack(value: object) -> NDArray[np.uint8]:
@@ -36,7 +42,7 @@ def unpack(entry: NDArray[np.uint8]) -> Any:
 
 
 def nest(prefix: str, state: State) -> State:
-    """Put one stage's state under a name, so that it can share a State with others."""
+    """Put one part's state under a name, so that it can share a State with others."""
     return {f"{prefix}.{name}": entry for name, entry in state.items()}
 
 
@@ -53,20 +59,120 @@ def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE))
 
 
+class PerColumn(int):
+    """The length of an axis that has an entry for each column, in a call of `per_key`.
+
+    Declaring one promises that a column can start afresh while its key's other columns go on.
+    """
+
+
 class KeyedState:
-    """Keeps state for each key in arrays indexed by slot. All zeros is a key not seen yet.
+    """State for each key, in arrays indexed by slot. All zeros is a key not seen yet.
 
     A subclass makes each array with `per_key` and reads it from `arrays` at each use, because
-    growing replaces it. State of any other shape extends the five methods.
+    growing replaces it. Parts that are KeyedStates themselves go in `children`. State of any other
+    shape extends `reserve`, `dump`, `load`, `drop` and `sizes`.
+
+    `dump` and `load` know only the present layout. Whatever is stored goes through `save_state`
+    and `restore_state`, which wrap them and let the layout evolve:
+
+    - A new array or field needs nothing: where the stored state lacks it, it starts as zeros.
+    - A renamed one is listed in `renamed_arrays` or `renamed_fields`.
+    - For any other change, raise `version` and write `migrate`.
     """
+
+    version: ClassVar[int] = 1
+    renamed_arrays: ClassVar[Mapping[str, str]] = {}
+    """Former names of a dump's entries, each with its present name. Subclasses add to them."""
+    renamed_fields: ClassVar[Mapping[str, str]] = {}
+    """The same for the fields of any structured array in a dump."""
 
     def __init__(self) -> None:
         self.arrays: State = {}
+        self.children: dict[str, KeyedState] = {}
         self.capacity = 0
+        self._column_axes: dict[str, tuple[list[int], float]] = {}
 
-    def per_key(self, name: str, dtype: Any, *shape: int) -> None:
-        """Declare an array with one entry of this type and shape for each key."""
+    def per_key(self, name: str, dtype: Any, *shape: int, blank: float = 0) -> None:
+        """Declare an array with one entry of this type and shape for each key.
+
+        Along a `PerColumn` axis, `blank` fills the entries of a column that is added later.
+        """
         self.arrays[name] = np.zeros((self.capacity, *shape), dtype)
+        if axes := [axis for axis, size in enumerate(shape, 1) if isinstance(size, PerColumn)]:
+            self._column_axes[name] = axes, blank
+
+    @final
+    def save_state(self, slots: Ints) -> State:
+        """A dump of these keys, with the version of each part that wrote it."""
+        return self.dump(slots) | self._versions()
+
+    @final
+    def restore_state(
+        self, slots: Ints, state: State, columns: Sequence[int] | Ints | None = None
+    ) -> bool:
+        """Load what this or an earlier version saved, into slots that are reserved.
+
+        If the columns have changed, `columns` gives each present one's index in the stored state,
+        or NEW_COLUMN. Returns False, with nothing loaded, if the state cannot be carried over.
+        """
+        state = self._upgraded(state, len(slots))
+        if columns is not None:
+            mapped = self.map_columns(state, np.asarray(columns)) if max(columns) >= 0 else None
+            if mapped is None:
+                return False
+            state = mapped
+        self.load(slots, state)
+        return True
+
+    def migrate(self, version: int, state: State) -> State:
+        """Convert what an older version saved. Renames and zeros are applied afterwards."""
+        return state
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        """A dump rearranged for other columns, or None if it cannot be. See `restore_state`."""
+        if not self._column_axes:
+            return None
+        return state | {
+            name: take_columns(state[name], columns, axes, blank)
+            for name, (axes, blank) in self._column_axes.items()
+        }
+
+    def _versions(self) -> State:
+        versions: State = {"version": np.array(self.version)}
+        for name, child in self.children.items():
+            versions |= nest(name, child._versions())
+        return versions
+
+    def _upgraded(self, state: State, keys: int) -> State:
+        """Saved state in the present layout, which a dump of no keys shows."""
+        state = dict(state)
+        version = int(state.pop("version", 1))
+        if version > self.version:
+            raise ValueError(
+                f"the state of {type(self).__name__} has version {version}, and this release reads "
+                f"up to {self.version}; upgrade to the release that wrote it"
+            )
+        if version < self.version:
+            state = self.migrate(version, state)
+        for former, present in self._inherited("renamed_arrays").items():
+            if former in state and present not in state:
+                state[present] = state.pop(former)
+        for name, child in self.children.items():
+            state |= nest(name, child._upgraded(unnest(name, state), keys))
+        renamed_fields = self._inherited("renamed_fields")
+        for name, empty in self.dump(np.empty(0, np.int64)).items():
+            if name in state:
+                state[name] = _by_field_name(state[name], empty.dtype, renamed_fields)
+            elif name in self.arrays:
+                state[name] = np.zeros((keys, *empty.shape[1:]), empty.dtype)
+            else:
+                state[name] = empty
+        return state
+
+    def _inherited(self, renames: str) -> dict[str, str]:
+        tables = (vars(cls).get(renames, {}) for cls in reversed(type(self).__mro__))
+        return {former: present for table in tables for former, present in table.items()}
 
     def reserve(self, slots: int) -> None:
         """Make room for every slot below this number."""
@@ -78,19 +184,26 @@ class KeyedState:
             # Pages that are never written take no memory, so zeros are not copied.
             if array.reshape(-1).view(np.uint8).any():
                 self.arrays[name][: len(array)] = array
+        for child in self.children.values():
+            child.reserve(self.capacity)
 
     def clear(self, name: str) -> None:
         """Make an array all zeros, which gives its memory back."""
         self.arrays[name] = _zeros(self.arrays[name].shape, self.arrays[name].dtype)
 
     def dump(self, slots: Ints) -> State:
-        """These keys' state, and whatever the stage pools over all keys.
+        """These keys' state, and whatever is pooled over all keys.
 
-        A dump of very many keys may be `lent`, since a copy would double the process's memory.
+        For very many keys the entries may be borrowed, since a copy would double the memory in use.
         """
-        if len(slots) > _KEYS_WORTH_LENDING and (slots == np.arange(len(slots))).all():
-            return {name: array[: len(slots)].view(_Lent) for name, array in self.arrays.items()}
-        return {name: array[slots] for name, array in self.arrays.items()}
+        state: State
+        if len(slots) > _KEYS_WORTH_BORROWING and (slots == np.arange(len(slots))).all():
+            state = {name: each[: len(slots)].view(_Borrowed) for name, each in self.arrays.items()}
+        else:
+            state = {name: array[slots] for name, array in self.arrays.items()}
+        for name, child in self.children.items():
+            state |= nest(name, child.dump(slots))
+        return state
 
     def load(self, slots: Ints, state: State) -> None:
         """Take back a dump, into slots that are reserved and may differ from those dumped."""
@@ -98,12 +211,41 @@ class KeyedState:
             if state[name].shape != (len(slots), *array.shape[1:]):
                 raise ValueError(f"the stored {name} do not fit these keys and options")
             array[slots] = state[name]
+        for name, child in self.children.items():
+            child.load(slots, unnest(name, state))
 
     def drop(self, slots: Ints) -> None:
         """Forget these keys, so that others can have their slots."""
         for array in self.arrays.values():
             array[slots] = 0
+        for child in self.children.values():
+            child.drop(slots)
 
     def sizes(self, slots: Ints) -> Ints:
         """The bytes that each key holds. They depend on its events alone, never on batch cuts."""
-        return np.full(len(slots), sum(array[:1].nbytes for array in self.arrays.values()))
+        own = np.full(len(slots), sum(array[:1].nbytes for array in self.arrays.values()))
+        return sum((child.sizes(slots) for child in self.children.values()), own)
+
+
+def take_columns(
+    array: NDArray[Any], columns: Ints, axes: Sequence[int], blank: float = 0
+) -> NDArray[Any]:
+    """A copy with these columns along each of the axes, and `blank` where a column is new."""
+    for axis in axes:
+        array = array.take(columns, axis, mode="clip")
+        np.moveaxis(array, axis, 0)[columns < 0] = blank
+    return array
+
+
+def _by_field_name(
+    stored: NDArray[Any], dtype: np.dtype[Any], renamed: Mapping[str, str]
+) -> NDArray[Any]:
+    """A structured array under another dtype. numpy itself would match fields by position."""
+    if stored.dtype == dtype or not (stored.dtype.names and dtype.names):
+        return stored
+    converted = np.zeros(stored.shape, dtype)
+    for former in stored.dtype.names:
+        present = former if former in dtype.names else renamed.get(former, former)
+        if present in dtype.names:
+            converted[present] = _by_field_name(stored[former], dtype[present].base, renamed)
+    return converted

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Structs
-from stream_outlier.model.state import KeyedState
+from stream_outlier.model.state import KeyedState, PerColumn
 from stream_outlier.options import Component
 
 WARM_UP = 50
@@ -47,6 +47,7 @@ class Scorer(KeyedState, ABC):
     def __init__(self, columns: Sequence[Column]) -> None:
         super().__init__()
         self.columns = columns
+        self.width = PerColumn(len(columns))
 
     def process(
         self, batch: Batch, *, score: bool = True, learn: bool = True, explain: bool = True

@@ -5,7 +5,7 @@ percentile 3, about as for a distance in sigmas.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
@@ -72,6 +72,18 @@ class EnsembleOptions(ScorerOptions):
     def named_features(self) -> list[str]:
         return [name for member in self.members for name in member.features]
 
+    def state_fingerprint(self) -> dict[str, Any]:
+        members = [[each.scorer.state_fingerprint(), list(each.features)] for each in self.members]
+        return {"type": self.type, "members": members}
+
+    def keeps_state_of(self, stored: Mapping[str, Any]) -> bool:
+        if stored["type"] != self.type or len(stored["members"]) != len(self.members):
+            return False
+        return all(
+            member.scorer.keeps_state_of(scorer) and list(member.features) == features
+            for member, (scorer, features) in zip(self.members, stored["members"], strict=True)
+        )
+
     def definition(self) -> dict[str, Any]:
         members = [[member.scorer.definition(), list(member.features)] for member in self.members]
         return {"type": self.type, "members": members}
@@ -83,6 +95,7 @@ class EnsembleOptions(ScorerOptions):
 class _Seat(NamedTuple):
     scorer: Scorer
     columns: Ints
+    names_its_features: bool
 
 
 def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
@@ -91,13 +104,14 @@ def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
     seen = [columns[index] for index in chosen]
     if not member.scorer.takes_directions and any(each != Column(each.name) for each in seen):
         raise ConfigError(f"{member.scorer.type} takes neither direction nor min_deviation")
-    return _Seat(member.scorer.build(seen), np.array(chosen))
+    return _Seat(member.scorer.build(seen), np.array(chosen), bool(member.features))
 
 
 class EnsembleScorer(Scorer):
     def __init__(self, options: EnsembleOptions, columns: Sequence[Column]) -> None:
         super().__init__(columns)
         self._seats = [_seat(member, columns) for member in options.members]
+        self.children = {f"member{index}": each.scorer for index, each in enumerate(self._seats)}
         self.per_key("scales", _SCALE, len(self._seats))
         self.per_key("recent", np.float64, len(self._seats), _SCORES_KEPT)
 
@@ -108,7 +122,7 @@ class EnsembleScorer(Scorer):
         ]
 
         def judge(member: int) -> None:
-            (scorer, columns), own = self._seats[member], verdicts[member]
+            (scorer, columns, _), own = self._seats[member], verdicts[member]
             scorer.run(replace(batch, values=batch.values.take(columns, axis=1)), own, True, learn)
             _rescale(own.scores, own.resolutions, batch.slots, member, learn, *self.arrays.values())
 
@@ -121,29 +135,19 @@ class EnsembleScorer(Scorer):
         counts: Ints = self.arrays["scales"]["count"][slots].max(axis=1)
         return counts < _FEWEST_SCORES
 
-    def reserve(self, slots: int) -> None:
-        super().reserve(slots)
-        for seat in self._seats:
-            seat.scorer.reserve(slots)
-
-    def dump(self, slots: Ints) -> State:
-        state = super().dump(slots)
-        for index, seat in enumerate(self._seats):
-            state |= nest(f"member{index}", seat.scorer.dump(slots))
-        return state
-
-    def load(self, slots: Ints, state: State) -> None:
-        super().load(slots, state)
-        for index, seat in enumerate(self._seats):
-            seat.scorer.load(slots, unnest(f"member{index}", state))
-
-    def drop(self, slots: Ints) -> None:
-        super().drop(slots)
-        for seat in self._seats:
-            seat.scorer.drop(slots)
-
-    def sizes(self, slots: Ints) -> Ints:
-        return sum((seat.scorer.sizes(slots) for seat in self._seats), super().sizes(slots))
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        # The members' scores move with their columns, so the scales are learned again.
+        mapped = state | {name: np.zeros_like(state[name]) for name in self.arrays}
+        for (name, child), member in zip(self.children.items(), self._seats, strict=True):
+            own = columns[member.columns]
+            if member.names_its_features:
+                if (own < 0).any():
+                    return None  # There is no telling where the edited one stood among them.
+                own = own.argsort().argsort()
+            if (carried := child.map_columns(unnest(name, state), own)) is None:
+                return None
+            mapped |= nest(name, carried)
+        return mapped
 
 
 @kernel

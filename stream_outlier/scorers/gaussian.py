@@ -14,6 +14,8 @@ from pydantic import Field
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import bound, inlined, kernel, lean
+from stream_outlier.model.state import State
+from stream_outlier.options import Tuning
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
@@ -25,6 +27,7 @@ from stream_outlier.scorers.parts.covariance import (
     judge,
     new_measure,
     radius_for,
+    repair_models,
     whiten,
 )
 from stream_outlier.scorers.parts.feature_stats import (
@@ -65,9 +68,9 @@ class GaussianOptions(ScorerOptions):
     type: Literal["gaussian"] = "gaussian"
     covariance: Literal["diagonal", "full"] = "diagonal"
     """`full` also learns how the features move together."""
-    half_life: float | None = Field(1_000, ge=2)
+    half_life: Tuning[float | None] = Field(1_000, ge=2)
     """After so many events, what was learned counts half. `null` never forgets."""
-    clip: float | None = Field(4, gt=1)
+    clip: Tuning[float | None] = Field(4, gt=1)
     """An event is learned as at most so many sigmas out, and runs of gross ones are held back.
     `null` learns every event as it is."""
 
@@ -78,7 +81,7 @@ class GaussianOptions(ScorerOptions):
 class GaussianScorer(Scorer):
     def __init__(self, options: GaussianOptions, columns: Sequence[Column]) -> None:
         super().__init__(columns)
-        width = len(columns)
+        width = self.width
         self._full = options.covariance == "full"
         self._rules = rules_of(columns)
         self._rows_since_look = 0
@@ -91,7 +94,7 @@ class GaussianScorer(Scorer):
         )
         self.per_key("heads", HEAD)
         self.per_key("features", FEATURE, width)
-        self.per_key("first", np.float64, FIRST_ROWS if options.clip else 1, width)
+        self.per_key("first", np.float64, FIRST_ROWS if options.clip else 1, width, blank=np.nan)
         if self._full:
             self.per_key("models", np.float64, 2, width, width)
 
@@ -111,6 +114,21 @@ class GaussianScorer(Scorer):
     def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         run, state = _run_full if self._full else _run_diagonal, self.arrays.values()
         return run, batch.values, batch.slots, scored, self._settings, self._rules, *state
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        mapped = super().map_columns(state, columns)
+        if mapped and self._full:
+            repair_models(mapped, columns, state["features"].shape[1])
+        return mapped
+
+    def load(self, slots: Ints, state: State) -> None:
+        rows = self.arrays["first"].shape[1]
+        if state["first"].shape[1] == rows:
+            super().load(slots, state)
+        else:
+            # `clip` was switched on or off, so the keys that still gather first rows start again.
+            super().load(slots, state | {"first": np.zeros((len(slots), rows, self.width))})
+            self.drop(slots[state["heads"]["count"] < FIRST_ROWS])
 
     def warming(self, slots: Ints) -> Bools:
         return self.arrays["heads"]["count"][slots] < self._settings.warm_up

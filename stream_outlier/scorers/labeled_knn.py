@@ -60,8 +60,8 @@ class LabeledKNNScorer(NeighbourScorer):
     def __init__(self, options: LabeledKNNOptions, columns: Sequence[Column]) -> None:
         super().__init__(options, columns)
         self.per_key("archived", np.int64)
-        self._labels = self.ring("labels", 1, lambda: self.arrays["heads"]["count"])
-        self._archive = self.ring("archive", len(columns), lambda: self.arrays["archived"])
+        self._labels = self.ring("labels", lambda: self.arrays["heads"]["count"])
+        self._archive = self.ring("archive", lambda: self.arrays["archived"], per_column=1)
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         labels = np.zeros(len(batch)) if batch.labels is None else batch.labels

@@ -16,9 +16,18 @@ from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import inlined, kernel
 from stream_outlier.kernels.learning_gate import skip_update
 from stream_outlier.model.limits import MAX_WINDOW
+from stream_outlier.model.state import State
+from stream_outlier.options import Tuning
 from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.blocks import Blocks
-from stream_outlier.scorers.parts.covariance import PRECISION, Measure, is_gross, judge, new_measure
+from stream_outlier.scorers.parts.covariance import (
+    PRECISION,
+    Measure,
+    is_gross,
+    judge,
+    new_measure,
+    repair_models,
+)
 from stream_outlier.scorers.parts.feature_stats import finest_grain, patience_of, read_row
 from stream_outlier.scorers.parts.mcd import Trimming, refit, trimming_for
 from stream_outlier.scorers.parts.ring_buffer import (
@@ -38,9 +47,9 @@ class MahalanobisOptions(ScorerOptions):
     type: Literal["mahalanobis"] = "mahalanobis"
     window: int = Field(1_000, ge=10, le=MAX_WINDOW)
     """How many of each key's latest events are kept."""
-    refit_every: int = Field(250, ge=1)
+    refit_every: Tuning[int] = Field(250, ge=1)
     """How many learned events pass between two fits."""
-    support: float = Field(0.7, ge=0.5, le=1)
+    support: Tuning[float] = Field(0.7, ge=0.5, le=1)
     """The share of the window that the fit trusts."""
 
     def build(self, columns: Sequence[Column]) -> "MahalanobisScorer":
@@ -60,7 +69,12 @@ class MahalanobisScorer(WindowScorer):
         super().__init__(columns, options.window, max(WARM_UP, 5 * width))
         trimming = trimming_for(float(options.support), width)
         self._settings = _Settings(self.window, self.warm_up, options.refit_every, trimming)
-        self.per_key("models", np.float64, 2, width, width)
+        self.per_key("models", np.float64, 2, self.width, self.width)
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        if mapped := super().map_columns(state, columns):
+            repair_models(mapped, columns, state["features"].shape[1])
+        return mapped
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         state = (*self.arrays.values(), self.blocks)

@@ -94,11 +94,12 @@ class _Settings(NamedTuple):
 class NoveltyScorer(WindowScorer):
     def __init__(self, options: NoveltyOptions, columns: Sequence[Column]) -> None:
         spans = np.array([1, *options.means, *(-span for span in options.changes)])
-        width, self._settings = len(columns), _Settings(*whole_pages(options.window), spans)
-        super().__init__(columns, self._settings.window, WARM_UP, points_width=width * len(spans))
+        self._settings = _Settings(*whole_pages(options.window), spans)
+        super().__init__(columns, self._settings.window, WARM_UP, len(spans), NO_LEVEL)
+        width = self.width
         self.per_key("features", _FEATURE, width)
         self.per_key("views", VIEW, width, len(spans))
-        self.per_key("first", np.float64, width, FIRST_ROWS, 1)
+        self.per_key("first", np.float64, width, FIRST_ROWS, 1, blank=np.nan)
         self.per_key("recent", np.float64, width, 2, 2 * abs(spans).max() + 1)
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:

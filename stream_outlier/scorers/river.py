@@ -17,7 +17,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from stream_outlier.batch import Batch, Bools, Column, Ints
 from stream_outlier.errors import suggestion
-from stream_outlier.model.state import State, nest, pack, unnest, unpack
+from stream_outlier.model.state import State, pack, unpack
 from stream_outlier.options import invalid_at
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.gaussian import GaussianOptions
@@ -57,6 +57,9 @@ class RiverOptions(ScorerOptions):
             raise invalid_at((("params", unknown[0]), problem))
         return detector(**({"seed": 0} if "seed" in valid else {}) | self.params)
 
+    def state_fingerprint(self) -> dict[str, Any]:
+        return super().state_fingerprint() | {"river": version("river")}
+
     def definition(self) -> dict[str, Any]:
         return super().definition() | {"river": version("river")}
 
@@ -78,7 +81,7 @@ class RiverScorer(Scorer):
         elif "limits" not in options.params:
             self._template = preprocessing.MinMaxScaler() | self._template
         self._models: dict[int, Any] = {}
-        self._explainer = GaussianOptions().build(columns)
+        self._explainer = self.children["explainer"] = GaussianOptions().build(columns)
         self.per_key("counts", np.int64)
         self.per_key("model_bytes", np.int64)
         self.per_key("last", np.float64, len(columns))
@@ -114,29 +117,22 @@ class RiverScorer(Scorer):
         counts: Ints = self.arrays["counts"][slots]
         return counts < self._warm_up
 
-    def reserve(self, slots: int) -> None:
-        super().reserve(slots)
-        self._explainer.reserve(slots)
-
     def dump(self, slots: Ints) -> State:
         pickles = pack([pickle.dumps(self._models.get(slot)) for slot in slots.tolist()])
-        explainer = nest("explainer", self._explainer.dump(slots))
-        return {**super().dump(slots), **explainer, "pickles": pickles}
+        return super().dump(slots) | {"pickles": pickles}
 
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         super().load(slots, state)
-        self._explainer.load(slots, unnest("explainer", state))
         for slot, pickled in zip(slots.tolist(), unpack(state["pickles"]), strict=True):
             if (model := pickle.loads(pickled)) is not None:
                 self._models[slot] = model
 
     def drop(self, slots: Ints) -> None:
         super().drop(slots)
-        self._explainer.drop(slots)
         for slot in slots.tolist():
             self._models.pop(slot, None)
 
     def sizes(self, slots: Ints) -> Ints:
         models: Ints = self.arrays["model_bytes"][slots]
-        return super().sizes(slots) + self._explainer.sizes(slots) + models
+        return super().sizes(slots) + models

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.options import Tuning
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
 from stream_outlier.scorers.parts.feature_stats import (
     EXPECTED_SIGMAS,
@@ -74,9 +75,9 @@ class ShiftOptions(ScorerOptions):
     type: Literal["shift"] = "shift"
     over: int = Field(12, ge=2, le=1_000)
     """How many values make up a level."""
-    sigmas: float = Field(5.5, gt=2)
+    sigmas: Tuning[float] = Field(5.5, gt=2)
     """The move at which a feature counts as displaced. Use it as a fixed threshold too."""
-    half_life: float = Field(400, ge=10)
+    half_life: Tuning[float] = Field(400, ge=10)
     """After so many events, what a baseline has learned counts half."""
 
     def build(self, columns: Sequence[Column]) -> "ShiftScorer":
@@ -96,9 +97,9 @@ class ShiftScorer(Scorer):
         self._settings = _Settings(options.over, float(options.sigmas), least_weight)
         self._rules = rules_of(columns)
         self.per_key("heads", HEAD)
-        self.per_key("features", _CHANNEL, len(columns))
-        self.per_key("first", np.float64, FIRST_ROWS, len(columns))
-        self.per_key("recent", np.float64, len(columns), _SLOWER * options.over)
+        self.per_key("features", _CHANNEL, self.width)
+        self.per_key("first", np.float64, FIRST_ROWS, self.width, blank=np.nan)
+        self.per_key("recent", np.float64, self.width, _SLOWER * options.over)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         state = self.arrays.values()

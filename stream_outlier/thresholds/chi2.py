@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_outlier.batch import Column
+from stream_outlier.options import Tuning
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
 from stream_outlier.thresholds.fixed import FixedThreshold
 
@@ -22,9 +23,9 @@ class Chi2Options(ThresholdOptions):
     needs_gaussian_distance = True
 
     type: Literal["chi2"] = "chi2"
-    alpha: float = Field(1e-4, gt=0, lt=1)
+    alpha: Tuning[float] = Field(1e-4, gt=0, lt=1)
     """The chance of a false alarm."""
-    tests: int = Field(1, ge=1)
+    tests: Tuning[int] = Field(1, ge=1)
     """The number of events that share that chance (Bonferroni's correction)."""
 
     def build(self, columns: Sequence[Column]) -> Threshold:

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from stream_outlier.batch import Batch, Column, Floats
+from stream_outlier.options import Tuning
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
 
 
@@ -13,7 +14,7 @@ class FixedOptions(ThresholdOptions):
     """One cut-off for every key."""
 
     type: Literal["fixed"] = "fixed"
-    value: float
+    value: Tuning[float]
     """A score above this is an anomaly."""
 
     def build(self, columns: Sequence[Column]) -> Threshold:

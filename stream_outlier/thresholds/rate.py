@@ -9,6 +9,8 @@ from pydantic import Field
 
 from stream_outlier.batch import Batch, Column, Floats, Ints, Structs
 from stream_outlier.kernels.jit import lean
+from stream_outlier.model.state import State
+from stream_outlier.options import Tuning
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
 from stream_outlier.thresholds.pareto_tail import Top
 from stream_outlier.thresholds.streaming_quantile import (
@@ -24,7 +26,7 @@ class RateOptions(ThresholdOptions):
     """Flags a given share of each key's normal events."""
 
     type: Literal["rate"] = "rate"
-    rate: float = Field(1e-4, ge=1e-12, le=LARGEST_ALLOWANCE)
+    rate: Tuning[float] = Field(1e-4, ge=1e-12, le=LARGEST_ALLOWANCE)
     """The share of normal events to flag."""
 
     def build(self, columns: Sequence[Column]) -> Threshold:
@@ -42,6 +44,14 @@ class RateThreshold(Threshold):
         cutoffs = np.empty(len(scores))
         _run(scores, resolutions, batch.slots, learn, self._rate, cutoffs, *self.arrays.values())
         return cutoffs
+
+    def load(self, slots: Ints, state: State) -> None:
+        super().load(slots, state)
+        # If `rate` has changed, the stored scores are ranked for the new one at the next event.
+        keys = self.arrays["keys"]
+        allowed = keys["counts"][slots] * self._rate
+        changed = ~np.isclose(keys["allowed"][slots], allowed, rtol=1e-4, atol=0).all(axis=1)
+        keys["allowed"][slots[changed]], keys["refit_at"][slots[changed]] = allowed[changed], 0
 
 
 @lean

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Structs
 from stream_outlier.kernels.jit import inlined, kernel, lean, summing
+from stream_outlier.model.state import State
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.feature_stats import (
     EXPECTED_SIGMAS,
@@ -95,6 +96,17 @@ def invert(model: Floats, features: Structs, least: float, whitener: Floats) -> 
             for column in range(inner + 1):
                 model[PRECISION, row, column] += weight * whitener[inner, column]
     return log_determinant
+
+
+def repair_models(state: State, columns: Ints, stored_width: int) -> None:
+    """Finish the models of a dump whose columns were mapped. New columns start uncorrelated."""
+    models, new = state["models"], np.flatnonzero(columns < 0)
+    models[..., new, new] = 1.0
+    # Leaving a column out of a correlation is exact, but leaving it out of a precision is not.
+    if len(columns) - len(new) < stored_width:
+        whitener = np.empty(models.shape[2:])
+        for model, features in zip(models, state["features"], strict=True):
+            invert(model, features, LEAST_RESIDUAL, whitener)
 
 
 @summing

@@ -14,7 +14,7 @@ import numpy as np
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import bound, inlined, kernel, lean, summing
 from stream_outlier.kernels.threads import share_keys
-from stream_outlier.model.state import State
+from stream_outlier.model.state import State, take_columns
 from stream_outlier.scorers.base import Scored, Scorer
 from stream_outlier.scorers.parts.blocks import Blocks, aligned_zeros, extend, new_blocks, release
 from stream_outlier.scorers.parts.feature_stats import (
@@ -36,26 +36,38 @@ class _Ring(NamedTuple):
     blocks: Blocks
     width: int
     counts: Callable[[], Ints]
+    per_column: int
+    blank: float
 
 
 class WindowScorer(Scorer):
     def __init__(
-        self, columns: Sequence[Column], window: int, warm_up: int, points_width: int = 0
+        self,
+        columns: Sequence[Column],
+        window: int,
+        warm_up: int,
+        per_column: int = 1,
+        blank: float = np.nan,
     ) -> None:
         super().__init__(columns)
         self.window = window
         self.warm_up = min(warm_up, window)
         self.rules = rules_of(columns)
         self.per_key("heads", HEAD)
-        self.per_key("features", FEATURE, len(columns))
+        self.per_key("features", FEATURE, self.width)
         self._rings: dict[str, _Ring] = {}
-        self.blocks = self.ring(
-            "points", points_width or len(columns), lambda: self.arrays["heads"]["count"]
-        )
+        self.blocks = self.ring("points", lambda: self.arrays["heads"]["count"], per_column, blank)
 
-    def ring(self, name: str, width: int, counts: Callable[[], Ints]) -> Blocks:
-        """Declare a window for each key. `counts` tells how many points each was ever given."""
-        self._rings[name] = _Ring(new_blocks(), width, counts)
+    def ring(
+        self, name: str, counts: Callable[[], Ints], per_column: int = 0, blank: float = np.nan
+    ) -> Blocks:
+        """Declare a ring buffer for each key. `counts` tells how many points each was ever given.
+
+        A point has `per_column` numbers for each column or, by default, just one number.
+        """
+        self._rings[name] = _Ring(
+            new_blocks(), per_column * self.width or 1, counts, per_column, blank
+        )
         return self._rings[name].blocks
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
@@ -95,6 +107,16 @@ class WindowScorer(Scorer):
             if rows.shape != (np.minimum(counts, self.window).sum(), ring.width):
                 raise ValueError("the stored windows do not match their counts")
             _copy_windows(ring.blocks, slots, counts, self.window, rows, True)
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        mapped = super().map_columns(state, columns)
+        for name, ring in self._rings.items():
+            if mapped and ring.per_column:
+                rows, stored_width = len(state[name]), state["features"].shape[1]
+                points = state[name].reshape(rows, stored_width, ring.per_column)
+                points = take_columns(points, columns, [1], ring.blank)
+                mapped[name] = points.reshape(rows, ring.width)
+        return mapped
 
     def drop(self, slots: Ints) -> None:
         super().drop(slots)
