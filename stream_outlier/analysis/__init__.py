@@ -1,1 +1,1 @@
-"""Replays of finite input: backtests, tuning and the report."""
+"""Offline analysis of finite input: backtest, tuning, the report and config inference."""

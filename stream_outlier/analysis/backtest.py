@@ -1,4 +1,4 @@
-"""What a replay says about a config: how often it alerts and, with labels, how rightly."""
+"""A backtest: a config's alert rate on past data and, with labels, its precision and recall."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ Figures = dict[str, Any]
 
 @dataclass(frozen=True)
 class Backtest:
+    """A replay and its evaluation."""
+
     replay: Replay
     spans: Spans
     curve: Curve | None
@@ -34,9 +36,9 @@ def backtest(replay: Replay) -> Backtest:
     kinds = Counter(incident["kind"] for incident in replay.incidents)
     figures = {
         **alert_figures(replay, replay.anomalous, len(replay.incidents)),
-        "rejected": replay.tally.rejected,
-        "filtered": replay.tally.filtered,
-        "warm_up": replay.tally.warm_up,
+        "rejected": replay.totals.rejected,
+        "filtered": replay.totals.filtered,
+        "warm_up": replay.totals.warm_up,
         "keys": len(replay.keys),
         "incidents_by_kind": {kind: kinds[kind] for kind in ("anomaly", "silence", "stuck")},
         "labelled": labelled,
@@ -81,7 +83,7 @@ def _episode_figures(replay: Replay, spans: Spans) -> Figures:
 
 
 def notes_on(replay: Replay) -> list[str]:
-    """Whatever a reader must know before trusting the figures."""
+    """The caveats that are printed below the figures."""
     notes, unit = [], unit_of(replay.pipeline.config)
     if np.isnan(replay.scores).all():
         notes.append(f"No {unit} got a score: every key is still warming up.")

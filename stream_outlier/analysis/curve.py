@@ -1,4 +1,4 @@
-"""Scores against labels: at one cut-off, and at every cut-off from one sort."""
+"""Classification metrics: the confusion matrix, and the ROC and precision-recall curves."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 class Confusion(NamedTuple):
-    """Verdicts against labels. A measure that these labels cannot give is None."""
+    """A confusion matrix. A measure that is undefined for these labels is None."""
 
     hits: int
     false_alarms: int
@@ -57,7 +57,7 @@ class Confusion(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """The cut-offs from `low` up to, but without, `high`. They all give the same verdicts."""
+    """The half-open range [low, high) of cut-offs, which all flag the same events."""
 
     low: float
     high: float
@@ -82,7 +82,7 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """What is flagged as the cut-off falls past each distinct score."""
+    """The true and false positives at each distinct score, for ROC and precision-recall curves."""
 
     levels: Floats
     hits: Floats

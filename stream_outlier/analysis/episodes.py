@@ -1,4 +1,4 @@
-"""Incidents against labels: which faults were caught, how late, and which alerts were false."""
+"""Episode-level evaluation: which faults were detected, how late, and which alerts were false."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from stream_outlier.batch import SECOND, Bools, Floats, Ints
 
 
 class Spans(NamedTuple):
-    """The rows of each incident of a replay. A silence has none, and -1 stands there."""
+    """The first and last row of each incident of a replay; -1 for a silence, which has none."""
 
     first: Ints
     last: Ints
@@ -20,8 +20,10 @@ class Spans(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """Runs of one key's labelled anomalies. An unlabelled event does not end a run, and a run that
-    lies wholly in warm-up is left out."""
+    """Detection delays of episodes, which are runs of one key's labelled anomalies.
+
+    An unlabelled event does not end a run, and a run that lies wholly in warm-up is left out.
+    """
 
     total: int
     delays: Ints
@@ -41,8 +43,8 @@ def spans_of(replay: Replay) -> Spans:
 
 
 def _trace(replay: Replay, kind: str, rows: Ints, spans: Spans) -> None:
-    """Fill in the incidents of one kind, each of which is a stretch of `rows`."""
-    pairs = zip(replay.tally.fired, replay.incidents, strict=True)
+    """Fill in `spans` for the incidents of one kind, each of which is a range of `rows`."""
+    pairs = zip(replay.totals.fired, replay.incidents, strict=True)
     found = [
         (number, fired["seq"], fired["count"], final["count"])
         for number, (fired, final) in enumerate(pairs)
@@ -64,7 +66,7 @@ def _trace(replay: Replay, kind: str, rows: Ints, spans: Spans) -> None:
 
 
 def covered(starts: Ints, ends: Ints, size: int) -> Bools:
-    """Which of so many places lie in a stretch from a start up to, but without, its end."""
+    """A mask of `size` places, true inside any of the half-open ranges [start, end)."""
     steps = np.bincount(starts, minlength=size + 1) - np.bincount(ends, minlength=size + 1)
     return np.cumsum(steps[:size]) > 0
 

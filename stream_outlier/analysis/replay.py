@@ -1,4 +1,4 @@
-"""Run finite input through the core and keep what came out, with no state and no sinks."""
+"""Offline replay: finite input goes through a pipeline, with no saved state and no sinks."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.analysis.report.bands import Bands
-from stream_outlier.analysis.tally import ReplayTotals, days_of
+from stream_outlier.analysis.totals import ReplayTotals, days_of
 from stream_outlier.analysis.unknown_labels import unknown_labels
 from stream_outlier.batch import Bools, Floats, Ints, Table
 from stream_outlier.config import Config
@@ -29,9 +29,9 @@ Progress = Callable[[int], None]
 
 @dataclass(frozen=True)
 class Replay:
-    """The arrays have an entry for each row that reached the scorer, so a row is its `seq`."""
+    """The results of a replay, as arrays that are indexed by each scored row's `seq`."""
 
-    tally: ReplayTotals
+    totals: ReplayTotals
     scores: Floats
     cutoffs: Floats
     anomalous: Bools
@@ -50,26 +50,26 @@ class Replay:
 
     @property
     def pipeline(self) -> Pipeline:
-        """As it stood at the end."""
-        return self.tally.pipeline
+        """The pipeline, as it stood at the end."""
+        return self.totals.pipeline
 
     @property
     def incidents(self) -> list[IncidentRecord]:
-        return self.tally.incidents
+        return self.totals.incidents
 
     @cached_property
     def scored_labels(self) -> Floats:
-        """The labels that verdicts are judged by, which leaves out warm-up."""
+        """The labels, with NaN for rows that got no score during warm-up."""
         return np.where(np.isnan(self.scores), np.nan, self.labels)
 
     @cached_property
     def days(self) -> float:
-        """How long the input lasts; zero without times."""
+        """The input's duration in days, or zero without times."""
         return 0.0 if self.times is None else days_of(self.times)
 
 
 def input_paths(config: Config, given: Sequence[Path] | None) -> Sequence[Path]:
-    """INPUT or, without it, what the config's source reads, as far as it goes now."""
+    """The files to replay: those given, or else those that the config's source reads."""
     if given:
         return given
     if isinstance(config.source, FileOptions):
@@ -93,32 +93,33 @@ def replay_each(
     bands: bool = False,
     progress: Progress | None = None,
 ) -> list[Replay]:
-    """Replay configs that differ only in how they score. The input is read only once."""
+    """Replay several configs that differ only in how they score, reading the input once."""
     recorders = [ReplayRecorder(Pipeline(config), bands=bands) for config in configs]
     feed(recorders, paths, progress)
     return [recorder.replay() for recorder in recorders]
 
 
-def feed(tallies: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progress | None) -> None:
-    """Take each through the first one's `train` file, and then through these files."""
-    first, *others = tallies
+def feed(replays: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progress | None) -> None:
+    """Train each replay on the first one's `train` file, and then score these files."""
+    first, *others = replays
     config, fields = first.pipeline.config, first.pipeline.fields
     if config.train:
         history = reporting(read_tables([config.train], config, fields), progress)
-        learn_tables([tally.pipeline for tally in tallies], history, config.train)
+        learn_tables([totals.pipeline for totals in replays], history, config.train)
     summary = Summary()
     for table in reporting(read_tables(paths, config, fields), progress):
         summary.add(first.process(table))
         for other in others:
             other.process(table)
-    for tally in tallies:
-        tally.finish()
+    for totals in replays:
+        totals.finish()
     if not first.events:
         left_out = f"; `where` left out {first.filtered:,}" if first.filtered else ""
         raise StreamOutlierError(f"{', '.join(map(str, paths))}: no row was usable{left_out}")
 
 
 def reporting(tables: Iterable[Table], progress: Progress | None) -> Iterator[Table]:
+    """Pass tables on, and tell `progress` how many rows have gone by."""
     rows = 0
     for table in tables:
         yield table
@@ -128,7 +129,7 @@ def reporting(tables: Iterable[Table], progress: Progress | None) -> Iterator[Ta
 
 
 class ReplayRecorder(ReplayTotals):
-    """Also copies what a Replay needs of each row, so that each Results can be let go."""
+    """A replay that also keeps each row's score, cut-off, label, time and key."""
 
     def __init__(self, pipeline: Pipeline, *, bands: bool = False) -> None:
         super().__init__(pipeline)

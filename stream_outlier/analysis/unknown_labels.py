@@ -13,7 +13,7 @@ _SPELLINGS_SHOWN = 5
 
 
 def unknown_labels(table: Table, config: Config) -> Counter[str]:
-    """How often each occurs."""
+    """Count a table's labels of each unknown spelling."""
     if not config.label:
         return Counter()
     column = table.texts[config.label.field]

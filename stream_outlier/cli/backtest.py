@@ -54,7 +54,7 @@ def backtest(
 
 
 def print_figures(figures: "Figures", facts: "Sequence[Fact] | None") -> None:
-    """The facts as aligned lines or, without any, the figures as JSON."""
+    """Print the facts as aligned lines or, without any, the figures as JSON."""
     if facts is None:
         import json
 

@@ -10,17 +10,17 @@ import typer
 
 from stream_outlier.analysis.inference.choices import Choice, Overrides
 from stream_outlier.cli.arguments import Force, check_output
-from stream_outlier.cli.corrections import correctable
+from stream_outlier.cli.overrides import with_overrides
 from stream_outlier.cli.scan import File, is_pipe, log_outcome, try_out
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.inference.draft import Draft
-    from stream_outlier.analysis.tally import ReplayTotals
+    from stream_outlier.analysis.totals import ReplayTotals
 
 log = logging.getLogger(__name__)
 
 
-@correctable
+@with_overrides
 def init(
     file: File,
     given: Overrides,
@@ -33,13 +33,13 @@ def init(
 ) -> None:
     """Write the config that `scan` would use for a file, and say how often it alerts."""
     from stream_outlier.analysis.inference.writing import config_text
-    from stream_outlier.analysis.tally import ReplayTotals
+    from stream_outlier.analysis.totals import ReplayTotals
 
     if output:
         check_output(output, [file], overwrite=force)
-    draft, tally = try_out(file, given, ReplayTotals)
-    log_outcome(tally)
-    expectation = _expectation(tally) if tally.judged else None
+    draft, totals = try_out(file, given, ReplayTotals)
+    log_outcome(totals)
+    expectation = _expectation(totals) if totals.judged else None
     source = Choice(_source(draft, file, output), draft.choices["source"].reason)
     choices = draft.choices | {"source": source}
     heading = f"Written by `stream-outlier init`. {expectation or ''}"
@@ -79,11 +79,11 @@ def _in_full(choices: dict[str, Choice]) -> dict[str, Choice]:
     }
 
 
-def _expectation(tally: "ReplayTotals") -> str:
+def _expectation(totals: "ReplayTotals") -> str:
     from stream_outlier.analysis.report.facts import short
 
-    incidents, days = len(tally.incidents), tally.days
-    per, unit = (1 / days, "a day") if days else (10_000 / tally.events, "per 10,000 events")
+    incidents, days = len(totals.incidents), totals.days
+    per, unit = (1 / days, "a day") if days else (10_000 / totals.events, "per 10,000 events")
     if days and days < 1 / 24:
         caveat = ", though under an hour of data says little about a day"
     else:

@@ -63,7 +63,7 @@ def run(
     )
     bar = ProgressBar("scoring")
     try:
-        Runner(job, should_stop, bar.show, bar.make_room).run()
+        Runner(job, should_stop, bar.show, bar.step_aside).run()
     except BrokenPipeError:  # As under `| head`. Keep the interpreter's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -81,7 +81,7 @@ def _work_in_cluster(config: "Config", folder: Path, should_stop: Callable[[], b
 
 
 def _trial(config: "Config", inputs: list[Path], emit: str | None, dead_letters: bool) -> "Job":
-    """A run that touches nothing which a live run of the same config owns, not even its port."""
+    """The job for INPUT files, which leaves the config's sinks, state and port alone."""
     from stream_outlier.runtime.dead_letters import DeadLetterSource
     from stream_outlier.runtime.inputs import input_format, open_inputs
     from stream_outlier.runtime.job import Job
@@ -97,7 +97,7 @@ def _trial(config: "Config", inputs: list[Path], emit: str | None, dead_letters:
 
 
 def _catch_stop_signals() -> Callable[[], bool]:
-    """The first signal asks for a clean stop. A second Ctrl-C ends the process at once."""
+    """Catch SIGINT and SIGTERM, and return `should_stop`. A second Ctrl-C kills."""
     caught = []
 
     def catch(number: int, frame: object) -> None:

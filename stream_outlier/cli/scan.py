@@ -14,12 +14,12 @@ import typer
 
 from stream_outlier.analysis.inference.choices import Overrides
 from stream_outlier.cli.arguments import Report, check_output
-from stream_outlier.cli.corrections import correctable
+from stream_outlier.cli.overrides import with_overrides
 from stream_outlier.cli.terminal import counting_rows
 
 if TYPE_CHECKING:
     from stream_outlier.analysis.inference.draft import Draft
-    from stream_outlier.analysis.tally import ReplayTotals
+    from stream_outlier.analysis.totals import ReplayTotals
     from stream_outlier.core.pipeline import Pipeline
     from stream_outlier.model.records import IncidentRecord
 
@@ -31,7 +31,7 @@ File = Annotated[
 ]
 
 
-@correctable
+@with_overrides
 def scan(
     file: File,
     given: Overrides,
@@ -48,31 +48,31 @@ def scan(
 
     from stream_outlier.analysis.backtest import backtest
     from stream_outlier.analysis.replay import ReplayRecorder
-    from stream_outlier.analysis.tally import ReplayTotals
+    from stream_outlier.analysis.totals import ReplayTotals
 
     if report:
         check_output(report, [file])
         from stream_outlier.analysis.report.page import write_report
-    draft, tally = try_out(
+    draft, totals = try_out(
         file, given, partial(ReplayRecorder, bands=True) if report else ReplayTotals
     )
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(tally.records))
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(totals.records))
     else:
-        text = "".join(_line(incident, draft.config.name) for incident in tally.incidents)
+        text = "".join(_line(incident, draft.config.name) for incident in totals.incidents)
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
     sys.stdout.flush()
-    log_outcome(tally)
+    log_outcome(totals)
     if report:
-        assert isinstance(tally, ReplayRecorder)
-        write_report(backtest(tally.replay()), [file], report)
+        assert isinstance(totals, ReplayRecorder)
+        write_report(backtest(totals.replay()), [file], report)
         log.info("wrote %s", report)
 
 
 def try_out(
-    file: Path, given: Overrides, tally_of: "Callable[[Pipeline], ReplayTotals]"
+    file: Path, given: Overrides, totals_of: "Callable[[Pipeline], ReplayTotals]"
 ) -> "tuple[Draft, ReplayTotals]":
-    """Work out a config, say what it is, and replay the file under it."""
+    """Infer a config, log its choices, and replay the file under it."""
     from stream_outlier.analysis.inference.draft import draft_config
     from stream_outlier.analysis.inference.writing import describe_choices
     from stream_outlier.analysis.replay import feed
@@ -81,10 +81,10 @@ def try_out(
     with _readable_twice(file) as path:
         draft = draft_config(path, given)
         log.info("%s\n", describe_choices(draft.choices))
-        tally = tally_of(Pipeline(draft.config))
+        totals = totals_of(Pipeline(draft.config))
         with counting_rows() as progress:
-            feed([tally], [path], progress)
-    return draft, tally
+            feed([totals], [path], progress)
+    return draft, totals
 
 
 def is_pipe(file: Path) -> bool:
@@ -104,20 +104,20 @@ def _readable_twice(file: Path) -> Iterator[Path]:
         yield copy
 
 
-def log_outcome(tally: "ReplayTotals") -> None:
+def log_outcome(totals: "ReplayTotals") -> None:
     from stream_outlier.analysis.backtest import unit_of
     from stream_outlier.batch import DAY, SECOND
     from stream_outlier.render.text import count, duration
 
-    rows = count(tally.events, unit_of(tally.pipeline.config))
-    span = f" over {duration(max(round(tally.days * DAY / SECOND), 1))}" if tally.days else ""
-    parts = [f"{count(len(tally.incidents), 'incident')} in {rows}{span}"]
-    if tally.warm_up:
-        parts.append(f"{tally.warm_up:,} went into warm-up")
-    if tally.rejected:
-        parts.append(f"{count(tally.rejected, 'row')} rejected")
+    rows = count(totals.events, unit_of(totals.pipeline.config))
+    span = f" over {duration(max(round(totals.days * DAY / SECOND), 1))}" if totals.days else ""
+    parts = [f"{count(len(totals.incidents), 'incident')} in {rows}{span}"]
+    if totals.warm_up:
+        parts.append(f"{totals.warm_up:,} went into warm-up")
+    if totals.rejected:
+        parts.append(f"{count(totals.rejected, 'row')} rejected")
     log.info("%s", "; ".join(parts))
-    if not tally.judged:
+    if not totals.judged:
         log.warning("nothing could be judged: the input ends before the models have warmed up")
 
 

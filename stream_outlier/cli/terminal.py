@@ -14,6 +14,8 @@ _SECONDS_BEFORE_BAR = 0.5
 
 
 class _Handler(logging.Handler):
+    """A log handler that escapes control characters and prints to standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from stream_outlier.render.text import printable
 
@@ -34,7 +36,7 @@ def log_to_standard_error() -> None:
 
 
 class ProgressBar:
-    """Appears only on a terminal, and only when the work takes a while."""
+    """A progress bar that appears only on a terminal, and only when work takes a while."""
 
     def __init__(self, description: str) -> None:
         self._description = description
@@ -55,8 +57,8 @@ class ProgressBar:
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=share)
 
-    def make_room(self) -> None:
-        """Step aside for a while, because records are about to be printed."""
+    def step_aside(self) -> None:
+        """Hide the bar for a while, because records are about to be printed."""
         if self._wanted and sys.stdout.isatty():
             self.show(None)
 
@@ -73,7 +75,7 @@ class ProgressBar:
 
 @contextlib.contextmanager
 def counting_rows() -> Iterator[Callable[[int], None] | None]:
-    """Show progress on a terminal."""
+    """A callback that shows how many rows have been read, or None off a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,4 +1,4 @@
-"""Whether a run's input suits its config, and what to mend if it does not."""
+"""Checks that a run's input suits its config, and says what to mend if it does not."""
 
 import logging
 
@@ -10,7 +10,9 @@ from stream_outlier.runtime.summary import Summary
 log = logging.getLogger(__name__)
 
 
-class Diagnosis:
+class InputCheck:
+    """Watches a run for missing fields, and for input of which no row is usable."""
+
     def __init__(self, engine: Engine, summary: Summary) -> None:
         self._engine = engine
         self._rejected = summary.rejected
@@ -27,12 +29,12 @@ class Diagnosis:
             log.warning("so far, %s", missing)
 
     def warn(self) -> None:
-        """For a run that was stopped, whose input might yet have come right."""
+        """Warn of unusable input after a stop by signal, when good rows might still have come."""
         if hint := self._format_hint():
             log.warning("no row so far was usable%s", hint)
 
     def check(self, *, may_be_empty: bool) -> None:
-        """For input that has ended."""
+        """Raise if input that has ended lacked a field or had no usable row."""
         if missing := self._engine.reader.missing_fields():
             raise StreamOutlierError(missing)
         if not self._usable and self._rejected:
@@ -41,7 +43,7 @@ class Diagnosis:
             raise StreamOutlierError("the input has no rows")
 
     def _format_hint(self) -> str:
-        """For input that was taken for JSONL although its name does not say so."""
+        """Advice to set `format`, if the input was read as JSONL only by default."""
         format = self._engine.format
         told = type_by_extension(self._latest_name) or (format and format.type != "jsonl")
         if told or self._usable or set(self._rejected) != {"malformed"}:

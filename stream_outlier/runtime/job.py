@@ -1,4 +1,4 @@
-"""What one run is to do."""
+"""The description of one run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from stream_outlier.sources.base import Positions, Source
 
 @dataclass(frozen=True)
 class Job:
-    """Its sinks, metrics and `train` are those of the config."""
+    """A config, with the source and state folder that one run of it uses."""
 
     config: Config
     open_source: Callable[[Positions | None], Source]
@@ -23,7 +23,7 @@ class Job:
 
     @classmethod
     def of(cls, config: Config, folder: Path) -> Self:
-        """With the config's own source. `folder` is where the config is."""
+        """The job that reads the config's own source. `folder` holds the config file."""
         source = config.source
         assert source
         kept = state_folder(config, folder) if config.state or source.resumable else None

@@ -16,7 +16,7 @@ from stream_outlier.render.json_lines import encode_lines, score_lines
 _EVENTS = 200
 _START = 1_700_000_000
 _ROWS = 5_000
-"""Decoders take another way through a few rows."""
+"""Enough for the decoders' bulk path; a few rows would not compile its kernels."""
 _SAMPLES = {
     "jsonl": [b'{"t":"%s","v":1.5}\n' % rfc3339(_START * SECOND).encode()],
     "csv": [b"v,t\n" + b"1.5,%d\n" % _START * _ROWS, b"v;t\n" + b"1,5;%d\n" % _START * _ROWS],
@@ -25,13 +25,13 @@ _SAMPLES = {
 
 
 def precompile(config: Config) -> Pipeline:
-    """Take made-up events through a pipeline and metrics of their own."""
+    """Run synthetic events through a throwaway pipeline, which compiles its kernels."""
     from stream_outlier.runtime.metrics.collector import Metrics
 
     time = config.time and TimeOptions(field=config.time.field)
     pipeline = Pipeline(config.model_copy(update={"time": time, "where": {}}))
     lines = encode_lines(_events(pipeline)) + b"malformed\n"
-    table = ChunkReader(pipeline.fields).decode(Chunk(lines, "rehearsal", arrived=_START * SECOND))
+    table = ChunkReader(pipeline.fields).decode(Chunk(lines, "precompile", arrived=_START * SECOND))
     metrics, end = Metrics(pipeline, {}), (_START + _EVENTS) * SECOND
     for results in (pipeline.process_table(table), pipeline.advance(end), pipeline.finish()):
         metrics.observe(results, 0.0)
@@ -53,11 +53,11 @@ def _events(pipeline: Pipeline) -> list[dict[str, Any]]:
 
 
 def _decode_samples(format: FormatOptions, fields: Fields) -> None:
-    with suppress(StreamOutlierError):  # The real input will show that, with its own name.
-        format.build(fields).decode(Chunk(b"name=1\n", "rehearsal"), {})
+    with suppress(StreamOutlierError):  # Real input raises it again, and names the file.
+        format.build(fields).decode(Chunk(b"name=1\n", "precompile"), {})
     plain = Fields(("v",), (), fields.time and TimeOptions(field="t"))
     for kind in {"jsonl", format.type} & _SAMPLES.keys():
         for sample in _SAMPLES[kind]:
             ChunkReader(plain, FormatOptions.model_validate(kind)).decode(
-                Chunk(sample, "rehearsal")
+                Chunk(sample, "precompile")
             )

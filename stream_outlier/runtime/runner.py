@@ -14,7 +14,7 @@ from stream_outlier.runtime.backpressure import Backpressure
 from stream_outlier.runtime.checkpointer import Checkpointer
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.fanout import SinkFanout
-from stream_outlier.runtime.input_check import Diagnosis
+from stream_outlier.runtime.input_check import InputCheck
 from stream_outlier.runtime.inputs import learn_history
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.persistence.store import Store
@@ -36,7 +36,7 @@ _DRAIN_SECONDS = 1.0
 class Runner:
     _source: Source
     _engine: Engine
-    _diagnosis: Diagnosis
+    _input_check: InputCheck
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Runner:
                 self._source = stack.enter_context(closing(job.open_source(None)))
             with closing(SinkFanout(job.config, room, self._before_alert)) as fanout:
                 engine = self._engine = Engine(job.config, job.format, fanout)
-                self._diagnosis = Diagnosis(engine, self.summary)
+                self._input_check = InputCheck(engine, self.summary)
                 self._checkpointer = Checkpointer(store, engine, room) if store else None
                 self._serve_metrics(stack)
                 if not self._start():
@@ -156,7 +156,7 @@ class Runner:
             if outcome.chunk:
                 source.answer(outcome.chunk, outcome.results)
             self._observe(outcome.results, seconds)
-            self._diagnosis.add(outcome)
+            self._input_check.add(outcome)
         return held
 
     def _undecodable(self, error: StreamOutlierError) -> None:
@@ -200,6 +200,6 @@ class Runner:
             elif sink.pending:
                 raise StreamOutlierError(f"{name}: {records} not delivered")
         if self._source.ended and not self._should_stop():
-            self._diagnosis.check(may_be_empty=bool(self._checkpointer))
+            self._input_check.check(may_be_empty=bool(self._checkpointer))
         else:
-            self._diagnosis.warn()
+            self._input_check.warn()

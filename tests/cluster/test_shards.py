@@ -14,10 +14,10 @@ from stream_outlier.config import Config
 from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError
 from stream_outlier.runtime.backpressure import Backpressure
-from stream_outlier.runtime.cluster.blob_store import Vault
+from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.merger import Merger
 from stream_outlier.runtime.cluster.shard import Shard
-from stream_outlier.runtime.cluster.shuffle import Mark, Parcel, Sorter
+from stream_outlier.runtime.cluster.shuffle import Partitioner, PartitionWatermark, ShuffleBatch
 from stream_outlier.runtime.summary import Summary
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages
@@ -40,16 +40,18 @@ def messages(payloads, partition=0, first=0, stamps=1):
     return Messages(np.array(payloads, object), *np.array(columns, np.int64))
 
 
-def parcels_of(events, seconds_idle=0):
+def batches_of(events, seconds_idle=0):
     """What one worker sends to the only shard, a thousand events at a time."""
-    sorter, parcels = Sorter(KafkaOptions(**SOURCE), ("meter",), 1), []
+    partitioner, batches = Partitioner(KafkaOptions(**SOURCE), ("meter",), 1), []
     lines = [json.dumps(event).encode() for event in events]
     starts = [*range(0, len(lines), 1_000), *[len(lines)] * 3]
     for start, sent in zip(starts, [0] * (len(starts) - 2) + [1, 1 + seconds_idle], strict=True):
         batch = messages(lines[start : start + 1_000], first=start, stamps=start + 1)
-        mark = Mark(0, start + batch.total, start + 1, False, False, sent * SECOND)
-        parcels += [parcel for _, parcel in sorter.sort(batch, [mark], 1)]
-    return parcels
+        watermark = PartitionWatermark(
+            0, start + batch.total, start + 1, False, False, sent * SECOND
+        )
+        batches += [encoded for _, encoded in partitioner.split(batch, [watermark], 1)]
+    return batches
 
 
 class Store(dict):
@@ -73,7 +75,7 @@ def take_over(tmp_path):
 
     def take_over(**changes):
         config = Config.model_validate(CONFIG | changes)
-        shard = Shard(config, 0, Vault(lambda: store), tmp_path, Summary(), Backpressure())
+        shard = Shard(config, 0, BlobStore(lambda: store), tmp_path, Summary(), Backpressure())
         shard.start(1)
         return shard
 
@@ -81,35 +83,37 @@ def take_over(tmp_path):
     return take_over
 
 
-def run(shard, parcels, end):
+def run(shard, batches, end):
     for offset in range(shard.offset, end):
-        shard.take(offset, parcels[offset])
+        shard.take(offset, batches[offset])
 
 
-@pytest.mark.parametrize("changes", [{}, {"aggregate": "2m"}])
-def test_a_new_owner_repeats_exactly_what_came_after_the_last_receipt(take_over, capfd, changes):
-    parcels = parcels_of(readings(350), seconds_idle=7_200)
+@pytest.watermark.parametrize("changes", [{}, {"aggregate": "2m"}])
+def test_a_new_owner_repeats_exactly_what_came_after_the_last_delivery_checkpoint(
+    take_over, capfd, changes
+):
+    batches = batches_of(readings(350), seconds_idle=7_200)
     shard = take_over(**changes)
-    run(shard, parcels, 3)
+    run(shard, batches, 3)
     shard.save()
-    run(shard, parcels, 8)
+    run(shard, batches, 8)
     shard.save()
     assert shard.snapshot_offset == 3
     assert capfd.readouterr().out
-    run(shard, parcels, len(parcels))
+    run(shard, batches, len(batches))
     unsaved = capfd.readouterr().out
     assert '"kind":"silence","seq":null,"key":{}' in unsaved  # Only the clock could tell.
 
-    run(take_over(**changes), parcels, len(parcels))
+    run(take_over(**changes), batches, len(batches))
     assert capfd.readouterr().out == unsaved
 
 
 def test_a_shard_that_is_handed_over_repeats_nothing_and_keeps_one_snapshot(take_over, capfd):
     events = readings(200)
-    parcels = parcels_of(events)
-    for end in (2, 5, len(parcels)):
+    batches = batches_of(events)
+    for end in (2, 5, len(batches)):
         shard = take_over(sinks=CONFIG["sinks"][:1])
-        run(shard, parcels, end)
+        run(shard, batches, end)
         shard.save(leaving=True)
     expected = Pipeline(Config.model_validate(CONFIG)).process(events).score_records()
     assert list(map(json.loads, capfd.readouterr().out.splitlines())) == expected
@@ -118,15 +122,15 @@ def test_a_shard_that_is_handed_over_repeats_nothing_and_keeps_one_snapshot(take
 
 def test_a_key_that_is_alone_in_its_partition_is_named_when_it_falls_silent(take_over, capfd):
     events = [event for event in readings(90) if event["meter"] == "m-1"]
-    parcels = parcels_of(events, seconds_idle=7_200)
-    run(take_over(sinks=CONFIG["sinks"][1:]), parcels, len(parcels))
+    batches = batches_of(events, seconds_idle=7_200)
+    run(take_over(sinks=CONFIG["sinks"][1:]), batches, len(batches))
     incidents = map(json.loads, capfd.readouterr().out.splitlines())
     assert [(each["kind"], each["key"]) for each in incidents] == [("silence", {"meter": "m-1"})]
 
 
 def test_only_a_config_that_the_models_fit_can_take_over(take_over, caplog):
     shard = take_over()
-    run(shard, parcels_of(readings(100)), 3)
+    run(shard, batches_of(readings(100)), 3)
     shard.save(leaving=True)
     for section, value in {"key": "site", "features": ["volts"], "scorer": "knn"}.items():
         with pytest.raises(ConfigError, match=f"`{section}` changed"):
@@ -144,15 +148,17 @@ def test_events_come_out_once_and_in_order_however_their_senders_stall_and_repea
         end = sent[partition] = min(start + size, 30)
         own = stamps[partition, start:end]
         batch = messages([b"%d" % stamp for stamp in own], partition, start, own)
-        mark = Mark(partition, end, int(stamps[partition, end - 1]), end < 30, False, 0)
-        for entry in merger.add(Parcel.of(batch, [mark], 3)):
+        watermark = PartitionWatermark(
+            partition, end, int(stamps[partition, end - 1]), end < 30, False, 0
+        )
+        for entry in merger.add(ShuffleBatch.of(batch, [watermark], 3)):
             released += [int(line) for chunk in entry.chunks for line in chunk.data.split()]
         saved, merger = merger.dump(), Merger("t")
         merger.load(saved)
     assert released == list(range(1, 91))
 
 
-@pytest.mark.parametrize(
+@pytest.watermark.parametrize(
     ("format", "good"),
     [
         (None, [b'{"a": %d, "b": "x"}', b'\xef\xbb\xbf{\n"b": "x",\r\n"a": "%d"}\n']),
@@ -162,10 +168,10 @@ def test_events_come_out_once_and_in_order_however_their_senders_stall_and_repea
 def test_a_key_has_one_shard_and_bad_messages_are_passed_on(format, good):
     bad = [b"{oops", b"\xff\n\n{}", b" ", b'{"a": 1}', b"7", b"{}{}", b"x" * 1_100_000]
     keyed = [form % key for key in range(40) for form in good]
-    sorter = Sorter(KafkaOptions(**SOURCE, format=format), ("a", "b"), 4)
+    partitioner = Partitioner(KafkaOptions(**SOURCE, format=format), ("a", "b"), 4)
     shards = defaultdict(list)
-    for shard, data in sorter.sort(messages([None, *bad, *keyed], partition=6), [], 8):
-        for offset in msgspec.msgpack.decode(data, type=Parcel).messages.offsets.tolist():
+    for shard, data in partitioner.split(messages([None, *bad, *keyed], partition=6), [], 8):
+        for offset in msgspec.msgpack.decode(data, type=ShuffleBatch).messages.offsets.tolist():
             shards[offset].append(shard)
     assert 0 not in shards
     places = [shards[offset + 1] for offset in range(len(bad + keyed))]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stream_outlier.analysis.inference.choices import Choice
 from stream_outlier.analysis.inference.writing import config_text
-from stream_outlier.analysis.tally import ReplayTotals
+from stream_outlier.analysis.totals import ReplayTotals
 from stream_outlier.config import Config, load_config
 from stream_outlier.config.yaml_file import YamlFile
 from stream_outlier.core.pipeline import Pipeline
@@ -138,13 +138,13 @@ def test_noise_opens_at_most_one_incident_in_3000_rows(timed, width):
 
 def test_the_memory_of_a_tally_does_not_grow_with_the_events():
     settings = {"time": "t", "features": ["f0"], "threshold": {"type": "fixed", "value": 1e9}}
-    tally, sizes = ReplayTotals(Pipeline(Config.model_validate(settings))), []
+    totals, sizes = ReplayTotals(Pipeline(Config.model_validate(settings))), []
     for part in range(12):
         times = np.arange(part * 86_400, (part + 1) * 86_400)
-        tally.process(table_of(noise(len(times)), times=times))
-        sizes.append(sum(x.nbytes for x in vars(tally).values() if isinstance(x, np.ndarray)))
+        totals.process(table_of(noise(len(times)), times=times))
+        sizes.append(sum(x.nbytes for x in vars(totals).values() if isinstance(x, np.ndarray)))
     assert max(sizes) < 1_000_000
-    assert (tally.events, tally.days) == (12 * 86_400, pytest.approx(12, abs=2e-5))
+    assert (totals.events, totals.days) == (12 * 86_400, pytest.approx(12, abs=2e-5))
 
 
 def test_a_number_that_nothing_settles_names_the_option():

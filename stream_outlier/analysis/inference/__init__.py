@@ -1,1 +1,1 @@
-"""Works out a config from the start of a file, for `scan` and `init`."""
+"""Config inference from the start of a file, for `scan` and `init`."""

@@ -1,4 +1,4 @@
-"""What inference is told, and what it decides."""
+"""The input and output of inference: the user's overrides, and a choice for each section."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _NAMES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the user has settled. Each is the command-line option of that name."""
+    """The command-line options that take the place of inferred choices."""
 
     format: str | None = None
     encoding: str | None = None
@@ -29,7 +29,7 @@ class Overrides:
 
 
 class Choice(NamedTuple):
-    """A section of the config, as plain data. An empty one is left out, though it has a reason."""
+    """A config section as plain data, and the reason for it. An empty one is left out."""
 
     value: Any
     reason: str = "as given"

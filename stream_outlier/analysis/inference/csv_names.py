@@ -17,7 +17,7 @@ def guess_names(lines: list[str]) -> tuple[str, ...]:
 
 
 def _guess(lines: list[str], delimiter: str) -> tuple[int, list[str]] | None:
-    """How many rows speak for this delimiter, and the names under it."""
+    """The number of rows that fit this delimiter, and the field names that it gives."""
     rows = [cells for line in lines if any(cells := split(line, delimiter))]
     width = mode([len(row) for row in rows] or [0])
     for above, (row, below) in enumerate(zip(rows, [*rows[1:], []], strict=False)):
@@ -36,5 +36,5 @@ def _guess(lines: list[str], delimiter: str) -> tuple[int, list[str]] | None:
 
 
 def _is_value(cell: str) -> bool:
-    """Whether it begins as a number or a date does."""
+    """Whether a cell begins as a number or a date does, and so is no field name."""
     return cell.lstrip("+-.")[:1].isdigit()

@@ -1,4 +1,4 @@
-"""From a file to the sections of its config, each with its reason."""
+"""Infers a whole config from a file, with a reason for each section."""
 
 import re
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from stream_outlier.analysis.inference.features import (
 )
 from stream_outlier.analysis.inference.fields import Field, fields_of, named
 from stream_outlier.analysis.inference.key import choose_key
-from stream_outlier.analysis.inference.logs import Log, log_format_with_latency
+from stream_outlier.analysis.inference.logs import LogFields, log_format_with_latency
 from stream_outlier.analysis.inference.sample import Sample, sample
-from stream_outlier.analysis.inference.streams import Streams
+from stream_outlier.analysis.inference.streams import SampleStreams
 from stream_outlier.analysis.inference.time import choose_time, holds_epochs
 from stream_outlier.analysis.inference.windows import Traffic
 from stream_outlier.config.model import Config, problem_of
@@ -36,6 +36,8 @@ _LOG_INCIDENTS = {"close_after": "10 events"}
 
 @dataclass(frozen=True)
 class Draft:
+    """An inferred config, and the choices that it was made from."""
+
     choices: dict[str, Choice]
     """By section, in the order in which a config has them."""
     config: Config
@@ -61,7 +63,7 @@ def draft_config(path: Path, given: Overrides) -> Draft:
 
 
 def _option_at(keys: tuple[str | int, ...], model: str) -> str:
-    """The correction that made this part of the config invalid."""
+    """The command-line option that made this part of the config invalid."""
     if model == "TimeOptions" and keys == ("format",):
         return "time-format"
     if model == "AggregateOptions":
@@ -107,14 +109,16 @@ def _format_given(given: Overrides) -> dict[str, str]:
 def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
     fields = everything = fields_of(start.records)
     clock = choose_time(fields, given)
-    streams = Streams(len(start.records), (), clock.times)
+    streams = SampleStreams(len(start.records), (), clock.times)
     wanted = named(fields, "--features", given.features) if given.features else []
     fields = [field for field in fields if field not in (*clock.fields, *wanted)]
     labels = list(filter(is_label, fields))
 
     key = Choice(None)
     if given.key and given.key != NONE:
-        streams = Streams(len(start.records), named(everything, "--key", given.key), clock.times)
+        streams = SampleStreams(
+            len(start.records), named(everything, "--key", given.key), clock.times
+        )
         key = Choice([field.name for field in streams.key])
     elif not given.key:
         unlabelled = [field for field in fields if field not in labels]
@@ -122,7 +126,7 @@ def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
 
     others = [field for field in fields if field not in streams.key]
     watched, why = (wanted, "as given") if wanted else choose_features(others, labels, streams)
-    log = Log.of([field for field in fields if not holds_epochs(field)])
+    log = LogFields.of([field for field in fields if not holds_epochs(field)])
     if not wanted and _is_log(log, watched, streams):
         if not given.key:
             key = Choice(None, "a log is watched as a whole")
@@ -136,15 +140,17 @@ def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
     return {"time": clock.choice, "key": key} | rest
 
 
-def _is_log(log: Log, numbers: list[Field], streams: Streams) -> bool:
-    """A sensor may have a status or a level too, but it reports other numbers, at intervals."""
+def _is_log(log: LogFields, numbers: list[Field], streams: SampleStreams) -> bool:
+    """Whether the rows are log lines. A sensor with a status also has regular, other numbers."""
     readings = [field for field in numbers if field not in log]
     if log.status or log.level:
         return not (readings and streams.is_regular)
     return not numbers and streams.times is not None
 
 
-def _watch_log(log: Log, streams: Streams, share: float, given: Overrides) -> dict[str, Choice]:
+def _watch_log(
+    log: LogFields, streams: SampleStreams, share: float, given: Overrides
+) -> dict[str, Choice]:
     window, features = Choice(None, "windows need times"), log.by_line()
     if streams.times is not None:
         traffic = Traffic.of(streams.times, share)
@@ -161,7 +167,7 @@ def _watch_log(log: Log, streams: Streams, share: float, given: Overrides) -> di
 
 
 def _watch_numbers(
-    watched: list[Field], why: str, streams: Streams, given: Overrides
+    watched: list[Field], why: str, streams: SampleStreams, given: Overrides
 ) -> dict[str, Choice]:
     windows = {"aggregate": Choice(given.aggregate)} if given.aggregate not in (None, NONE) else {}
     preset = (

@@ -1,4 +1,4 @@
-"""Which numbers are worth watching, which field is a label, and which preset suits them."""
+"""Infers the features, the label field and the preset."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_outlier.analysis.inference.choices import Choice, listed
 from stream_outlier.analysis.inference.fields import Field, vocabulary
-from stream_outlier.analysis.inference.streams import Streams
+from stream_outlier.analysis.inference.streams import SampleStreams
 from stream_outlier.analysis.inference.time import has_time_name, holds_epochs
 from stream_outlier.features.labels import read_labels
 from stream_outlier.model.limits import MAX_FEATURES
@@ -48,7 +48,7 @@ def _is_yes_or_no(field: Field) -> bool:
 
 
 def choose_features(
-    fields: list[Field], labels: list[Field], streams: Streams
+    fields: list[Field], labels: list[Field], streams: SampleStreams
 ) -> tuple[list[Field], str]:
     """The fields to watch, and a reason that names the others."""
     chosen: list[Field] = []
@@ -63,7 +63,7 @@ def choose_features(
     return chosen, f"left out: {'; '.join(others)}" if others else "every number"
 
 
-def _objection(field: Field, streams: Streams) -> str | None:
+def _objection(field: Field, streams: SampleStreams) -> str | None:
     if field.filled < min(_FEWEST_VALUES, len(field.values) / 2):
         return "blank"
     if not field.is_numeric:
@@ -82,15 +82,15 @@ def _objection(field: Field, streams: Streams) -> str | None:
     return None
 
 
-def _is_counter(field: Field, streams: Streams) -> bool:
-    """It only grows, but for a rare reset."""
+def _is_counter(field: Field, streams: SampleStreams) -> bool:
+    """Whether a field is a counter: it only grows, but for a rare reset."""
     before, after = streams.pairs(field.numbers)
     rises, falls = np.sum(after > before), after < before
     resets = np.all(after[falls] < before[falls] / 2) and falls.sum() <= rises / 100
     return bool(rises >= max(_FEWEST_VALUES, len(before) / 50) and resets)
 
 
-def feature_of(field: Field, streams: Streams, *, series: bool) -> Any:
+def feature_of(field: Field, streams: SampleStreams, *, series: bool) -> Any:
     """The entry for `features`."""
     is_amount = not _AMOUNTS.isdisjoint(field.words)
     if _is_counter(field, streams):
@@ -102,10 +102,10 @@ def feature_of(field: Field, streams: Streams, *, series: bool) -> Any:
     return {"field": field.name, "transforms": [transform]}
 
 
-def _is_static(field: Field, streams: Streams) -> bool:
-    """A series of independent values, whose long tail is noise rather than its busy hours."""
+def _is_static(field: Field, streams: SampleStreams) -> bool:
+    """Whether successive values are independent, so that a long tail is noise, not a cycle."""
     continuous = len(np.unique(field.known)) > len(field.known) / 10
-    return continuous and streams.memory(field) < _INDEPENDENT
+    return continuous and streams.autocorrelation(field) < _INDEPENDENT
 
 
 def _has_long_tail(field: Field) -> bool:
@@ -115,13 +115,13 @@ def _has_long_tail(field: Field) -> bool:
     return bool(low > 0 and high - middle > 1.5 * (middle - low) and high > 2 * middle)
 
 
-def choose_preset(features: list[Field], streams: Streams) -> Choice:
-    """Rows are a series if they come at regular intervals, or if values follow on from the last."""
+def choose_preset(features: list[Field], streams: SampleStreams) -> Choice:
+    """The preset. Rows count as a time series if they are regular or autocorrelated."""
     varying = [field for field in features if field.varies] or features
-    following = sum(streams.memory(field) > _FOLLOWS_ON for field in varying)
+    following = sum(streams.autocorrelation(field) > _FOLLOWS_ON for field in varying)
     if following >= len(varying) / 4 and following:
         sign = "whose values follow on from the last"
-    elif streams.keep_a_beat:
+    elif streams.never_come_early:
         sign = "at regular intervals"
     elif streams.take_turns:
         sign = "from sources that report in turn"

@@ -1,4 +1,4 @@
-"""A sample, field by field."""
+"""The columns of a sample."""
 
 import itertools
 import re
@@ -25,6 +25,8 @@ def vocabulary(words: str) -> frozenset[str]:
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """One column of a sample, with cached views of it as numbers and as text."""
+
     name: str
     values: list[Any]
     """An entry for each row, None where it has none."""
@@ -68,7 +70,7 @@ class Field:
 
 
 def fields_of(records: list[dict[str, Any]]) -> list[Field]:
-    """Rare names are passed over, since a map by user makes as many of them as there are rows."""
+    """The columns of these records, without rare ones such as the entries of a map by user."""
     counts = Counter(itertools.chain.from_iterable(records))
     names = [name for name, count in counts.items() if count >= _RARE * len(records)]
     return [Field(name, [record.get(name) for record in records]) for name in names if name]

@@ -1,4 +1,4 @@
-"""Which fields tell the streams of a file apart."""
+"""Infers the key: the fields that tell a file's streams apart."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_outlier.analysis.inference.choices import Choice, listed
 from stream_outlier.analysis.inference.fields import Field, vocabulary
-from stream_outlier.analysis.inference.streams import FEWEST_ROWS, Streams
+from stream_outlier.analysis.inference.streams import FEWEST_ROWS, SampleStreams
 
 _SOURCES = vocabulary(
     "sensor device machine host hostname server node instance pod container service station site "
@@ -22,21 +22,24 @@ _APART = 0.7
 
 
 def choose_key(
-    fields: list[Field], wanted: list[Field], whole: Streams, share: float
-) -> tuple[Choice, Streams]:
-    """`wanted` are the features, if they were given. `share` is the sample's share of the file."""
+    fields: list[Field], wanted: list[Field], whole: SampleStreams, share: float
+) -> tuple[Choice, SampleStreams]:
+    """The key, and the sample split by it.
+
+    `wanted` are the features, if they were given. `share` is the sample's share of the file.
+    """
     rows = len(whole.codes)
     candidates = [field for field in fields if _may_be_key(field, whole)]
     candidates = sorted(candidates, key=lambda field: not _names_a_source(field))[:_MOST_CANDIDATES]
     measures = [field for field in wanted or fields if field.varies and field not in candidates]
     splits = [
-        Streams(rows, key, whole.times)
+        SampleStreams(rows, key, whole.times)
         for size in range(1, _MOST_FIELDS + 1)
         for key in itertools.combinations(candidates, size)
     ]
     # The finest split comes first, and of equals the one with the fewest fields.
     splits.sort(key=lambda split: -len(split.sizes))
-    fleets = [Streams(rows, [field], whole.times) for field in fields if _is_fleet(field)]
+    fleets = [SampleStreams(rows, [field], whole.times) for field in fields if _is_fleet(field)]
     found = [(split, "or more, which report in turn") for split in fleets if split.take_turns]
     found += [(split, "each at a regular interval") for split in splits if _is_sampled(split)]
     found += [(split, "each from one source") for split in splits if _has_sources(split)]
@@ -48,12 +51,12 @@ def choose_key(
         names = listed([field.name for field in found[0][0].key])
         return Choice(None, f"by {names}, each stream would be too short to learn from"), whole
     if share < 1 and (lone := [field for field in fields if _is_lone_source(field)]):
-        split = Streams(rows, lone[:_MOST_FIELDS], whole.times)
+        split = SampleStreams(rows, lone[:_MOST_FIELDS], whole.times)
         return _choice(split, "the first rows have one source, but others may follow"), split
     return Choice(None, "no field splits the rows into streams"), whole
 
 
-def _choice(split: Streams, reason: str) -> Choice:
+def _choice(split: SampleStreams, reason: str) -> Choice:
     return Choice([field.name for field in split.key], reason)
 
 
@@ -67,13 +70,13 @@ def _is_lone_source(field: Field) -> bool:
 
 
 def _is_fleet(field: Field) -> bool:
-    """So many sources that the sample cannot show how each behaves."""
+    """Whether a field names so many sources that the sample has too few rows of each."""
     is_name = not field.is_numeric or (field.is_whole and field.words[-1] in _FILLERS)
     is_source = is_name and _names_a_source(field) and _NUMBERS_ROWS.isdisjoint(field.words)
     return is_source and len(field.text.values) > len(field.values) / FEWEST_ROWS
 
 
-def _may_be_key(field: Field, whole: Streams) -> bool:
+def _may_be_key(field: Field, whole: SampleStreams) -> bool:
     rows = len(field.values)
     if field.is_numeric:
         # A whole number is mostly a reading, unless its name or shared stamps say otherwise.
@@ -83,22 +86,22 @@ def _may_be_key(field: Field, whole: Streams) -> bool:
     return field.filled >= 0.95 * rows and 1 < len(field.text.values) <= rows / FEWEST_ROWS
 
 
-def _parts_shared_stamps(field: Field, whole: Streams) -> bool:
+def _parts_shared_stamps(field: Field, whole: SampleStreams) -> bool:
     if not len(whole.gaps) or np.mean(whole.gaps == 0) < 0.4:
         return False
-    return Streams(len(field.values), [field], whole.times).is_regular
+    return SampleStreams(len(field.values), [field], whole.times).is_regular
 
 
-def _is_sampled(split: Streams) -> bool:
+def _is_sampled(split: SampleStreams) -> bool:
     return split.run_side_by_side and split.is_regular
 
 
-def _has_sources(split: Streams) -> bool:
+def _has_sources(split: SampleStreams) -> bool:
     return all(map(_names_a_source, split.key)) and split.usual_size >= FEWEST_ROWS
 
 
-def _lie_apart(split: Streams, measures: list[Field]) -> bool:
-    """As in a file of `name,value` rows. A category, such as a shop's kind, explains far less."""
+def _lie_apart(split: SampleStreams, measures: list[Field]) -> bool:
+    """Whether the streams' values lie at separate levels, as in a file of `name,value` rows."""
     if len(split.key) > 1 or not measures or not split.run_side_by_side:
         return False
     separations = [split.separation(field) for field in measures[:20]]

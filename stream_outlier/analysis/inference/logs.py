@@ -1,4 +1,4 @@
-"""Logs, which are watched by window: how many lines, how many errors, and how slow."""
+"""Infers the features of a log: its line rate, errors and latency."""
 
 import re
 from collections import Counter
@@ -38,14 +38,16 @@ _SPAN_FOR_SEASONS = 3 * DAY
 _SLOWNESS: dict[str, Any] = {"transforms": ["log"], "direction": "high"}
 
 
-class Log(NamedTuple):
+class LogFields(NamedTuple):
+    """The fields of a log that have a known role."""
+
     status: Field | None
     level: Field | None
     latency: Field | None
     size: Field | None
 
     @classmethod
-    def of(cls, fields: list[Field]) -> "Log":
+    def of(cls, fields: list[Field]) -> "LogFields":
         def number(words: frozenset[str]) -> Field | None:
             found = (each for each in fields if each.is_numeric and words & {*each.words})
             return max(found, key=lambda field: field.filled, default=None)
@@ -58,19 +60,21 @@ class Log(NamedTuple):
         counted = "requests" if self.status and not self.level else "lines"
         transform = "seasonal" if traffic.span * SECOND >= _SPAN_FOR_SEASONS else "log"
         features: list[Any] = [{"name": counted, "aggregate": "count", "transforms": [transform]}]
-        clump = traffic.clump(window)
+        burst_size = traffic.burst_size(window)
         outage = {"name": f"missing {counted}", "aggregate": "count", "transforms": ["absence"]}
-        features.append(outage | {"direction": "high", "min_deviation": round(_MISSED * clump)})
-        lines = traffic.quiet_rate * window / clump
+        features.append(
+            outage | {"direction": "high", "min_deviation": round(_MISSED * burst_size)}
+        )
+        lines = traffic.quiet_rate * window / burst_size
         if self.level:
             error = {"min": 50} if self.level.is_numeric else {"matches": _ERROR}
             warning = 40 if self.level.is_numeric else {"matches": _WARNING}
-            features.append(_trouble("error", {self.level.name: error}, lines))
-            features.append(_trouble("warning", {self.level.name: warning}, lines))
+            features.append(_error_feature("error", {self.level.name: error}, lines))
+            features.append(_error_feature("warning", {self.level.name: warning}, lines))
         if self.status:
-            features.append(_trouble("5xx", {self.status.name: {"min": 500}}, lines))
+            features.append(_error_feature("5xx", {self.status.name: {"min": 500}}, lines))
         if self.latency:
-            features.append(_slow_end(self.latency))
+            features.append(_latency_p95(self.latency))
         elif self.size:
             size = {"name": f"mean {self.size.name}", "field": self.size.name}
             features.append(size | {"aggregate": "mean", "transforms": ["log"]})
@@ -92,16 +96,16 @@ class Log(NamedTuple):
         return Choice(features, "a log, judged line by line")
 
 
-def _slow_end(latency: Field) -> dict[str, Any]:
-    """Of a few requests the 95th percentile is just the slowest, so it has to double to be news."""
+def _latency_p95(latency: Field) -> dict[str, Any]:
+    """The 95th-percentile feature. It must double, as in a quiet window it is the maximum."""
     stretches = np.array_split(latency.known, min(len(latency.known), _STRETCHES))
     usual = abs(np.median([np.quantile(each, 0.95) for each in stretches]))
     feature = {"name": f"{latency.name} p95", "field": latency.name, "aggregate": "quantile"}
     return {**feature, "q": 0.95, **_SLOWNESS, "min_deviation": float(f"{usual:.2g}")}
 
 
-def _trouble(name: str, where: dict[str, Any], lines: float) -> dict[str, Any]:
-    """Their share or, where a quiet window has so few lines that one is a large share, a count."""
+def _error_feature(name: str, where: dict[str, Any], lines: float) -> dict[str, Any]:
+    """The share of matching lines, or their count where windows have too few lines."""
     if lines < _LINES_FOR_A_SHARE:
         kind, least = "count", _STRAY_ERRORS
     else:
@@ -128,7 +132,7 @@ def _is_level(field: Field) -> bool:
 
 
 def log_format_with_latency(lines: list[str]) -> str | None:
-    """nginx's `$request_time`, known by its three decimals, is often added to the usual line."""
+    """An access log format with nginx's `$request_time`, if the lines have it."""
     layouts = Counter(_layout(line.rstrip()) for line in lines[:1_000] if line.strip())
     layout, count = layouts.most_common(1)[0]
     return layout if count >= 0.95 * layouts.total() else None

@@ -1,4 +1,4 @@
-"""A look at the start of a file about which nothing is known."""
+"""Samples the start of a file, and detects its format."""
 
 import functools
 import gzip
@@ -36,6 +36,8 @@ _TYPED = ("jsonl", "parquet")
 
 
 class Sample(NamedTuple):
+    """The first records of a file, and the format in which they were read."""
+
     format: FormatOptions
     records: list[dict[str, Any]]
     """Flat, with dotted names. Where the format has only text, what reads as a number is one."""
@@ -85,7 +87,7 @@ def _read_as_told(path: Path, lines: list[str], format: FormatOptions) -> Table:
 
 
 def _guess_format(path: Path, lines: list[str]) -> tuple[FormatOptions, Table]:
-    """The first that reads most lines. Any text is a CSV of one field, so that does not count."""
+    """The first format that reads most lines. A CSV of one field does not count."""
     for format in map(FormatOptions.model_validate, _GUESSES):
         table = _read(path, lines, format)
         if table.size > len(table.rejected):
@@ -130,7 +132,7 @@ def _parquet_rows(path: Path) -> int:
 def _with_numbers(
     format: FormatOptions, records: list[dict[str, Any]]
 ) -> tuple[FormatOptions, list[dict[str, Any]]]:
-    """Where a CSV shows its decimal mark only after a doubtful number, the format is told it."""
+    """The records with numeric text as numbers, and the format with any decimal mark needed."""
     cells = dict.fromkeys(cell for record in records for cell in record.values() if cell)
     if not isinstance(format, CsvOptions):
         read: Callable[[str], float] = logfmt.read_number if format.type == "logfmt" else to_number

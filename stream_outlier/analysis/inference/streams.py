@@ -1,4 +1,4 @@
-"""How the rows of a sample behave once they are split by a key."""
+"""Statistics of a sample's rows, grouped by a candidate key."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,8 +15,11 @@ _JITTER = 0.3
 _REGULAR = 0.75
 
 
-class Streams:
-    """With no key, the whole sample is one stream. Times are seconds, and NaN where unread."""
+class SampleStreams:
+    """A sample split into one stream for each value of a key, or one in all without a key.
+
+    Times are seconds, and NaN where they could not be read.
+    """
 
     def __init__(self, rows: int, key: Sequence[Field], times: Floats | None) -> None:
         self.key, self.times = key, times
@@ -29,7 +32,7 @@ class Streams:
 
     @cached_property
     def usual_size(self) -> float:
-        """The size of the stream that the usual row is in, so that a stray key hardly counts."""
+        """The median stream size, weighted by rows so that a stray key hardly counts."""
         return float(np.median(self.sizes[self.codes]))
 
     def pairs(self, values: Floats) -> tuple[Floats, Floats]:
@@ -47,7 +50,7 @@ class Streams:
 
     @cached_property
     def is_regular(self) -> bool:
-        """Whether streams keep to an interval each. A rare one weighs as much as a busy one."""
+        """Whether each stream is sampled at a fixed interval. All streams weigh the same."""
         if self.times is None:
             return False
         shares: list[Any] = []
@@ -60,14 +63,14 @@ class Streams:
         return bool(np.mean(shares) >= _REGULAR)
 
     @cached_property
-    def keep_a_beat(self) -> bool:
-        """Readings may go missing, but never come early. Of random arrivals, over a quarter do."""
+    def never_come_early(self) -> bool:
+        """Whether gaps are rarely under half the median, as a quarter of random ones are."""
         usual = np.median(self.gaps) if len(self.gaps) else 0
         return bool(usual > 0 and np.mean(self.gaps < usual / 2) < 0.1)
 
     @property
     def take_turns(self) -> bool:
-        """Whether streams, too many to show their habits, all report before any does again."""
+        """Whether many short streams report in rounds: each once, before any does again."""
         if not self.key or self.usual_size > FEWEST_ROWS:
             return False
         first_round = self.codes[: len(self.sizes)]
@@ -75,15 +78,15 @@ class Streams:
 
     @property
     def run_side_by_side(self) -> bool:
-        """False for a state such as `idle`, which holds for a while and then gives way."""
+        """Whether streams overlap in time, unlike the values of a state such as `idle`."""
         changes = np.diff(self.codes) != 0
         if changes.mean() > 0.2:
             return True
         # A file that is sorted by key goes back in time for each.
         return self.times is not None and bool(np.mean(np.diff(self.times)[changes] <= 0) > 0.5)
 
-    def memory(self, field: Field) -> float:
-        """The rank correlation of a field's values with the next in their stream."""
+    def autocorrelation(self, field: Field) -> float:
+        """The lag-1 rank autocorrelation of a field within its streams."""
         before, after = self.pairs(self._within(_ranks(field.numbers)))
         size = float(np.sqrt((before @ before) * (after @ after)))
         return float(before @ after) / size if size else 0.0

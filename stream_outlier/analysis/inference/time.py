@@ -1,4 +1,4 @@
-"""Which field holds the time, and how it is spelled."""
+"""Infers the time field and its format."""
 
 import re
 from typing import Any, NamedTuple
@@ -23,16 +23,18 @@ _STRAGGLING_SECONDS = 60
 _ROWS_TRIED = 100
 
 
-class Clock(NamedTuple):
+class TimeField(NamedTuple):
+    """The inferred `time` section, the times that it gives, and the fields that it uses."""
+
     choice: Choice
     times: Floats | None = None
     """Seconds for each row, NaN where it has no time."""
     fields: tuple[Field, ...] = ()
 
 
-def choose_time(fields: list[Field], given: Overrides) -> Clock:
+def choose_time(fields: list[Field], given: Overrides) -> TimeField:
     if given.time == NONE:
-        return Clock(Choice(None))
+        return TimeField(Choice(None))
     if given.time:
         date, *clock = named(fields, "--time", given.time)
         if found := _read(date, clock[0] if clock else None, given):
@@ -59,7 +61,7 @@ def choose_time(fields: list[Field], given: Overrides) -> Clock:
         raise doubt
     if given.time_format:
         raise ConfigError("--time-format: no field fits it; name the field with --time")
-    return Clock(Choice(None, reason))
+    return TimeField(Choice(None, reason))
 
 
 def has_time_name(field: Field) -> bool:
@@ -74,7 +76,7 @@ def holds_epochs(field: Field) -> bool:
 
 
 def _clock_beside(date: Field, fields: list[Field]) -> Field | None:
-    """The time of day for a field that has only dates."""
+    """The field with the time of day, for a field that has only dates."""
     if date.is_numeric or any(":" in str(value) for value in date.values[:_ROWS_TRIED]):
         return None
     for field in fields:
@@ -86,8 +88,8 @@ def _clock_beside(date: Field, fields: list[Field]) -> Field | None:
 
 def _read(
     date: Field, clock: Field | None, given: Overrides, *, guessing: bool = False
-) -> Clock | None:
-    """None if this is no time. Raises if it is one, but can be read in two ways."""
+) -> TimeField | None:
+    """Read a field as times, or return None. Raises if it can be read in two ways."""
     used = (date, clock) if clock else (date,)
 
     def under(format: str | None, rows: int | None = None) -> tuple[dict[str, Any], Floats]:
@@ -118,7 +120,7 @@ def _read(
         return None
     if not given.zone and not date.is_numeric and not _states_offset(used[-1]):
         reason += "; taken as UTC"
-    return Clock(Choice(options if len(options) > 1 else date.name, reason), times, used)
+    return TimeField(Choice(options if len(options) > 1 else date.name, reason), times, used)
 
 
 def _format_of_numbers(field: Field) -> str | None:
@@ -154,7 +156,7 @@ def _count(times: Floats) -> int:
 
 
 def _is_in_order(times: Floats) -> bool:
-    """Near enough: log lines straggle, and a file that is sorted by key goes back for each."""
+    """Whether times mostly rise, allowing for late log lines and for a file sorted by key."""
     steps = np.diff(times[~np.isnan(times)])
     back, forth = np.sum(steps < 0), np.sum(steps > 0)
     far_back = np.sum(steps < -_STRAGGLING_SECONDS)

@@ -1,11 +1,11 @@
-"""How dense a log is, and which window of time suits it."""
+"""Infers the aggregation window from a log's line rate."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_outlier.analysis.inference.choices import Choice
-from stream_outlier.analysis.tally import extent
+from stream_outlier.analysis.totals import extent
 from stream_outlier.batch import DAY, HOUR, SECOND, Floats
 from stream_outlier.options import parse_duration
 from stream_outlier.render.text import duration
@@ -36,7 +36,7 @@ _QUIET_SHARE = 0.2
 
 
 class Traffic(NamedTuple):
-    """Lengths are seconds, and rates lines a second."""
+    """A log's duration and line rate, in seconds and lines a second."""
 
     span: float
     """Of the whole file, judged by the sample."""
@@ -60,8 +60,8 @@ class Traffic(NamedTuple):
         tick = 0.0 if (times % 1).any() else 1.0 if (times % 60).any() else 60.0
         return cls(seconds / share, rate, min(quiet, rate), tick, times[times >= first] - first)
 
-    def clump(self, window: float) -> float:
-        """How many lines come together, as for a page and its images, by how much counts vary."""
+    def burst_size(self, window: float) -> float:
+        """The mean number of lines that arrive together, from the counts' index of dispersion."""
         places = self.elapsed // window
         counts = np.bincount(places[places < len(places)].astype(np.int64))[:-1]
         pairs = counts[1:] + counts[:-1]
@@ -70,7 +70,7 @@ class Traffic(NamedTuple):
         return max((dispersion + 1) / 2, 1.0)
 
     def choose_window(self) -> Choice:
-        """A minute; less where warm-up would take much of the log, more where lines are sparse."""
+        """The window: a minute, or less for a short log and more for a sparse one."""
         lengths = {name: parse_duration(name) for name in _WINDOWS}
         shortest, longest = max(self.tick, 1 / self.rate), self.span / _FEWEST_WINDOWS
         possible = [name for name, length in lengths.items() if shortest <= length <= longest]

@@ -1,4 +1,4 @@
-"""Where a replay keeps each row's values and expected ranges, for a report to draw."""
+"""Storage of each row's values and expected ranges, for the report's charts."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _BANDS_IN_MEMORY = 1 << 27
 
 
 class Bands:
-    """Every row's `Results.bands`. Which will be drawn is known only at the end, so they spill."""
+    """Every row's `Results.bands`, spilled to a temporary file until the report picks its rows."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BANDS_IN_MEMORY)  # noqa: SIM115

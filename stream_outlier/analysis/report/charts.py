@@ -55,7 +55,7 @@ _CURVE_POINTS = 1_000
 
 
 class Axis(NamedTuple):
-    """The stretch that charts show: of days since 1970 if `timed`, and otherwise of events."""
+    """A chart's x range: in days since 1970 if `timed`, and otherwise in events."""
 
     first: float
     last: float
@@ -66,56 +66,58 @@ class Axis(NamedTuple):
         return np.clip(shares * _COLUMNS, 0, _COLUMNS - 1).astype(np.int64)
 
 
-class Stretches(NamedTuple):
+class IncidentSpans(NamedTuple):
+    """The x ranges of the incidents of one kind."""
+
     kind: str
     starts: Floats
     ends: Floats
 
 
-class Lane(NamedTuple):
+class KeySeries(NamedTuple):
     """One key's events, in the order of `x`."""
 
     axis: Axis
     x: Floats
     anomalous: Bools
     labelled: Bools
-    incidents: Sequence[Stretches]
+    incidents: Sequence[IncidentSpans]
 
 
-def feature_chart(lane: Lane, bands: Floats, height: float) -> str:
-    axes = _panel(lane.axis, height, dated=False)
+def feature_chart(key: KeySeries, bands: Floats, height: float) -> str:
+    axes = _panel(key.axis, height, dated=False)
     limits = _limits(*bands)
     values, low, high = np.clip(bands, *limits)
-    x, lowest, _ = _envelope(lane, low)
-    highest = _envelope(lane, high)[2]
+    x, lowest, _ = _envelope(key, low)
+    highest = _envelope(key, high)[2]
     axes.fill_between(x, lowest, highest, color=COLOURS["expected"], linewidth=0)
     if len(values) > 30 * _COLUMNS:  # So many values cover the band.
         axes.plot(x, lowest, x, highest, color=COLOURS["expected"], linewidth=0.7, zorder=2.1)
     # An anomaly is marked on the features that were out, and always on the score.
-    _draw_events(axes, lane, values, lane.anomalous & ((values <= low) | (values >= high)), limits)
+    _draw_events(axes, key, values, key.anomalous & ((values <= low) | (values >= high)), limits)
     return _image(axes)
 
 
-def score_chart(lane: Lane, scores: Floats, cutoffs: Floats) -> str:
-    axes = _panel(lane.axis, 1.3, dated=True)
+def score_chart(key: KeySeries, scores: Floats, cutoffs: Floats) -> str:
+    axes = _panel(key.axis, 1.3, dated=True)
     cutoffs = np.where(np.isfinite(cutoffs) & ~np.isnan(scores), cutoffs, np.nan)
     limits = _limits(scores, cutoffs)
     usual = float(np.nanmedian(scores)) if np.isfinite(scores).any() else 0.0
     if limits[1] > 20 * usual > 0 and np.nanmin(scores) >= 0:
-        # On a linear scale, gross scores would press the usual ones and the cut-off together.
+        # On a linear scale, extreme scores would press the usual ones and the cut-off together.
         limits = 0.0, _limits(scores, cutoffs, reach=1_000)[1]
         axes.set_yscale("asinh", linear_width=usual)
         decades = np.arange(math.ceil(math.log10(usual / 2)), math.log10(limits[1]))
         ticks = [0.0, *10.0 ** decades[:: len(decades) // 5 + 1]]
         axes.set_yticks(ticks, [f"{tick:,g}" for tick in ticks])
         axes.minorticks_off()
-    x, lowest, _ = _envelope(lane, np.clip(cutoffs, *limits))
+    x, lowest, _ = _envelope(key, np.clip(cutoffs, *limits))
     axes.plot(x, lowest, color=COLOURS["cutoff"], linewidth=1.2, zorder=2.1)
-    _draw_events(axes, lane, np.clip(scores, *limits), lane.anomalous, limits)
+    _draw_events(axes, key, np.clip(scores, *limits), key.anomalous, limits)
     return _image(axes)
 
 
-def overview_chart(axis: Axis, incidents: Sequence[tuple[Stretches, Ints]], keys: int) -> str:
+def overview_chart(axis: Axis, incidents: Sequence[tuple[IncidentSpans, Ints]], keys: int) -> str:
     """Every incident, on the row of its key's rank. Rank zero is the whole feed."""
     axes = _panel(axis, min(0.5 + 0.16 * keys, 2.8), dated=True)
     for (kind, starts, ends), ranks in incidents:
@@ -156,12 +158,12 @@ def curve_chart(curve: Curve, recall: float, precision: float) -> str:
 
 
 def styled() -> Any:
-    """Charts are drawn inside this, whatever the user's own matplotlib settings are."""
+    """A context with the report's matplotlib style, in place of the user's settings."""
     return matplotlib.rc_context({**matplotlib.rcParamsDefault, "backend": "agg", **STYLE})
 
 
 def _panel(axis: Axis, height: float, dated: bool) -> Axes:
-    """Panels have the same margins, so that they line up one above the other."""
+    """New axes with fixed margins, so that panels line up one above the other."""
     below, above = 0.38 if dated else 0.22, 0.15
     whole = height + below + above
     axes = Figure((_WIDTH, whole)).add_axes((0.062, below / whole, 0.915, height / whole))
@@ -183,31 +185,38 @@ def _square() -> Axes:
 
 
 def _draw_events(
-    axes: Axes, lane: Lane, values: Floats, marked: Bools, limits: tuple[float, float]
+    axes: Axes, key: KeySeries, values: Floats, marked: Bools, limits: tuple[float, float]
 ) -> None:
-    x, lowest, highest = _envelope(lane, values)
+    x, lowest, highest = _envelope(key, values)
     line = np.repeat(x, 2), np.column_stack((lowest, highest)).ravel()
     axes.plot(*line, ".-", color=COLOURS["value"], linewidth=0.7, ms=1.4, mew=0)
     beyond = {"v": values <= limits[0], "^": values >= limits[1]}
     for marker, chosen in {"o": ~(beyond["v"] | beyond["^"]), **beyond}.items():
-        points = lane.x[marked & chosen], values[marked & chosen]
+        points = key.x[marked & chosen], values[marked & chosen]
         size = 3.2 if marker == "o" else 5
         axes.plot(*points, marker, color=COLOURS["anomaly"], ms=size, mew=0, zorder=2.2)
     scale = axes.yaxis.get_transform()
     bottom, top = scale.transform(limits)
     room = (top - bottom) / 16
     axes.set_ylim(*scale.inverted().transform((bottom - 2 * room, top + room)))
-    for kind, starts, ends in lane.incidents:
-        _shade(axes, lane.axis, starts, ends, 1.0, to_rgba(COLOURS[kind], _SHADE))
+    for kind, starts, ends in key.incidents:
+        _shade(axes, key.axis, starts, ends, 1.0, to_rgba(COLOURS[kind], _SHADE))
     # Each labelled event reaches the next one, so that an episode is one bar.
-    onward = np.append(np.where(lane.labelled[1:], lane.x[1:], lane.x[:-1]), lane.x[-1])
-    _shade(axes, lane.axis, lane.x[lane.labelled], onward[lane.labelled], 0.04, COLOURS["labelled"])
+    onward = np.append(np.where(key.labelled[1:], key.x[1:], key.x[:-1]), key.x[-1])
+    _shade(
+        axes,
+        key.axis,
+        key.x[key.labelled],
+        onward[key.labelled],
+        0.04,
+        COLOURS["labelled"],
+    )
 
 
 def _shade(
     axes: Axes, axis: Axis, starts: Floats, ends: Floats, height: float, colour: Any
 ) -> None:
-    """Stretches that touch are merged, and the shortest is still wide enough to see."""
+    """Shade x ranges, merging those that touch and widening those too thin to see."""
     first = np.maximum(axis.columns(starts) - 1, 0)
     end = np.minimum(axis.columns(ends) + 2, _COLUMNS)
     edges = np.flatnonzero(np.diff(covered(first, end, _COLUMNS), prepend=False, append=False))
@@ -217,19 +226,19 @@ def _shade(
     axes.broken_barh(bars, (0, height), **style)
 
 
-def _envelope(lane: Lane, values: Floats) -> tuple[Floats, Floats, Floats]:
+def _envelope(key: KeySeries, values: Floats) -> tuple[Floats, Floats, Floats]:
     """The lowest and highest value in each column of the image, and NaN where events paused."""
-    starts = np.flatnonzero(np.diff(lane.axis.columns(lane.x), prepend=-1))
-    x, steps = lane.x[starts], np.diff(lane.x[starts])
+    starts = np.flatnonzero(np.diff(key.axis.columns(key.x), prepend=-1))
+    x, steps = key.x[starts], np.diff(key.x[starts])
     pauses = np.flatnonzero(steps > 10 * np.median(steps if len(steps) else 0)) + 1
     lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     x, lowest, highest = (np.insert(each, pauses, np.nan) for each in (x, lowest, highest))
     return x, lowest, highest
 
 
-def _limits(*series: Floats, reach: float = 3) -> tuple[float, float]:
+def _limits(*key: Floats, reach: float = 3) -> tuple[float, float]:
     """A range that holds everything, except values so far out that they would flatten the rest."""
-    finite = [np.clip(each[np.isfinite(each)], -_LARGEST, _LARGEST) for each in series]
+    finite = [np.clip(each[np.isfinite(each)], -_LARGEST, _LARGEST) for each in key]
     ends = [np.quantile(each, (0, 0.01, 0.99, 1), method="nearest") for each in finite if len(each)]
     if not ends:
         return 0.0, 1.0
@@ -241,7 +250,7 @@ def _limits(*series: Floats, reach: float = 3) -> tuple[float, float]:
 
 
 def _image(axes: Axes) -> str:
-    """Pixels from a palette, whose size does not grow with the events as that of shapes would."""
+    """Render a chart as a palette image, whose size does not grow with the events."""
     canvas: Any = FigureCanvasAgg(cast(Figure, axes.figure))
     canvas.draw()
     png = io.BytesIO()

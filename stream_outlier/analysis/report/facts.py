@@ -1,4 +1,4 @@
-"""Figures in words, for the terminal and the report alike."""
+"""A backtest's and a tuning's figures as text, for the terminal and the report."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from stream_outlier.render.text import count, duration
 
 
 class Fact(NamedTuple):
+    """One line of figures: a name, a value and a remark."""
+
     name: str
     value: str
     detail: str = ""

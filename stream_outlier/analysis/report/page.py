@@ -1,4 +1,4 @@
-"""One self-contained page about a backtest: no script, and nothing to fetch."""
+"""The report: one self-contained HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,7 +11,7 @@ import numpy as np
 from stream_outlier.analysis.backtest import Backtest
 from stream_outlier.analysis.report.facts import backtest_facts
 from stream_outlier.analysis.report.scatter import scatter_of
-from stream_outlier.analysis.tally import extent
+from stream_outlier.analysis.totals import extent
 from stream_outlier.analysis.tune.writer import as_yaml
 from stream_outlier.batch import DAY, SECOND, Bools, Floats, Ints
 from stream_outlier.extras import require
@@ -53,11 +53,13 @@ class Row(NamedTuple):
 
 
 def write_report(backtest: Backtest, paths: Sequence[Path], output: Path) -> None:
-    """The backtest's replay must have kept its bands."""
+    """Write the report of a backtest, whose replay must have kept its bands."""
     output.write_text(_Page(backtest).render(paths), encoding="utf-8")
 
 
 class _Page:
+    """Builds the values that the report's template needs."""
+
     def __init__(self, backtest: Backtest) -> None:
         self._backtest = backtest
         self._replay = replay = backtest.replay
@@ -125,17 +127,20 @@ class _Page:
                 places[number] = min(max(day, axis.first), axis.last)
         return np.minimum(starts, ends), np.maximum(starts, ends)
 
-    def _stretches(self, chosen: Bools) -> list[tuple[charts.Stretches, Ints]]:
-        """These incidents by kind, each kind with its incidents' keys."""
+    def _incident_spans(self, chosen: Bools) -> list[tuple[charts.IncidentSpans, Ints]]:
+        """The chosen incidents' x ranges by kind, each with its incidents' keys."""
         groups = {kind: chosen & (self._kinds == kind) for kind in ("silence", "stuck", "anomaly")}
         return [
-            (charts.Stretches(kind, self._starts[group], self._ends[group]), self._owners[group])
+            (
+                charts.IncidentSpans(kind, self._starts[group], self._ends[group]),
+                self._owners[group],
+            )
             for kind, group in groups.items()
             if group.any()
         ]
 
     def _key_sections(self) -> dict[str, Any]:
-        """Keys matter by their incidents, then by what they missed, then by their highest score."""
+        """The sections of the top keys: by incidents, then missed labels, then highest score."""
         replay, size = self._replay, len(self._replay.keys)
         incidents = np.bincount(self._owners[self._owners >= 0], minlength=size)
         events, anomalies, missed = (
@@ -150,7 +155,7 @@ class _Page:
         alerted = int((incidents > 0).sum())
         overview = None
         if size > 1 and replay.incidents:
-            kinds = self._stretches(np.ones(len(self._owners), np.bool_))
+            kinds = self._incident_spans(np.ones(len(self._owners), np.bool_))
             lanes = [(stretches, ranks[owners]) for stretches, owners in kinds]
             overview = charts.overview_chart(self._axis, lanes, alerted)
         shown = ranked[:_MOST_KEYS].tolist()
@@ -171,7 +176,7 @@ class _Page:
         return {"name": name, **self._charts(rows, self._axis, features, height)}
 
     def _close_ups(self) -> list[dict[str, Any]]:
-        """The gravest incidents that are mere hairlines among all their key's events."""
+        """Zoomed charts of the gravest incidents that are too short to see in their key's chart."""
         spans, close_ups = self._backtest.spans, []
         gravest = self._by_gravity[self._kinds[self._by_gravity] == "anomaly"]
         for number in gravest[:_CLOSE_UPS].tolist():
@@ -189,26 +194,26 @@ class _Page:
     def _charts(
         self, rows: Ints, axis: charts.Axis, features: list[int], height: float
     ) -> dict[str, Any]:
-        """These features and the score, over rows of one key."""
+        """The charts of these features and of the score, over rows of one key."""
         replay = self._replay
         assert replay.bands
         order = np.argsort(self._x[rows], kind="stable")
         bands, rows = replay.bands.take(rows, features)[:, order], rows[order]
         own = np.isin(self._owners, (replay.key_codes[rows[0]], -1))
         in_view = own & (self._starts <= axis.last) & (self._ends >= axis.first)
-        incidents = [each for each, _ in self._stretches(in_view)]
+        incidents = [each for each, _ in self._incident_spans(in_view)]
         labelled = replay.labels[rows] == 1
-        lane = charts.Lane(axis, self._x[rows], replay.anomalous[rows], labelled, incidents)
+        series = charts.KeySeries(axis, self._x[rows], replay.anomalous[rows], labelled, incidents)
         return {
             "features": [
-                (self._names[feature], charts.feature_chart(lane, bands[..., at], height))
+                (self._names[feature], charts.feature_chart(series, bands[..., at], height))
                 for at, feature in enumerate(features)
             ],
-            "score": charts.score_chart(lane, replay.scores[rows], replay.cutoffs[rows]),
+            "score": charts.score_chart(series, replay.scores[rows], replay.cutoffs[rows]),
         }
 
     def _telling_features(self, incidents: Ints, width: int) -> list[int]:
-        """Those with the largest share in these incidents, in the config's order."""
+        """The features with the largest attribution in these incidents, in config order."""
         shares = dict.fromkeys(self._names, 0.0)
         for number in incidents.tolist():
             for feature in self._replay.incidents[number]["features"]:
@@ -232,7 +237,7 @@ class _Page:
         }
 
     def _rows(self, room: int) -> list[Row]:
-        """As many incidents as the page has room for, the gravest first, and then put in order."""
+        """The table's rows: the gravest incidents that fit, in order of time."""
         rows = []
         for number in self._by_gravity.tolist():
             row = self._row(number, self._replay.incidents[number])

@@ -1,4 +1,4 @@
-"""A sample of events in two dimensions, by outcome."""
+"""The data of the report's scatter plot."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ _FARTHEST = 1e6
 
 
 class Scatter(NamedTuple):
+    """A sample of events in two dimensions, with each one's outcome."""
+
     points: Floats
     outcomes: dict[str, Bools]
     totals: dict[str, int]
@@ -49,7 +51,7 @@ def scatter_of(replay: Replay) -> Scatter | None:
 
 
 def principal_components(values: Floats, ordinary: Bools) -> Floats:
-    """Rows along their two main directions, with each feature scaled by its ordinary rows."""
+    """Project rows on two principal components, scaled by the ordinary rows."""
     blank = ~np.isfinite(values)
     values = np.where(blank, 0, values)
     values /= np.maximum(np.abs(values).max(axis=0), 1e-300)

@@ -1,4 +1,4 @@
-"""Count the incidents that other cut-offs would open, by the real incident rules."""
+"""Counts the incidents that other cut-offs would open, by the pipeline's own incident rules."""
 
 from bisect import bisect_right
 from functools import cache
@@ -16,7 +16,10 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 class CutoffSweep:
-    """A threshold never feeds back into the scores, so nothing has to be scored again."""
+    """Runs the incident rules over a replay's scores, at any fixed cut-off.
+
+    A threshold never feeds back into the scores, so nothing has to be scored again.
+    """
 
     def __init__(self, replay: Replay, rows: int | None = None) -> None:
         """With `rows`, only so many rows from the start count."""

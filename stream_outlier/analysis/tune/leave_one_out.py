@@ -1,4 +1,4 @@
-"""Tune a scorer that learns from labels, when the input is also all that it has to learn from."""
+"""Leave-one-out cross-validation, for a supervised scorer whose input is also its training set."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from stream_outlier.analysis.backtest import Figures, unit_of
 from stream_outlier.analysis.curve import Confusion
 from stream_outlier.analysis.replay import Progress, ReplayRecorder, reporting
-from stream_outlier.analysis.tune.selection import TRAIN_SHARE, Choice, choose, tuned, with_k
+from stream_outlier.analysis.tune.selection import TRAIN_SHARE, BestCutoff, best_of, tuned, with_k
 from stream_outlier.analysis.unknown_labels import describe_unknown, unknown_labels
 from stream_outlier.batch import Origin, Rejection, Table, Text
 from stream_outlier.config import Config
@@ -25,8 +25,10 @@ _KS = (1, 3, 5, 7, 9, 11)
 
 
 class _Fit(NamedTuple):
+    """A tuned config, with how many events it learned and how many its windows still hold."""
+
     config: Config
-    choice: Choice
+    choice: BestCutoff
     learned: int
     held: int
 
@@ -87,7 +89,7 @@ def _fit(config: Config, tables: Sequence[Table], summary: Summary | None = None
     # Anomalies stay in the window for longer, so points are weighed back to the input's mix.
     classes = labels.astype(np.int64)
     weights = learned[classes] / np.bincount(classes)[classes]
-    choice = choose(list(scores), labels.astype(np.float64), weights)
+    choice = best_of(list(scores), labels.astype(np.float64), weights)
     if not choice:
         return None
     chosen = tuned(with_k(config, ks[choice.candidate]), choice.cutoffs)
@@ -95,7 +97,7 @@ def _fit(config: Config, tables: Sequence[Table], summary: Summary | None = None
 
 
 def _later(config: Config, tables: Sequence[Table]) -> Figures | None:
-    """Tune on the earlier events alone, and score the rest against those only."""
+    """The hold-out figures: tune and train on the earlier events, and score the rest."""
     earlier, later = _split(tables, round(TRAIN_SHARE * sum(table.size for table in tables)))
     fit = _fit(config, earlier)
     if not fit:

@@ -1,4 +1,4 @@
-"""Choose a fixed cut-off, and k, by the best F1 or for a wanted rate of incidents."""
+"""Grid search for a fixed cut-off and k, by the best F1 or for a wanted rate of incidents."""
 
 import math
 from collections.abc import Sequence
@@ -10,23 +10,25 @@ import numpy as np
 from stream_outlier.analysis.backtest import Figures, alert_figures, notes_on
 from stream_outlier.analysis.curve import Confusion, Interval, ratio
 from stream_outlier.analysis.replay import Progress, Replay, replay, replay_each
-from stream_outlier.analysis.tally import days_of
+from stream_outlier.analysis.totals import days_of
 from stream_outlier.analysis.tune.cutoff_sweep import CutoffSweep
 from stream_outlier.analysis.tune.leave_one_out import tune_by_leaving_out
-from stream_outlier.analysis.tune.selection import TRAIN_SHARE, choose, tuned, with_k
+from stream_outlier.analysis.tune.selection import TRAIN_SHARE, best_of, tuned, with_k
 from stream_outlier.batch import DAY, SECOND, Floats
 from stream_outlier.config import Config
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.scorers.gaussian import GaussianScorer
 from stream_outlier.scorers.parts.neighbours import NeighbourOptions
 
-# Each costs a replay, so they are spaced as widely as their effects are.
+# Each k costs a replay, and neighbouring values score much alike.
 _KS = (1, 3, 5, 10, 20, 50)
 _LARGEST_LOG = 709.0
 _NEAR_ENOUGH = 0.8
 
 
 class Tuning(NamedTuple):
+    """A tuned config, and how it did on the input."""
+
     config: Config
     figures: Figures
 
@@ -38,7 +40,7 @@ def tune(
     incidents: float | None = None,
     progress: Progress | None = None,
 ) -> Tuning:
-    """With `incidents`, which are per second, for that rate. Otherwise for the best F1."""
+    """Tune for `incidents` a second if that is given, and otherwise for the best F1."""
     if incidents is None and not config.label:
         incidents = getattr(config.threshold, "incidents", None)
     if incidents is not None:
@@ -66,7 +68,7 @@ def _for_f1(
     # A larger k may warm up for longer, and what it cannot score by then it has missed.
     scored = np.any([~np.isnan(each.scores) for each in replays], axis=0)
     labels = np.where(scored, replays[0].labels, np.nan)
-    choice = choose([each.scores for each in replays], labels)
+    choice = best_of([each.scores for each in replays], labels)
     if not choice:
         problem = "tuning by labels needs scored events of both classes."
         raise StreamOutlierError(" ".join([problem, *notes_on(replays[0])]))
@@ -89,10 +91,10 @@ def _with_other_ks(config: Config) -> list[Config]:
 
 
 def _later(replays: Sequence[Replay], labels: Floats) -> Figures | None:
-    """Tune again on the earlier events alone, and judge that choice on the rest."""
+    """The hold-out figures: tune on the earlier events, and judge that choice on the rest."""
     rows = np.flatnonzero(~np.isnan(labels))
     split = rows[int(TRAIN_SHARE * len(rows))]
-    choice = choose([each.scores[:split] for each in replays], labels[:split])
+    choice = best_of([each.scores[:split] for each in replays], labels[:split])
     if not choice:
         return None
     flagged = replays[choice.candidate].scores[split:] > choice.cutoffs.middle
@@ -105,11 +107,11 @@ def _for_rate(
     if not config.time:
         raise ConfigError("a rate of incidents needs times: set `time` in the config")
     whole = replay(config, paths, progress=progress)
-    allowed, recount = _allowed(per_second, whole.days), CutoffSweep(whole)
-    cutoffs = recount.lowest_cutoffs(allowed)
+    allowed, sweep = _allowed(per_second, whole.days), CutoffSweep(whole)
+    cutoffs = sweep.lowest_cutoffs(allowed)
     if not cutoffs:
         raise StreamOutlierError("no event got a score: every key is still warming up")
-    figures = _figures(whole, cutoffs, recount)
+    figures = _figures(whole, cutoffs, sweep)
     if not allowed:
         figures["notes"].append(
             "The input is too short for even one incident at this rate, so the cut-off is its "
@@ -121,7 +123,7 @@ def _for_rate(
         figures["notes"].append(
             f"No cut-off changes the other incidents, silence or stuck: {others:,}."
         )
-    figures |= {"method": "incidents", "held_out": _later_rate(whole, recount, per_second)}
+    figures |= {"method": "incidents", "held_out": _later_rate(whole, sweep, per_second)}
     return tuned(config, cutoffs), figures
 
 
@@ -129,24 +131,24 @@ def _allowed(per_second: float, days: float) -> int:
     return math.floor(round(per_second * days * DAY / SECOND, 6))
 
 
-def _later_rate(whole: Replay, recount: CutoffSweep, per_second: float) -> Figures | None:
+def _later_rate(whole: Replay, sweep: CutoffSweep, per_second: float) -> Figures | None:
     assert whole.times is not None
     split = int(TRAIN_SHARE * len(whole))
     allowed = _allowed(per_second, days_of(whole.times[:split]))
     cutoffs = CutoffSweep(whole, split).lowest_cutoffs(allowed)
     if not cutoffs or not allowed:
         return None
-    incidents = int((recount.openings(cutoffs.middle) >= split).sum())
+    incidents = int((sweep.openings(cutoffs.middle) >= split).sum())
     per_day = ratio(incidents, days_of(whole.times[split:]))
     return {"events": len(whole) - split, "incidents": incidents, "incidents_per_day": per_day}
 
 
-def _figures(best: Replay, cutoffs: Interval, recount: CutoffSweep) -> Figures:
+def _figures(best: Replay, cutoffs: Interval, sweep: CutoffSweep) -> Figures:
     """What a run with the tuned config gives on the input."""
     flagged = best.scores > cutoffs.middle
     figures: Figures = {
         **cutoffs.figures(),
-        **alert_figures(best, flagged, len(recount.openings(cutoffs.middle))),
+        **alert_figures(best, flagged, len(sweep.openings(cutoffs.middle))),
         "notes": notes_on(best),
     }
     if not np.isnan(best.scored_labels).all():

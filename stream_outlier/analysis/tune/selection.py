@@ -1,4 +1,4 @@
-"""Pick the best of several sets of scores, and put the pick into a config."""
+"""Model selection: the candidate and cut-off with the best F1, and the config that uses them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,22 +12,24 @@ TRAIN_SHARE = 0.7
 """To estimate how a choice does on later data, it is made again from this share of the input."""
 
 
-class Choice(NamedTuple):
+class BestCutoff(NamedTuple):
+    """The index of a candidate, its best F1, and the cut-offs that give it."""
+
     candidate: int
     f1: float
     cutoffs: Interval
 
 
-def choose(
+def best_of(
     candidates: Sequence[Floats], labels: Floats, weights: Floats | None = None
-) -> Choice | None:
-    """The best F1, and of equals the first. None unless both classes have scores."""
+) -> BestCutoff | None:
+    """The first candidate with the best F1, or None unless both classes have scores."""
     choices = [
-        Choice(candidate, *curve.best())
+        BestCutoff(candidate, *curve.best())
         for candidate, scores in enumerate(candidates)
         if (curve := Curve.of(scores, labels, weights))
     ]
-    return max(choices, key=lambda choice: choice.f1, default=None)
+    return max(choices, key=lambda each: each.f1, default=None)
 
 
 def with_k(config: Config, k: int) -> Config:

@@ -1,4 +1,4 @@
-"""Values of any size in one partition of Quix's state, whose messages must be small."""
+"""Storage of large values in Quix's state, whose changelog takes only small messages."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -12,10 +12,11 @@ _PIECE_BYTES = 1 << 19
 _MAGIC = b"outlier1"
 
 
-class Vault:
-    """A value's pieces have names that are never used again, and its index is written after them.
+class BlobStore:
+    """Named values of any size in one state partition, stored as pieces and an index.
 
-    The changelog keeps that order, so neither a crash nor a second writer can tear a value.
+    Pieces get names that are never used again, and the index is written after them. The changelog
+    keeps that order, so neither a crash nor a second writer can tear a value.
     """
 
     def __init__(self, transaction: Callable[[], Any]) -> None:
@@ -31,7 +32,7 @@ class Vault:
             store.delete(key, prefix=b"")
 
     def read(self, name: str) -> Iterator[bytes]:
-        """Nothing, if there is no such value."""
+        """Yield a value's pieces, or none if there is no such value."""
         for key in self._pieces(name):
             piece = self._transaction().get_bytes(key, prefix=b"")
             if piece is None:

@@ -1,8 +1,8 @@
-"""Turns one partition of the keyed topic into one stream in order of time.
+"""The merge by event time of all that the source partitions send to one shard.
 
-Workers send on their source partitions at different speeds, and a dead one sends nothing. Scored
-as they came, those partitions' keys would seem silent and their windows late. So events wait for
-the end of a round, which is when every source partition has sent a mark.
+Workers read their source partitions at different speeds, and a dead one sends nothing. Scored as
+they came, those partitions' keys would seem silent and their windows late. So events wait for the
+end of a round, which is when every source partition has sent a watermark.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import SECOND, Chunk
-from stream_outlier.runtime.cluster.shuffle import Mark, Parcel
+from stream_outlier.runtime.cluster.shuffle import PartitionWatermark, ShuffleBatch
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.sources.base import CHUNK_BYTES, SourceBatch
 from stream_outlier.sources.kafka.merge import Messages, merge
@@ -20,9 +20,11 @@ from stream_outlier.sources.message_metadata import Envelopes
 
 
 class _Progress(msgspec.Struct):
+    """The merger's position, which is saved in the shard's snapshot."""
+
     taken: list[int] = []
     """For each source partition, the offset before which any event is a repeat."""
-    marks: dict[int, Mark] = {}
+    watermarks: dict[int, PartitionWatermark] = msgspec.field(default_factory=dict, name="marks")
     """The latest of each source partition in this round."""
     horizon: int = 0
     """The latest stamp that was held when the last round ended."""
@@ -32,7 +34,7 @@ class _Progress(msgspec.Struct):
 
 
 class Merger:
-    """It reads no clock, so the same parcels always give the same entries."""
+    """Turns shuffle batches into journal entries. It reads no clock, so a replay gives the same."""
 
     def __init__(self, topic: str) -> None:
         self.rounds = 0
@@ -52,52 +54,55 @@ class Merger:
         """The offset before which all of a source partition's events have been scored."""
         return sum(self._released[partition : partition + 1])
 
-    def add(self, parcel: Parcel) -> list[Entry]:
-        progress, taken, messages = self._progress, self._progress.taken, parcel.messages
-        taken += [0] * (parcel.sources - len(taken))
+    def add(self, batch: ShuffleBatch) -> list[Entry]:
+        progress, taken, messages = self._progress, self._progress.taken, batch.messages
+        taken += [0] * (batch.sources - len(taken))
         if messages.total:
             # After a failover, whatever the dead worker had not committed is sent again.
             fresh = messages.only(messages.offsets >= np.array(taken)[messages.partitions])
             self._held.append(fresh)
             for partition, offset in fresh.next_offsets().items():
                 taken[partition] = offset
-        for mark in parcel.marks:
-            progress.marks[mark.partition] = mark
-            taken[mark.partition] = max(taken[mark.partition], mark.offset)
-        return list(self._end_round()) if len(progress.marks) == len(taken) else []
+        for watermark in batch.watermarks:
+            progress.watermarks[watermark.partition] = watermark
+            taken[watermark.partition] = max(taken[watermark.partition], watermark.offset)
+        return list(self._end_round()) if len(progress.watermarks) == len(taken) else []
 
     def dump(self) -> Any:
         return msgspec.msgpack.encode(
-            [self._progress, Parcel.of(Messages.joined(self._held), [], 0)]
+            [self._progress, ShuffleBatch.of(Messages.joined(self._held), [], 0)]
         )
 
     def load(self, saved: Any) -> None:
-        self._progress, held = msgspec.msgpack.decode(saved, type=tuple[_Progress, Parcel])
+        self._progress, held = msgspec.msgpack.decode(saved, type=tuple[_Progress, ShuffleBatch])
         self._held = [held.messages] if held.lines else []
 
     def _end_round(self) -> Iterator[Entry]:
         progress = self._progress
-        marks, progress.marks = list(progress.marks.values()), {}
+        watermarks, progress.watermarks = list(progress.watermarks.values()), {}
         self.rounds += 1
         self._released = list(progress.taken)
-        was_backlog, progress.backlog = progress.backlog, any(mark.backlog for mark in marks)
-        now = min(mark.sent for mark in marks)
+        was_backlog, progress.backlog = (
+            progress.backlog,
+            any(each.backlog for each in watermarks),
+        )
+        now = min(each.sent for each in watermarks)
         if self._held:
-            for messages in self._release(marks).pieces(CHUNK_BYTES):
-                yield self._delivery(messages, backlog=was_backlog or progress.backlog)
-        elif now >= progress.ticked + SECOND and not any(mark.behind for mark in marks):
+            for messages in self._release(watermarks).pieces(CHUNK_BYTES):
+                yield self._source_batch(messages, backlog=was_backlog or progress.backlog)
+        elif now >= progress.ticked + SECOND and not any(each.behind for each in watermarks):
             progress.ticked = now
             yield now
         if was_backlog and not progress.backlog:
             yield SourceBatch()
 
-    def _release(self, marks: list[Mark]) -> Messages:
-        """The events that nothing can precede any more."""
+    def _release(self, watermarks: list[PartitionWatermark]) -> Messages:
+        """Remove and return the held events that no later message can precede."""
         progress = self._progress
-        # Marks are made at different moments, so a round can vouch only for the one before it.
+        # Watermarks are made at different moments, so only the last round's events are complete.
         # Each bound joins the merge as an empty message, the horizon in a partition of its own.
-        bounds = {mark.partition: mark.stamp for mark in marks if mark.behind}
-        bounds[len(marks)] = progress.horizon
+        bounds = {watermark.partition: each.stamp for each in watermarks if watermark.behind}
+        bounds[len(watermarks)] = progress.horizon
         empties = Messages.empty(bounds, 0, list(bounds.values()))
         parts = merge(Messages.joined([*self._held, empties]), bounds)
         due, held = (part.only(part.sizes > 0) for part in parts)
@@ -107,7 +112,7 @@ class Merger:
             self._released[partition] = int(held.offsets[first])
         return due
 
-    def _delivery(self, messages: Messages, *, backlog: bool) -> SourceBatch:
+    def _source_batch(self, messages: Messages, *, backlog: bool) -> SourceBatch:
         progress, times = self._progress, messages.stamps * 1_000
         data = b"\n".join([*messages.payloads.tolist(), b""])
         chunk = Chunk(data, "kafka", first_line=progress.lines + 1, arrived=int(times[-1]))

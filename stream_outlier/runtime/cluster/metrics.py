@@ -9,6 +9,8 @@ from stream_outlier.runtime.cluster.shard import Shard
 
 
 class WorkerMetrics:
+    """A Prometheus collector that merges the metrics of a worker's shards."""
+
     def __init__(self, pipeline: str, shards: Callable[[], list[Shard]]) -> None:
         self._pipeline, self._shards = printable(pipeline), shards
 

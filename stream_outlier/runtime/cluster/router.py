@@ -1,4 +1,4 @@
-"""Sends the events of a worker's source partitions on to the shards that own their keys."""
+"""The sending side of the shuffle: source partitions in, batches for each shard out."""
 
 import time
 from collections import deque
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaException, TopicPartition
 
-from stream_outlier.runtime.cluster.shuffle import Mark, Sorter
+from stream_outlier.runtime.cluster.shuffle import Partitioner, PartitionWatermark
 from stream_outlier.sources.kafka.merge import Messages
 
 MOST_AT_ONCE = 10_000
@@ -21,8 +21,8 @@ _FURTHEST_AHEAD_MILLISECONDS = 10_000
 
 
 @dataclass
-class _Lane:
-    """One source partition."""
+class _PartitionState:
+    """How far one source partition has been read, sent and scored."""
 
     place: TopicPartition
     offset: int
@@ -35,33 +35,42 @@ class _Lane:
 
 
 class Router:
-    def __init__(self, consumer: Any, topic: str, sorter: Sorter, sources: int) -> None:
-        self._consumer, self._topic, self._sorter, self._sources = consumer, topic, sorter, sources
-        self._lanes: dict[int, _Lane] = {}
+    """Batches a worker's source messages, adds watermarks, and applies back-pressure."""
+
+    def __init__(self, consumer: Any, topic: str, partitioner: Partitioner, sources: int) -> None:
+        self._consumer, self._topic, self._partitioner, self._sources = (
+            consumer,
+            topic,
+            partitioner,
+            sources,
+        )
+        self._partitions: dict[int, _PartitionState] = {}
         self._unsent: list[Messages] = []
         self._sent_at = 0.0
 
     @property
     def offsets(self) -> dict[int, int]:
         """How far each partition has been sent on."""
-        return {partition: lane.offset for partition, lane in self._lanes.items()}
+        return {partition: state.offset for partition, state in self._partitions.items()}
 
     def open(self, partition: int, start: int, end: int) -> None:
-        self._lanes[partition] = _Lane(TopicPartition(self._topic, partition), start, end)
+        self._partitions[partition] = _PartitionState(
+            TopicPartition(self._topic, partition), start, end
+        )
         self._sources = max(self._sources, partition + 1)
 
     def close(self) -> None:
-        """What was not sent is not committed, so the next owner reads it."""
-        self._lanes, self._unsent = {}, []
+        """Drop all partitions. Unsent messages are not committed, so the next owner reads them."""
+        self._partitions, self._unsent = {}, []
 
     def add(self, received: list[Any]) -> None:
         if received:
             self._unsent.append(Messages.of(received))
 
-    def parcels(self) -> Iterator[tuple[int, bytes]]:
-        """What is due to be sent, and to which shard."""
+    def batches(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each shard's number and encoded batch, if a round is due."""
         full = sum(part.total for part in self._unsent) >= MOST_AT_ONCE
-        if not self._lanes or not (full or time.monotonic() >= self._sent_at + _ROUND_SECONDS):
+        if not self._partitions or not (full or time.monotonic() >= self._sent_at + _ROUND_SECONDS):
             return
         self._sent_at, now = time.monotonic(), time.time_ns() // 1_000
         messages, self._unsent = Messages.joined(self._unsent), []
@@ -71,38 +80,40 @@ class Router:
         )
         messages = messages._replace(stamps=np.where(sane, messages.stamps, now // 1_000))
         for partition, offset in messages.next_offsets().items():
-            lane, own = self._lanes[partition], messages.partitions == partition
-            lane.offset, lane.stamp = offset, int(messages.stamps[own][-1])
-            lane.unscored.append((offset, int(messages.sizes[own].sum())))
-        marks = [self._mark(lane, now) for lane in self._lanes.values()]
-        yield from self._sorter.sort(messages, marks, self._sources)
+            state, own = self._partitions[partition], messages.partitions == partition
+            state.offset, state.stamp = offset, int(messages.stamps[own][-1])
+            state.unscored.append((offset, int(messages.sizes[own].sum())))
+        watermarks = [self._watermark(state, now) for state in self._partitions.values()]
+        yield from self._partitioner.split(messages, watermarks, self._sources)
 
     def throttle(self, scored: Callable[[int], float]) -> None:
-        """Pause the partitions that are far ahead of the scoring, so that little has to wait."""
-        for partition, lane in self._lanes.items():
-            while lane.unscored and lane.unscored[0][0] <= scored(partition):
-                lane.unscored.popleft()
-            waiting = sum(size for _, size in lane.unscored)
-            if not lane.paused and waiting > _UNSCORED_BYTES:
-                self._consumer.pause([lane.place])
-                lane.paused = True
-            elif lane.paused and waiting <= _UNSCORED_BYTES // 2:
-                self._resume(lane)
+        """Pause the partitions that are far ahead of the scoring, which bounds the merge buffers."""
+        for partition, state in self._partitions.items():
+            while state.unscored and state.unscored[0][0] <= scored(partition):
+                state.unscored.popleft()
+            waiting = sum(size for _, size in state.unscored)
+            if not state.paused and waiting > _UNSCORED_BYTES:
+                self._consumer.pause([state.place])
+                state.paused = True
+            elif state.paused and waiting <= _UNSCORED_BYTES // 2:
+                self._resume(state)
 
-    def _resume(self, lane: _Lane) -> None:
+    def _resume(self, state: _PartitionState) -> None:
         try:  # The end that the client remembers is from before the pause.
-            _, lane.goal = self._consumer.get_watermark_offsets(lane.place, REPLY_SECONDS)
+            _, state.goal = self._consumer.get_watermark_offsets(state.place, REPLY_SECONDS)
         except KafkaException:
             return
-        self._consumer.resume([lane.place])
-        lane.paused = False
+        self._consumer.resume([state.place])
+        state.paused = False
 
-    def _mark(self, lane: _Lane, now: int) -> Mark:
-        _, end = self._consumer.get_watermark_offsets(lane.place, cached=True)
+    def _watermark(self, state: _PartitionState, now: int) -> PartitionWatermark:
+        _, end = self._consumer.get_watermark_offsets(state.place, cached=True)
         # Only the client's position passes the markers at the end of a transaction.
-        position = max(lane.offset, self._consumer.position([lane.place])[0].offset)
-        if end - position > _BACKLOG_MESSAGES and position >= lane.goal:
-            lane.goal = end
-        backlog = lane.paused or position < lane.goal
+        position = max(state.offset, self._consumer.position([state.place])[0].offset)
+        if end - position > _BACKLOG_MESSAGES and position >= state.goal:
+            state.goal = end
+        backlog = state.paused or position < state.goal
         behind = backlog or position < end
-        return Mark(lane.place.partition, lane.offset, lane.stamp, behind, backlog, now)
+        return PartitionWatermark(
+            state.place.partition, state.offset, state.stamp, behind, backlog, now
+        )

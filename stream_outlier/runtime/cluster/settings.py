@@ -30,7 +30,7 @@ _PRODUCER = {
 
 
 class _Admin(TopicAdmin):
-    """Asks only for metadata, so that workers need no right to read topics' configs."""
+    """A topic admin that asks only for metadata, and so needs no right to read topics' configs."""
 
     def inspect_topics(
         self, topic_names: list[str], timeout: float = 30
@@ -45,6 +45,8 @@ class _Admin(TopicAdmin):
 
 
 class _Log(logging.Handler):
+    """A handler that passes Quix's log to ours, with secrets redacted."""
+
     def __init__(self, client_log: ClientLog) -> None:
         super().__init__()
         self._client_log = client_log
@@ -93,6 +95,6 @@ def application_settings(source: KafkaOptions, folder: Path) -> dict[str, Any]:
 
 
 def own_topic(like: TopicConfig) -> TopicConfig:
-    """How the keyed topic and the changelog are created. Quix makes the latter compacted."""
+    """The settings of the keyed topic and the changelog. Quix makes the latter compacted."""
     settings = {"max.message.bytes": str(_LARGEST_MESSAGE), "retention.ms": str(_WEEK_MILLISECONDS)}
     return TopicConfig(like.num_partitions, like.replication_factor, settings)

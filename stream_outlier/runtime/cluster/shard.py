@@ -1,4 +1,4 @@
-"""One partition of the keyed topic: its pipeline, its sinks, and what a next owner needs."""
+"""A shard: the pipeline, sinks and saved state of one partition of the keyed topic."""
 
 import io
 import logging
@@ -15,9 +15,9 @@ from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.model.results import Results
 from stream_outlier.model.state import unpack
 from stream_outlier.runtime.backpressure import Backpressure
-from stream_outlier.runtime.cluster.blob_store import Vault
+from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.merger import Merger
-from stream_outlier.runtime.cluster.shuffle import Parcel, shards_of
+from stream_outlier.runtime.cluster.shuffle import ShuffleBatch, shards_of
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.fanout import SinkFanout
 from stream_outlier.runtime.inputs import read_tables
@@ -38,18 +38,21 @@ log = logging.getLogger(__name__)
 _LONGEST_REPLAY_SECONDS = 30.0
 _OLDEST_SNAPSHOT_SECONDS = 3_600.0
 _LONGEST_ROUND_SECONDS = 30.0
+_DELIVERY_BLOB = "receipt"
 
-_decode_parcel = msgspec.msgpack.Decoder(Parcel).decode
+_decode_batch = msgspec.msgpack.Decoder(ShuffleBatch).decode
 
 
-class _Receipt(msgspec.Struct):
-    """The sinks have delivered, or hold in their state, the results of all before `offset`."""
+class _DeliveryCheckpoint(msgspec.Struct):
+    """The sinks' state, which covers the results of all batches before `offset`."""
 
     offset: int
     sinks: list[SavedSink]
 
 
-class _Outlets(SinkFanout):
+class _MutingFanout(SinkFanout):
+    """A fan-out that drops results while the shard replays what was delivered before."""
+
     muted = True
 
     def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
@@ -58,31 +61,35 @@ class _Outlets(SinkFanout):
 
 
 class Shard:
-    """It saves a small receipt often and its models seldom. In between, a replay is silent."""
+    """Scores one keyed partition, and saves what its next owner needs.
+
+    It saves a small delivery checkpoint often, and a snapshot of the models seldom. A new owner
+    replays from the snapshot to the delivery checkpoint with its sinks muted.
+    """
 
     def __init__(
         self,
         config: Config,
         number: int,
-        vault: Vault,
+        blobs: BlobStore,
         scratch: Path,
         summary: Summary,
-        room: Backpressure,
+        backpressure: Backpressure,
     ) -> None:
         assert isinstance(config.source, KafkaOptions)
         self.number = number
         self.offset = 0
-        """That of the next parcel."""
+        """The keyed topic's offset of the next batch to take."""
         self.snapshot_offset: int | None = None
         self.merger = Merger(config.source.topic)
-        self._config, self._vault, self._scratch, self._summary = config, vault, scratch, summary
-        self._fanout = _Outlets(config, room)
+        self._config, self._blobs, self._scratch, self._summary = config, blobs, scratch, summary
+        self._fanout = _MutingFanout(config, backpressure)
         self._engine = Engine(config, config.source.format, self._fanout)
         self.metrics = Metrics(self._engine.pipeline, self._fanout.sinks)
         self._delivered = self._rounds = self._snapshot_bytes = self._replay_bytes = 0
         self._replay_seconds = 0.0
         self._snapshot_at = self._round_at = time.monotonic()
-        self._receipt_due = False
+        self._delivery_due = False
 
     def start(self, shards: int) -> None:
         """Take over from the last owner or, if there was none, learn `train`."""
@@ -90,10 +97,10 @@ class Shard:
             self._restore(checkpoint)
         elif self._config.train:
             self._train(self._config.train, shards)
-        if saved := b"".join(self._vault.read("receipt")):
-            receipt = msgspec.msgpack.decode(saved, type=_Receipt)
-            self._delivered = receipt.offset
-            for sentence in self._fanout.load(receipt.sinks):
+        if saved := b"".join(self._blobs.read(_DELIVERY_BLOB)):
+            delivery = msgspec.msgpack.decode(saved, type=_DeliveryCheckpoint)
+            self._delivered = delivery.offset
+            for sentence in self._fanout.load(delivery.sinks):
                 log.warning("partition %d: %s", self.number, sentence)
         self._end_replay()
 
@@ -108,13 +115,13 @@ class Shard:
             self.offset = offset
             self._end_replay()
         started = time.perf_counter()
-        entries = self.merger.add(_decode_parcel(data))
+        entries = self.merger.add(_decode_batch(data))
         outcomes = [outcome for entry in entries for outcome in self._engine.apply(entry)]
         seconds = time.perf_counter() - started
         for results, chunk, _ in () if self._fanout.muted else outcomes:
             self._summary.add(results)
             self.metrics.observe(results, seconds / len(outcomes))
-            self._receipt_due |= bool(chunk or len(results) or results.incidents)
+            self._delivery_due |= bool(chunk or len(results) or results.incidents)
         self.offset = offset + 1
         self._replay_seconds += seconds
         self._replay_bytes += len(data)
@@ -128,12 +135,12 @@ class Shard:
             self.metrics.heartbeat(source_up=flowing, backlog=self.merger.backlog)
 
     def save(self, *, leaving: bool = False) -> None:
-        """Put in the vault whatever is due. The caller commits it."""
-        if self._receipt_due or leaving:
-            # Before the snapshot, which must never be ahead of it.
-            receipt = _Receipt(max(self.offset, self._delivered), self._fanout.dump())
-            self._vault.write("receipt", io.BytesIO(msgspec.msgpack.encode(receipt)))
-            self._receipt_due = any(sink.pending for sink in receipt.sinks)
+        """Write whatever is due to the blob store. The caller commits it."""
+        if self._delivery_due or leaving:
+            # Written first: a snapshot ahead of it would skip results that were never sent.
+            delivery = _DeliveryCheckpoint(max(self.offset, self._delivered), self._fanout.dump())
+            self._blobs.write(_DELIVERY_BLOB, io.BytesIO(msgspec.msgpack.encode(delivery)))
+            self._delivery_due = any(sink.pending for sink in delivery.sinks)
         if self.offset != self.snapshot_offset and (leaving or self._snapshot_is_due()):
             self._write_snapshot()
 
@@ -159,14 +166,14 @@ class Shard:
         with TemporaryDirectory(dir=self._scratch) as folder:
             write_checkpoint(path := Path(folder, "snapshot"), checkpoint)
             with path.open("rb") as file:
-                self._vault.write("snapshot", file)
+                self._blobs.write("snapshot", file)
         self.snapshot_offset, self._snapshot_bytes = self.offset, checkpoint.size
         self._snapshot_at, self._replay_seconds, self._replay_bytes = time.monotonic(), 0.0, 0
 
     def _read_snapshot(self) -> Checkpoint | None:
         with TemporaryDirectory(dir=self._scratch) as folder:
             with (path := Path(folder, "snapshot")).open("wb") as file:
-                file.writelines(self._vault.read("snapshot"))
+                file.writelines(self._blobs.read("snapshot"))
             try:
                 return read_checkpoint(path) if path.stat().st_size else None
             except DamagedError as error:
@@ -214,5 +221,5 @@ class Shard:
         if self._fanout.muted and self.offset >= self._delivered:
             self._fanout.muted = False
             self._fanout.resume(self._engine.pipeline.open_incidents(), newcomers=True)
-            self._receipt_due = True
+            self._delivery_due = True
             self.heartbeat()

@@ -1,4 +1,4 @@
-"""The messages of the keyed topic: many events each, and how far their sender has read."""
+"""The shuffle: the keyed topic's message format, and the partitioning of events by key."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -16,16 +16,16 @@ from stream_outlier.sources.kafka.merge import Messages
 from stream_outlier.sources.message_metadata import line_of
 from stream_outlier.sources.messages import as_lines
 
-_PARCEL_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 18
 
 
-class Mark(msgspec.Struct, array_like=True):
-    """Every event of a source partition before `offset` has been sent on."""
+class PartitionWatermark(msgspec.Struct, array_like=True):
+    """A promise that every event of a source partition before `offset` has been sent."""
 
     partition: int
     offset: int
     stamp: int
-    """That of the last of them, in milliseconds."""
+    """The Kafka timestamp of the last event sent, in milliseconds."""
     behind: bool
     """The partition holds more."""
     backlog: bool
@@ -34,17 +34,21 @@ class Mark(msgspec.Struct, array_like=True):
     """The sender's wall clock, in microseconds."""
 
 
-class Parcel(msgspec.Struct, array_like=True):
+class ShuffleBatch(msgspec.Struct, array_like=True):
+    """One message of the keyed topic: many events, and any watermarks that follow them."""
+
     lines: list[bytes]
     columns: bytes
-    marks: list[Mark]
+    watermarks: list[PartitionWatermark]
     sources: int
     """How many partitions the source topic has, as far as the sender knows."""
 
     @classmethod
-    def of(cls, messages: Messages, marks: list[Mark], sources: int) -> "Parcel":
+    def of(
+        cls, messages: Messages, watermarks: list[PartitionWatermark], sources: int
+    ) -> "ShuffleBatch":
         columns = np.array(messages[1:], "<i8").tobytes()
-        return cls(messages.payloads.tolist(), columns, marks, sources)
+        return cls(messages.payloads.tolist(), columns, watermarks, sources)
 
     @property
     def messages(self) -> Messages:
@@ -66,17 +70,17 @@ def shards_of(table: Table, key: Sequence[str], shards: int) -> Ints:
     return places
 
 
-class Sorter:
-    """Sorts messages by the config's key. Their own keys and partitions are never trusted."""
+class Partitioner:
+    """Hash-partitions messages by the config's key, whatever their Kafka key and partition."""
 
     def __init__(self, source: KafkaOptions, key: tuple[str, ...], shards: int) -> None:
         self._json, self._key, self._shards = source.is_json, key, shards
         self._reader = ChunkReader(Fields((), key, None), source.format)
 
-    def sort(
-        self, messages: Messages, marks: list[Mark], sources: int
+    def split(
+        self, messages: Messages, watermarks: list[PartitionWatermark], sources: int
     ) -> Iterator[tuple[int, bytes]]:
-        """At least one parcel for each shard. The last of each carries the marks."""
+        """Yield at least one encoded batch for each shard. Its last carries the watermarks."""
         messages = messages.only(messages.sizes > 0)  # A tombstone only deletes its key.
         places = messages.partitions % self._shards  # Some shard has to reject what has no key.
         if messages.total:
@@ -86,10 +90,10 @@ class Sorter:
             self._place(Chunk(data, "kafka"), places)
         for shard in range(self._shards):
             own = messages.only(places == shard)
-            *pieces, last = list(own.pieces(_PARCEL_BYTES)) or [own]
+            *pieces, last = list(own.pieces(_BATCH_BYTES)) or [own]
             for piece in pieces:
-                yield shard, msgspec.msgpack.encode(Parcel.of(piece, [], sources))
-            yield shard, msgspec.msgpack.encode(Parcel.of(last, marks, sources))
+                yield shard, msgspec.msgpack.encode(ShuffleBatch.of(piece, [], sources))
+            yield shard, msgspec.msgpack.encode(ShuffleBatch.of(last, watermarks, sources))
 
     def _place(self, chunk: Chunk, places: Ints) -> None:
         try:

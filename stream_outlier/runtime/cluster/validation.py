@@ -1,4 +1,4 @@
-"""Whether a config can run on a cluster."""
+"""Checks that a config can run on a cluster."""
 
 import re
 from collections.abc import Iterator

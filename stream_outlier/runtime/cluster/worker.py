@@ -27,12 +27,12 @@ from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.render.text import count
 from stream_outlier.runtime.backpressure import Backpressure
-from stream_outlier.runtime.cluster.blob_store import Vault
+from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
 from stream_outlier.runtime.cluster.router import MOST_AT_ONCE, REPLY_SECONDS, Router
 from stream_outlier.runtime.cluster.settings import application_settings, own_topic
 from stream_outlier.runtime.cluster.shard import Shard
-from stream_outlier.runtime.cluster.shuffle import Sorter
+from stream_outlier.runtime.cluster.shuffle import Partitioner
 from stream_outlier.runtime.job import checkpoint_seconds, state_folder
 from stream_outlier.runtime.metrics.collector import stall_since
 from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
@@ -49,7 +49,7 @@ _SCORING_SECONDS = 0.1
 def run_worker(
     config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
 ) -> None:
-    """Work until told to stop. `source` is from `cluster_source`; `folder` holds the config."""
+    """Run one worker until told to stop. `source` comes from `cluster_source`."""
     (local := state_folder(config, folder) / "cluster").mkdir(0o700, parents=True, exist_ok=True)
     precompile(config)
     try:
@@ -71,6 +71,8 @@ def run_worker(
 
 
 class Worker(Application):
+    """One cluster process: it routes its source partitions and scores its shards."""
+
     def __init__(
         self, config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
     ) -> None:
@@ -78,7 +80,7 @@ class Worker(Application):
         self.summary = Summary()
         self._pipeline_config, self._folder, self._should_stop = config, folder, should_stop
         self._log = ClientLog(source.client)
-        self._room = Backpressure(lambda: not should_stop())
+        self._backpressure = Backpressure(lambda: not should_stop())
         reset = source.client.get("auto.offset.reset")
         self._from_end = bool(reset and reset.get_secret_value() in ("latest", "largest", "end"))
 
@@ -93,9 +95,9 @@ class Worker(Application):
         )
         self._events, self._keyed = events.name, keyed.name
         self._shard_count = keyed.broker_config.num_partitions or 1
-        sorter = Sorter(source, config.key, self._shard_count)
+        partitioner = Partitioner(source, config.key, self._shard_count)
         sources = events.broker_config.num_partitions or 1
-        self._router = Router(self._consumer, events.name, sorter, sources)
+        self._router = Router(self._consumer, events.name, partitioner, sources)
 
         self._shards: dict[int, Shard] = {}
         self._unopened: list[TopicPartition] = []
@@ -108,14 +110,14 @@ class Worker(Application):
         registry.register(WorkerMetrics(config.name, lambda: list(self._shards.values())))
 
         def serve(host: str, port: int) -> int:
-            server = MetricsServer(host, port, registry, self._ailment)
+            server = MetricsServer(host, port, registry, self._check_health)
             closing.callback(server.close)
             return server.server_port
 
         try_to_serve(config.metrics, serve)
 
     def _process_message(self, dataframe_composed: Any) -> None:
-        """One turn of Quix's loop. None comes while it restores the state of a partition."""
+        """Run one turn of the loop. Quix does not call this while it restores a partition."""
         self._turned_at = time.monotonic()
         if self._should_stop():
             self.stop()
@@ -127,8 +129,8 @@ class Worker(Application):
         if self._unopened or self._rebalances != rebalances:
             return  # Opening a partition seeks, so these messages come again.
         self._receive(received)
-        for shard, parcel in self._router.parcels():
-            self._producer.produce(self._keyed, parcel, partition=shard)
+        for shard, batch in self._router.batches():
+            self._producer.produce(self._keyed, batch, partition=shard)
         self._producer.poll(0)
         deadline = time.monotonic() + _SCORING_SECONDS
         while self._inbox and time.monotonic() < deadline:
@@ -187,9 +189,9 @@ class Worker(Application):
 
     def _load(self, number: int) -> None:
         context = self._processing_context
-        vault = Vault(lambda: context.checkpoint.get_store_transaction(self._stream, number))
+        blobs = BlobStore(lambda: context.checkpoint.get_store_transaction(self._stream, number))
         shard = self._shards[number] = Shard(
-            self._pipeline_config, number, vault, self._folder, self.summary, self._room
+            self._pipeline_config, number, blobs, self._folder, self.summary, self._backpressure
         )
         shard.start(self._shard_count)
 
@@ -211,7 +213,7 @@ class Worker(Application):
         self._consumer.seek(TopicPartition(place.topic, place.partition, max(start, first)))
 
     def _save(self, *, leaving: bool = False) -> None:
-        """State first, and offsets in a commit of their own, which may then fail without harm."""
+        """Commit the shards' state, and then the offsets, whose commit may fail without harm."""
         context = self._processing_context
         commit = partial(context.commit_checkpoint, force=True)
         for shard in self._shards.values():
@@ -223,7 +225,7 @@ class Worker(Application):
                 if offset:
                     context.store_offset(topic, partition, offset - 1)
         try:
-            commit()  # It first waits until the brokers have every parcel.
+            commit()  # It first waits until the brokers have every batch.
         except CheckpointConsumerCommitError as error:
             log.debug("cannot commit offsets, as during a rebalance: %s", error)
             context.init_checkpoint()  # type: ignore[no-untyped-call]
@@ -239,7 +241,7 @@ class Worker(Application):
         super()._on_lost(consumer, topic_partitions)
 
     def _leave(self, *, save: bool) -> None:
-        """Quix's range assignor always takes every partition away, and then deals them anew."""
+        """Close all shards, as Quix's range assignor revokes every partition at a rebalance."""
         with ThreadPoolExecutor() as pool:
             list(pool.map(Shard.close, self._shards.values()))
         if save:
@@ -250,7 +252,7 @@ class Worker(Application):
         self._router.close()
         self._inbox.clear()
 
-    def _ailment(self) -> str | None:
+    def _check_health(self) -> str | None:
         if self._unopened:  # Restoring or training can rightly take long.
             self._turned_at = time.monotonic()
         return stall_since(self._turned_at)

@@ -1,4 +1,4 @@
-"""Metrics for Prometheus: counted once a batch, and turned into series only at a scrape."""
+"""The Prometheus collector: it counts once a batch, and builds series only at a scrape."""
 
 import bisect
 import itertools
@@ -19,10 +19,10 @@ from stream_outlier.model.results import Results
 from stream_outlier.render.prometheus_labels import key_labels
 from stream_outlier.render.text import printable, rounded
 from stream_outlier.runtime.metrics.per_key import (
+    KeyScore,
     LatestScores,
-    Reading,
     RecentIncidents,
-    Sighting,
+    TrackedIncident,
 )
 from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.sinks.base import Sink
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from stream_outlier.core.pipeline import Pipeline
 
 STALLED_AFTER = 60.0
-_CENSUS_EVERY = 0.5
+_GAUGE_REFRESH_SECONDS = 0.5
 _SCORE_BOUNDS = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 10.0, 30.0, 100.0, math.inf)
 _SECONDS_BOUNDS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0, math.inf)
 
@@ -78,7 +78,7 @@ Sample = tuple[str, dict[str, str], float]
 
 
 class Metrics:
-    """The run loop calls `observe` and `heartbeat`. Any thread may read `registry`."""
+    """One pipeline's metrics. The run loop updates them, and any thread may read `registry`."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Metrics:
         self._lock = threading.Lock()
         self._server: MetricsServer | None = None
         self._last_turn: float | None = None
-        self._last_census = -math.inf
+        self._gauges_refreshed_at = -math.inf
 
         self._values: dict[str, float] = dict.fromkeys(_FROM_THE_START, 0)
         self._rejected = Counter(dict.fromkeys(REJECTION_REASONS, 0))
@@ -124,7 +124,9 @@ class Metrics:
             values["labels_unmatched_total"] += results.unmatched_labels
             if not len(results):
                 return
-            anomalies, score_sum = _tally(results.scores, results.anomalous, self._scores_up_to)
+            anomalies, score_sum = _add_to_histogram(
+                results.scores, results.anomalous, self._scores_up_to
+            )
             values["events_total"] += len(results)
             values["anomalies_total"] += anomalies
             self._score_sum += score_sum
@@ -136,7 +138,7 @@ class Metrics:
             self._latest.observe(results, now)
 
     def heartbeat(self, *, source_up: bool, backlog: bool) -> None:
-        """Note a turn of the run loop. It is the only time at which the pipeline is read."""
+        """Record that the run loop is alive, and refresh the gauges that read the pipeline."""
         now = self._clock()
         with self._lock:
             if self._last_turn is None:
@@ -145,8 +147,8 @@ class Metrics:
             self._values.update(
                 heartbeat_timestamp_seconds=now, source_up=source_up, backlog=backlog
             )
-            if abs(now - self._last_census) >= _CENSUS_EVERY:
-                self._last_census = now
+            if abs(now - self._gauges_refreshed_at) >= _GAUGE_REFRESH_SECONDS:
+                self._gauges_refreshed_at = now
                 self._values["keys_held"] = self._pipeline.keys_held
                 self._values["keys_warming"] = self._pipeline.keys_warming
                 self._values.update(self._pipeline.threshold.gauges())
@@ -154,7 +156,7 @@ class Metrics:
 
     def serve(self, host: str, port: int) -> int:
         """Serve /metrics and /healthz until `close`. Returns the port, as 0 picks a free one."""
-        self._server = MetricsServer(host, port, self.registry, self._ailment)
+        self._server = MetricsServer(host, port, self.registry, self._check_health)
         return self._server.server_port
 
     def close(self) -> None:
@@ -165,10 +167,10 @@ class Metrics:
     def collect(self) -> Iterable[Metric]:
         with self._lock:
             samples = list(self._pipeline_samples())
-            shown, unnamed = self._incidents.most_pressing(self._clock())
-            readings = self._latest.readings()
+            shown, unnamed = self._incidents.exported(self._clock())
+            key_scores = self._latest.key_scores()
         samples.append(("incidents_unnamed", {}, unnamed))
-        samples += [*self._sink_samples(), *self._key_samples(shown, readings)]
+        samples += [*self._sink_samples(), *self._key_samples(shown, key_scores)]
         families: dict[str, Metric] = {}
         for name, labels, value in samples:
             family = name if name in _HELP else name.rpartition("_")[0]
@@ -183,7 +185,7 @@ class Metrics:
             families[family].add_sample(f"stream_outlier_{name}", labels, float(value))
         return families.values()
 
-    def _ailment(self) -> str | None:
+    def _check_health(self) -> str | None:
         if self._last_turn is None:
             return "starting"
         return stall_since(self._last_turn)
@@ -208,7 +210,9 @@ class Metrics:
             yield "sink_summarised_total", labels, sink.summarised
             yield "sink_dropped_total", labels, sink.dropped
 
-    def _key_samples(self, shown: list[Sighting], readings: list[Reading]) -> Iterator[Sample]:
+    def _key_samples(
+        self, shown: list[TrackedIncident], key_scores: list[KeyScore]
+    ) -> Iterator[Sample]:
         keys, silent = set(), set()
         for incident, fired, resolved in shown:
             key = tuple(incident["key"].values())
@@ -224,16 +228,17 @@ class Metrics:
                     yield "key_incident_feature", {**labels, "bound": bound}, value
         if () in silent:
             return
-        for reading in readings:
-            key = tuple(reading.key.values())
+        for latest in key_scores:
+            key = tuple(latest.key.values())
             if key not in silent and (key in keys or len(keys) < self._max_keys):
                 keys.add(key)
-                labels = key_labels(reading.key, self._name)
-                yield "key_score", labels, reading.score
-                yield "key_cutoff", labels, reading.cutoff
+                labels = key_labels(latest.key, self._name)
+                yield "key_score", labels, latest.score
+                yield "key_cutoff", labels, latest.cutoff
 
 
 def stall_since(last_turn: float) -> str | None:
+    """A health problem if the run loop's last turn was too long ago, or else None."""
     idle = time.monotonic() - last_turn
     return f"the run loop has not turned for {idle:.0f} s" if idle > STALLED_AFTER else None
 
@@ -248,7 +253,7 @@ def _histogram(
 
 
 @kernel
-def _tally(scores: Floats, anomalous: Bools, scores_up_to: Ints) -> tuple[int, float]:
+def _add_to_histogram(scores: Floats, anomalous: Bools, scores_up_to: Ints) -> tuple[int, float]:
     """Add scores to their histogram. Returns the number of anomalies and the scores' sum."""
     # One pass for each bound vectorises, and beats a search for each score.
     for bucket, bound in enumerate(_SCORE_BOUNDS):

@@ -1,4 +1,4 @@
-"""The few keys that get series of their own: those in an incident, then others up to the cap."""
+"""Per-key series of bounded cardinality: keys in an incident first, then others up to the cap."""
 
 from collections import ChainMap, deque
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,9 @@ INCIDENT_LIFETIME = 600.0
 _KINDS = get_args(IncidentRecord.__annotations__["kind"])
 
 
-class Reading(NamedTuple):
+class KeyScore(NamedTuple):
+    """A key's latest score and cut-off."""
+
     key: dict[str, str]
     score: float
     cutoff: float
@@ -64,9 +66,9 @@ class LatestScores:
         scored = self._latest[self._place_of_code[codes], 0]
         self._forget(codes[scored < now - SCORE_LIFETIME].tolist())
 
-    def readings(self) -> list[Reading]:
+    def key_scores(self) -> list[KeyScore]:
         return [
-            Reading(key, *self._latest[self._place_of_code[code], 1:].tolist())
+            KeyScore(key, *self._latest[self._place_of_code[code], 1:].tolist())
             for code, key in self._watched.items()
         ]
 
@@ -103,8 +105,8 @@ def _note_latest(
     return count
 
 
-class Sighting(NamedTuple):
-    """An incident by the wall clock, which is the one that alert rules go by."""
+class TrackedIncident(NamedTuple):
+    """An incident with the wall-clock times at which it fired and resolved."""
 
     incident: IncidentRecord
     fired: float
@@ -119,27 +121,27 @@ class RecentIncidents:
     """Every open incident, and the last few that resolved, so that no scrape misses a short one."""
 
     def __init__(self, limit: int) -> None:
-        self.open: dict[Subject, Sighting] = {}
+        self.open: dict[Subject, TrackedIncident] = {}
         """Oldest first."""
         self._limit = limit
-        self._resolved: deque[Sighting] = deque(maxlen=limit + 1)
+        self._resolved: deque[TrackedIncident] = deque(maxlen=limit + 1)
 
     def observe(self, incidents: Iterable[IncidentRecord], now: float) -> int:
-        """Returns how many fired."""
+        """Track these transitions. Returns how many incidents fired."""
         fired = 0
         for incident in incidents:
             opened = self.open.pop(subject := _subject(incident), None)
             if incident["status"] == "firing":
-                self.open[subject] = Sighting(incident, now)
+                self.open[subject] = TrackedIncident(incident, now)
                 fired += 1
             elif opened:
                 self._resolved.append(opened._replace(resolved=now))
         return fired
 
     def resume(self, incidents: Iterable[IncidentRecord], now: float) -> None:
-        self.open = {_subject(each): Sighting(each, now) for each in incidents} | self.open
+        self.open = {_subject(each): TrackedIncident(each, now) for each in incidents} | self.open
 
-    def most_pressing(self, now: float) -> tuple[list[Sighting], int]:
+    def exported(self, now: float) -> tuple[list[TrackedIncident], int]:
         """The incidents of up to `limit` keys, one of each kind, and how many others there are.
 
         Open ones come first. Among them the newest do, as the older have been named already.

@@ -1,15 +1,15 @@
-"""The port that serves /metrics and /healthz."""
+"""The HTTP server for /metrics and /healthz."""
 
 import logging
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from socketserver import ThreadingMixIn
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
-from prometheus_client.exposition import ThreadingWSGIServer
 
 from stream_outlier.config.model import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
@@ -17,29 +17,37 @@ from stream_outlier.errors import StreamOutlierError
 log = logging.getLogger(__name__)
 
 
-class _Handler(WSGIRequestHandler):
+class _QuietRequestHandler(WSGIRequestHandler):
+    """A request handler with a timeout and no access log."""
+
     timeout = 30
 
     def log_message(self, format: str, *arguments: Any) -> None:
         pass
 
 
-class MetricsServer(ThreadingWSGIServer):
-    """Serves from a thread of its own. `ailment` says why the run is unhealthy, if it is."""
+class MetricsServer(ThreadingMixIn, WSGIServer):
+    """A WSGI server on a thread of its own. `check_health` returns a problem, or None."""
+
+    daemon_threads = True
 
     def __init__(
-        self, host: str, port: int, registry: CollectorRegistry, ailment: Callable[[], str | None]
+        self,
+        host: str,
+        port: int,
+        registry: CollectorRegistry,
+        check_health: Callable[[], str | None],
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__((host, port), _QuietRequestHandler)
         except OSError as error:
             raise StreamOutlierError(
                 f"cannot serve metrics on {host}:{port}: {error.strerror}; "
                 "choose another address in metrics.listen"
             ) from error
         self._metrics = make_wsgi_app(registry)
-        self._ailment = ailment
+        self._check_health = check_health
         self.set_app(self._route)
         threading.Thread(target=self.serve_forever, args=[0.1], name="metrics", daemon=True).start()
 
@@ -56,8 +64,8 @@ class MetricsServer(ThreadingWSGIServer):
             return page
         if request["PATH_INFO"] != "/healthz":
             status, text = "404 Not Found", "try /metrics or /healthz"
-        elif ailment := self._ailment():
-            status, text = "503 Service Unavailable", ailment
+        elif problem := self._check_health():
+            status, text = "503 Service Unavailable", problem
         else:
             status, text = "200 OK", "ok"
         respond(status, [("Content-Type", "text/plain; charset=utf-8")])
@@ -65,7 +73,10 @@ class MetricsServer(ThreadingWSGIServer):
 
 
 def try_to_serve(configured: MetricsOptions | None, serve: Callable[[str, int], int]) -> bool:
-    """Only an address that the config names must be free. `serve` returns the port it took."""
+    """Start serving, and return whether that worked. `serve` returns the port it took.
+
+    A taken port is an error only if the config names it.
+    """
     host, port = (configured or MetricsOptions()).address
     try:
         port = serve(host, port)

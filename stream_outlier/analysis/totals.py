@@ -1,4 +1,4 @@
-"""The totals and the incidents of a replay, in memory that does not grow with its events."""
+"""A replay's totals and incidents, in memory that does not grow with its events."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class ReplayTotals:
 
     @property
     def days(self) -> float:
-        """How long the input lasts; zero without times."""
+        """The input's duration in days, or zero without times."""
         thinned = self._stride > 1
         return days_of(np.append(self._stamps, self._last_stamps) if thinned else self._stamps)
 
@@ -66,7 +66,7 @@ class ReplayTotals:
                 self.incidents[self._open[incident["id"]]] = incident
 
     def _sample(self, times: Ints) -> None:
-        """Keep every so-manyth stamp, and the last few."""
+        """Keep every `_stride`-th timestamp and the last few, from which `days` is estimated."""
         self._stamps = np.append(self._stamps, times[-self.events % self._stride :: self._stride])
         self._last_stamps = np.append(self._last_stamps, times[-_LAST_STAMPS:])[-_LAST_STAMPS:]
         while len(self._stamps) > _MOST_STAMPS:
@@ -74,7 +74,7 @@ class ReplayTotals:
 
 
 def extent(times: Ints) -> tuple[int, int]:
-    """The first and the last time, apart from a few stamps far from all the others."""
+    """The first and the last time, ignoring a few outlying timestamps."""
     strays = min(max(int(_WRONG_STAMPS * len(times)), 7), len(times) // 10)
     early, late = np.partition(times, (strays, -1 - strays))[[strays, -1 - strays]]
     near = times[(times >= early - (late - early)) & (times <= late + (late - early))]

@@ -1,4 +1,4 @@
-"""The options by which a user corrects what `scan` and `init` work out."""
+"""The options by which a user overrides what `scan` and `init` infer."""
 
 import functools
 import inspect
@@ -27,8 +27,8 @@ _OPTIONS = {
 }
 
 
-def correctable(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer an option for each correction, and give them to the command as `given`."""
+def with_overrides(command: Callable[..., None]) -> Callable[..., None]:
+    """Add an option for each override to a command, which gets them as `given`."""
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
