@@ -164,19 +164,23 @@ def pause(folder: Path) -> None:
     from stream_outlier.runtime.engine import Engine
     from stream_outlier.runtime.fanout import SinkFanout
     from stream_outlier.runtime.persistence.store import Store
+    from stream_outlier.sources.base import SourceBatch
 
     for scorer, keys, rounds in ("lof", 1_000, 11), ("gaussian", 100_000, 60):
-        config = Config.model_validate({"key": "key", "features": FEATURES, "scorer": scorer})
+        sinks = [{"type": "jsonl", "path": os.devnull}]
+        config = Config.model_validate(
+            {"key": "key", "features": FEATURES, "scorer": scorer, "sinks": sinks}
+        )
         engine, lines = (
             Engine(config, None, SinkFanout(config, Backpressure())),
             events(100_000, keys),
         )
         for _ in range(rounds):
-            engine.pipeline.process_table(engine.reader.decode(Chunk(lines, "a")))
+            engine.apply(SourceBatch([Chunk(lines, "a")]))
         for _ in range(3):  # The first two also take new pages for the system's file cache.
             with contextlib.closing(Store(folder / scorer)) as store:
                 start = time.perf_counter()
-                store.save_in_background(checkpoint := engine.snapshot(lend=True))
+                store.save_in_background(checkpoint := engine.snapshot())
                 paused = time.perf_counter() - start
             print(
                 f"a checkpoint of {keys:,} {scorer} keys ({checkpoint.size / 1e6:.0f} MB) pauses "

@@ -11,8 +11,8 @@ from stream_outlier.analysis.episodes import Spans, episodes_of, spans_of
 from stream_outlier.analysis.replay import Replay
 from stream_outlier.analysis.unknown_labels import describe_unknown
 from stream_outlier.batch import Bools
-from stream_outlier.config import Config
 from stream_outlier.render.text import count
+from stream_outlier.runtime.totals import unit_of
 
 Figures = dict[str, Any]
 """Plain data, as `--json` prints it. What the input cannot tell is None."""
@@ -36,7 +36,7 @@ def backtest(replay: Replay) -> Backtest:
     kinds = Counter(incident["kind"] for incident in replay.incidents)
     figures = {
         **alert_figures(replay, replay.anomalous, len(replay.incidents)),
-        "rejected": replay.totals.rejected,
+        "rejected": replay.totals.rejected.total(),
         "filtered": replay.totals.filtered,
         "warm_up": replay.totals.warm_up,
         "keys": len(replay.keys),
@@ -61,11 +61,6 @@ def alert_figures(replay: Replay, flagged: Bools, incidents: int) -> Figures:
         "incidents": incidents,
         "incidents_per_day": ratio(incidents, replay.days),
     }
-
-
-def unit_of(config: Config) -> str:
-    """What to call a row that reaches the scorer."""
-    return "window" if config.aggregate else "event"
 
 
 def _episode_figures(replay: Replay, spans: Spans) -> Figures:

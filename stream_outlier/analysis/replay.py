@@ -1,7 +1,7 @@
 """Offline replay: finite input goes through a pipeline, with no saved state and no sinks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,12 +19,10 @@ from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.runtime.inputs import learn_tables, read_tables
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.inputs import Progress, read_tables
+from stream_outlier.runtime.totals import RunSummary
+from stream_outlier.runtime.training import learn_file
 from stream_outlier.sources.file import FileOptions
-
-Progress = Callable[[int], None]
-"""Is told how many rows have been read."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +102,9 @@ def feed(replays: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progr
     first, *others = replays
     config, fields = first.pipeline.config, first.pipeline.fields
     if config.train:
-        history = reporting(read_tables([config.train], config, fields), progress)
-        learn_tables([totals.pipeline for totals in replays], history, config.train)
-    summary = Summary()
-    for table in reporting(read_tables(paths, config, fields), progress):
+        learn_file([each.pipeline for each in replays], config.train, progress=progress)
+    summary = RunSummary()
+    for table in read_tables(paths, config, fields, progress):
         summary.add(first.process(table))
         for other in others:
             other.process(table)
@@ -116,16 +113,6 @@ def feed(replays: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progr
     if not first.events:
         left_out = f"; `where` left out {first.filtered:,}" if first.filtered else ""
         raise StreamOutlierError(f"{', '.join(map(str, paths))}: no row was usable{left_out}")
-
-
-def reporting(tables: Iterable[Table], progress: Progress | None) -> Iterator[Table]:
-    """Pass tables on, and tell `progress` how many rows have gone by."""
-    rows = 0
-    for table in tables:
-        yield table
-        rows += table.size
-        if progress:
-            progress(rows)
 
 
 class ReplayRecorder(ReplayTotals):
@@ -171,8 +158,8 @@ class ReplayRecorder(ReplayTotals):
             self._bands,
         )
 
-    def _keep(self, results: Results) -> None:
-        super()._keep(results)
+    def add(self, results: Results) -> None:
+        super().add(results)
         self._late.update(results.late_labels)
         if len(results):
             self._parts.append(self._columns(results))

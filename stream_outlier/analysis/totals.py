@@ -4,22 +4,23 @@ import numpy as np
 
 from stream_outlier.batch import DAY, Ints, Table
 from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.model.inputs import EndOfInput
 from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import Results
+from stream_outlier.runtime.totals import RunTotals
 
 _WRONG_STAMPS = 0.01
 _MOST_STAMPS = 100_000
 _LAST_STAMPS = 100
 
 
-class ReplayTotals:
-    """Drives a pipeline, and keeps what `scan` tells of its results."""
+class ReplayTotals(RunTotals):
+    """Drives a pipeline offline, and keeps its totals and every incident."""
 
     def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__()
         self.pipeline = pipeline
-        self.events = self.warm_up = self.rejected = 0
-        self.filtered = 0
-        """Input rows that `where` left out."""
+        self.warm_up = 0
         self.judged = False
         """Whether any event had both a score and a cut-off."""
         self.records: list[IncidentRecord] = []
@@ -33,12 +34,12 @@ class ReplayTotals:
         self._stamps = self._last_stamps = np.empty(0, np.int64)
 
     def process(self, table: Table) -> Results:
-        results = self.pipeline.process_table(table)
-        self._keep(results)
+        results = self.pipeline.apply(table)
+        self.add(results)
         return results
 
     def finish(self) -> None:
-        self._keep(self.pipeline.finish())
+        self.add(self.pipeline.apply(EndOfInput()))
         for incident in self.pipeline.open_incidents():
             self.incidents[self._open[incident["id"]]] = incident
 
@@ -48,14 +49,12 @@ class ReplayTotals:
         thinned = self._stride > 1
         return days_of(np.append(self._stamps, self._last_stamps) if thinned else self._stamps)
 
-    def _keep(self, results: Results) -> None:
+    def add(self, results: Results) -> None:
         if results.times is not None:
             self._sample(results.times)
-        self.events += len(results)
+        super().add(results)
         self.warm_up += int(np.isnan(results.scores).sum())
         self.judged |= bool((np.isfinite(results.scores) & np.isfinite(results.cutoffs)).any())
-        self.rejected += len(results.rejected)
-        self.filtered += results.filtered
         self.records += results.incidents
         for incident in results.incidents:
             if incident["status"] == "firing":

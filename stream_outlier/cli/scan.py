@@ -105,9 +105,9 @@ def _readable_twice(file: Path) -> Iterator[Path]:
 
 
 def log_outcome(totals: "ReplayTotals") -> None:
-    from stream_outlier.analysis.backtest import unit_of
     from stream_outlier.batch import DAY, SECOND
     from stream_outlier.render.text import count, duration
+    from stream_outlier.runtime.totals import unit_of
 
     rows = count(totals.events, unit_of(totals.pipeline.config))
     span = f" over {duration(max(round(totals.days * DAY / SECOND), 1))}" if totals.days else ""
@@ -115,7 +115,7 @@ def log_outcome(totals: "ReplayTotals") -> None:
     if totals.warm_up:
         parts.append(f"{totals.warm_up:,} went into warm-up")
     if totals.rejected:
-        parts.append(f"{count(totals.rejected, 'row')} rejected")
+        parts.append(f"{count(totals.rejected.total(), 'row')} rejected")
     log.info("%s", "; ".join(parts))
     if not totals.judged:
         log.warning("nothing could be judged: the input ends before the models have warmed up")

@@ -46,7 +46,8 @@ def tune(
     from stream_outlier.analysis.replay import input_paths
     from stream_outlier.analysis.report.facts import tuning_facts
     from stream_outlier.analysis.tune.search import tune
-    from stream_outlier.analysis.tune.writer import as_yaml, changed_sections, write_tuned
+    from stream_outlier.analysis.tune.writer import changed_sections, write_tuned
+    from stream_outlier.analysis.yaml_text import as_yaml
 
     paths = input_paths(config, inputs)
     if output:
@@ -58,7 +59,9 @@ def tune(
         write_tuned(config_file, tuned, output)
         log.info("wrote %s", output)
     elif not as_json:
-        changes = as_yaml(changed_sections(load(config_file), tuned, config_file.parent))
+        changes = as_yaml(
+            changed_sections(load(config_file), tuned, config_file.parent), variables=True
+        )
         print(
             f"\nSet this in the config, or add -o FILE to write a tuned copy:\n\n{changes}", end=""
         )

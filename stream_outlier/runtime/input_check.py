@@ -5,7 +5,7 @@ import logging
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.reader import type_by_extension
 from stream_outlier.runtime.engine import Engine, Outcome
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.totals import RunTotals
 
 log = logging.getLogger(__name__)
 
@@ -13,9 +13,9 @@ log = logging.getLogger(__name__)
 class InputCheck:
     """Watches a run for missing fields, and for input of which no row is usable."""
 
-    def __init__(self, engine: Engine, summary: Summary) -> None:
+    def __init__(self, engine: Engine, totals: RunTotals) -> None:
         self._engine = engine
-        self._rejected = summary.rejected
+        self._rejected = totals.rejected
         self._usable = 0
         self._latest_name = ""
         self._warned = False
@@ -24,7 +24,7 @@ class InputCheck:
         self._usable += outcome.usable
         if outcome.chunk:
             self._latest_name = outcome.chunk.name
-        if not self._warned and (missing := self._engine.reader.missing_fields()):
+        if not self._warned and (missing := self._engine.missing_fields()):
             self._warned = True
             log.warning("so far, %s", missing)
 
@@ -35,7 +35,7 @@ class InputCheck:
 
     def check(self, *, may_be_empty: bool) -> None:
         """Raise if input that has ended lacked a field or had no usable row."""
-        if missing := self._engine.reader.missing_fields():
+        if missing := self._engine.missing_fields():
             raise StreamOutlierError(missing)
         if not self._usable and self._rejected:
             raise StreamOutlierError(f"no row of the input was usable{self._format_hint()}")

@@ -1,27 +1,25 @@
-"""Finite input for a config: INPUT on the command line, and `train`."""
+"""Reads finite files for a config: INPUT on the command line, and `train`."""
 
 import contextlib
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from stream_outlier.batch import Rejection, Table
 from stream_outlier.config import Config
-from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.reader import ChunkReader, type_by_extension
-from stream_outlier.render.text import count
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.formats.reader import type_by_extension
+from stream_outlier.runtime.batch_reader import BatchReader
 from stream_outlier.sources.base import Source
 from stream_outlier.sources.finite_files import FileSequence
 
-log = logging.getLogger(__name__)
+Progress = Callable[[int], None]
+"""A callback that is told how many rows have been read."""
 
 
 def input_format(paths: Sequence[Path], config: Config) -> FormatOptions | None:
-    """The source's format. None leaves it to each file's extension."""
+    """The format in which to read these files, or None to go by each one's extension."""
     source = config.source
     if source is None:
         return None
@@ -40,50 +38,25 @@ def open_inputs(paths: Sequence[Path], config: Config) -> Source:
     return FileSequence(paths, input_format(paths, config), encoding)
 
 
-def read_tables(paths: Sequence[Path], config: Config, fields: Fields) -> Iterator[Table]:
+def read_tables(
+    paths: Sequence[Path], config: Config, fields: Fields, progress: Progress | None = None
+) -> Iterator[Table]:
     """The rows of files, globs or `-`, read as the config's source would read them.
 
     `fields` is `Pipeline.fields`. A field that no row had is an error, after the last table.
     """
-    reader = ChunkReader(fields, input_format(paths, config))
+    reader, total = BatchReader(fields, input_format(paths, config)), 0
     skipped: list[Rejection] = []
     with contextlib.closing(open_inputs(paths, config)) as source:
         while not source.ended:
-            delivery = source.read(timeout=1.0)
-            skipped += delivery.rejected
-            for chunk in delivery.chunks:
-                table = reader.decode(chunk)
-                table.rejected[:0], skipped = skipped, []
-                yield table
+            for _, rows in reader.read(source.read(timeout=1.0)):
+                if isinstance(rows, list):
+                    skipped += rows
+                    continue
+                rows.rejected[:0], skipped = skipped, []
+                yield rows
+                total += rows.size
+                if progress:
+                    progress(total)
     if missing := reader.missing_fields():
         raise StreamOutlierError(f"{', '.join(map(str, paths))}: {missing}")
-
-
-def learn_tables(
-    pipelines: Sequence[Pipeline],
-    tables: Iterable[Table],
-    path: Path,
-    should_stop: Callable[[], bool] = lambda: False,
-) -> Summary | None:
-    """Train each on the tables of a file. Returns the first one's summary, or None if stopped."""
-    summary, (first, *others) = Summary(), pipelines
-    for table in tables:
-        summary.add(first.train(table))
-        for other in others:
-            other.train(table)
-        if should_stop():
-            return None
-    if not summary.events:
-        raise StreamOutlierError(f"{path}: no row was usable, so nothing was learned")
-    return summary
-
-
-def learn_history(pipeline: Pipeline, path: Path, should_stop: Callable[[], bool]) -> bool:
-    """Returns whether it got to the end."""
-    tables = read_tables([path], pipeline.config, pipeline.fields)
-    if (summary := learn_tables([pipeline], tables, path, should_stop)) is None:
-        return False
-    rejected = f"; {summary.rejected.total():,} rejected" if summary.rejected else ""
-    learned = count(summary.events, "window" if pipeline.config.aggregate else "event")
-    log.info("learned %s from %s%s", learned, path, rejected)
-    return True

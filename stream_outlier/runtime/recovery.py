@@ -1,12 +1,12 @@
-"""Brings an engine back to where the last run stopped, under a config that may have changed."""
+"""Recovery: load a checkpoint and replay the journal, under a config that may have changed."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
 from pydantic import ValidationError
 
-from stream_outlier.model.state import State
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.persistence.checkpoint import Checkpoint
 from stream_outlier.runtime.persistence.journal import incompatible_state
@@ -17,70 +17,63 @@ log = logging.getLogger(__name__)
 
 
 class Recovery(NamedTuple):
-    untrained: bool
-    changed: bool
-    """Whether the older checkpoint, if there is one, is of no use under this config."""
+    """What a start must still do after `recover`."""
+
+    needs_training: bool
+    config_changed: bool
+    """Whether no checkpoint has been written under this config yet."""
 
 
-COLD_START = Recovery(untrained=True, changed=True)
+COLD_START = Recovery(needs_training=True, config_changed=True)
 
 
 def recover(engine: Engine, store: Store) -> Recovery:
+    """Bring an engine to where the last run stopped. State that it cannot use is set aside."""
     checkpoint = store.load()
     if checkpoint is None:
         return COLD_START
-    changed = checkpoint.about.settings != engine.settings
-    try:
-        orphans = engine.fanout.load(checkpoint.about.sinks)
+    changed = checkpoint.meta.settings != engine.settings
+    with refusing_incompatible(store.folder):
+        orphans = engine.restore_sinks(checkpoint.meta.sinks)
         # The sinks may hold results of the journal already, and only the old config repeats those.
-        before = _former_engine(checkpoint, engine) if changed else engine
-        if not changed or before is not engine:
-            check_layout(checkpoint.pipeline, before.pipeline.dump())
-        discarded = before.restore(checkpoint)
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        raise incompatible_state(store.folder, error) from None
-    replaying = False
-    for entry in store.replay():
-        if not replaying:
+        former = _former_engine(checkpoint, engine) if changed else engine
+        discarded = former.restore(checkpoint)
+    for number, entry in enumerate(store.replay()):
+        if not number:
             log.info("the last run did not stop cleanly; replaying its journal")
-            engine.fanout.resume(before.pipeline.open_incidents(), newcomers=False)
-        before.apply(entry)
-        replaying = True
-    if before is not engine and not before.taken:
-        log.info("the old config never took an event in, so this one starts afresh")
-        kept = before.positions.items()
-        engine.positions = {name: each for name, each in kept if name.startswith(SESSION)}
-        return COLD_START
-    if before is not engine:
-        about, checkpoint = checkpoint.about, before.snapshot()
-        if orphans:
-            checkpoint.about.sinks = about.sinks
+            former.resume_sinks(unrestored=False)
+        former.apply(entry)
+    if former is not engine:
+        if not former.rows_taken:
+            log.info("the old config never took an event in, so this one starts afresh")
+            kept = former.positions.items()
+            engine.positions = {name: each for name, each in kept if name.startswith(SESSION)}
+            return COLD_START
+        saved_sinks, checkpoint = checkpoint.meta.sinks, former.snapshot()
+        if orphans:  # What is set aside must still hold their undelivered records.
+            checkpoint.meta.sinks = saved_sinks
         discarded += engine.restore(checkpoint)
     if discarded or orphans:
         folder = store.set_aside(checkpoint)
         log.warning("%s; the old state is set aside in %s", "; ".join(discarded + orphans), folder)
-    pipeline = engine.pipeline
-    log.info("resuming at event %s, from %s", f"{pipeline.seq:,}", store.folder)
-    relearn = not pipeline.config.learn or pipeline.keys_warming == pipeline.keys_held
-    return Recovery(untrained=bool(discarded) and relearn, changed=changed)
+    log.info("resuming at event %s, from %s", f"{engine.seq:,}", store.folder)
+    held, warming = engine.key_counts()
+    relearn = not engine.config.learn or warming == held
+    return Recovery(needs_training=bool(discarded) and relearn, config_changed=changed)
 
 
-def check_layout(saved: State, empty: State) -> None:
-    """Kernels trust their arrays, so each must be like that of a pipeline which has no keys yet."""
-    for name, model in empty.items():
-        if (array := saved.get(name)) is None:
-            raise ValueError(f"it lacks {name}")
-        # What is empty, or packed as bytes, grows with the keys.
-        grows = model.ndim > 0 and (len(model) == 0 or model.dtype == np.uint8)
-        if (array.dtype, array.ndim) != (model.dtype, model.ndim):
-            raise ValueError(f"{name} has another type")
-        if array.shape[grows:] != model.shape[grows:]:
-            raise ValueError(f"{name} has another shape")
+@contextmanager
+def refusing_incompatible(place: object) -> Iterator[None]:
+    """Turn the errors of loading state of an unknown layout into one that says what to do."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise incompatible_state(place, error) from None
 
 
 def _former_engine(checkpoint: Checkpoint, engine: Engine) -> Engine:
     try:
-        return Engine.with_settings(checkpoint.about.settings, engine.fanout)
+        return engine.with_settings(checkpoint.meta.settings)
     except ValidationError:
         log.warning("the last run's config is no longer valid; its last records may repeat")
         return engine

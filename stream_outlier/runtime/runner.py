@@ -5,22 +5,23 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.model.results import Results
+from stream_outlier.model.inputs import EndOfInput, Tick
 from stream_outlier.render.text import count
 from stream_outlier.runtime.backpressure import Backpressure
 from stream_outlier.runtime.checkpointer import Checkpointer
-from stream_outlier.runtime.engine import Engine
+from stream_outlier.runtime.engine import Engine, Outcome
 from stream_outlier.runtime.fanout import SinkFanout
 from stream_outlier.runtime.input_check import InputCheck
-from stream_outlier.runtime.inputs import learn_history
 from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.runtime.persistence.store import Store
 from stream_outlier.runtime.precompile import precompile
-from stream_outlier.runtime.recovery import COLD_START, recover
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.recovery import COLD_START
+from stream_outlier.runtime.totals import RunSummary, unit_of
 from stream_outlier.sources.base import Source, SourceBatch
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ _DRAIN_SECONDS = 1.0
 
 
 class Runner:
+    """Runs one job in this process: it reads the source and the clock, and feeds the engine."""
+
     _source: Source
     _engine: Engine
     _input_check: InputCheck
@@ -45,7 +48,7 @@ class Runner:
         show_progress: Callable[[float | None], None] = lambda share: None,
         before_alert: Callable[[], None] = lambda: None,
     ) -> None:
-        self.summary = Summary()
+        self.summary = RunSummary()
         self._job = job
         self._should_stop = should_stop
         self._show_progress = show_progress
@@ -56,16 +59,19 @@ class Runner:
         self._ticked_at = time.monotonic()
 
     def run(self) -> None:
-        """Until the input ends or `should_stop`. After an error, the journal holds the rest."""
-        job, room = self._job, Backpressure(lambda: self._job.live and not self._should_stop())
+        """Run until the input ends or `should_stop`. After an error, the journal holds the rest."""
+        job, backpressure = (
+            self._job,
+            Backpressure(lambda: self._job.live and not self._should_stop()),
+        )
         with ExitStack() as stack:
             store = job.state_folder and stack.enter_context(closing(Store(job.state_folder)))
             if not store:  # A wrong path should be reported before anything is learned or written.
                 self._source = stack.enter_context(closing(job.open_source(None)))
-            with closing(SinkFanout(job.config, room, self._before_alert)) as fanout:
+            with closing(SinkFanout(job.config, backpressure, self._before_alert)) as fanout:
                 engine = self._engine = Engine(job.config, job.format, fanout)
                 self._input_check = InputCheck(engine, self.summary)
-                self._checkpointer = Checkpointer(store, engine, room) if store else None
+                self._checkpointer = Checkpointer(store, engine, backpressure) if store else None
                 self._serve_metrics(stack)
                 if not self._start():
                     return
@@ -86,10 +92,9 @@ class Runner:
     def _serve_metrics(self, stack: ExitStack) -> None:
         configured = self._job.config.metrics
         if configured or self._job.live:
-            from stream_outlier.runtime.metrics.collector import Metrics
             from stream_outlier.runtime.metrics.server import try_to_serve
 
-            metrics = Metrics(self._engine.pipeline, self._engine.fanout.sinks)
+            metrics = self._engine.new_metrics()
             if try_to_serve(configured, metrics.serve):
                 self._metrics = stack.enter_context(closing(metrics))
 
@@ -98,107 +103,112 @@ class Runner:
         engine, checkpointer, config = self._engine, self._checkpointer, self._job.config
         if self._job.live:
             precompile(config)
-        recovery = recover(engine, checkpointer.store) if checkpointer else COLD_START
-        if config.train and not recovery.untrained:
+        recovery = checkpointer.recover() if checkpointer else COLD_START
+        if config.train and not recovery.needs_training:
             log.info("the models come from the saved state, so %s is not learned", config.train)
-        elif config.train and not learn_history(engine.pipeline, config.train, self._should_stop):
+        elif config.train and not self._train(config.train):
             return False
-        engine.fanout.resume(engine.pipeline.open_incidents(), newcomers=True)
+        engine.resume_sinks(unrestored=True)
         if checkpointer:
-            checkpointer.save()
-            if recovery.changed:  # So that there is one to fall back on, under this config.
-                checkpointer.journal(SourceBatch())
-                checkpointer.save()
+            checkpointer.begin(recovery)
         return True
+
+    def _train(self, path: Path) -> bool:
+        """Learn a file, and return whether it was read to its end."""
+        if totals := self._engine.train(path, self._should_stop):
+            rejected = f"; {totals.rejected.total():,} rejected" if totals.rejected else ""
+            learned = count(totals.events, unit_of(self._job.config))
+            log.info("learned %s from %s%s", learned, path, rejected)
+        return totals is not None
 
     def _loop(self) -> None:
         source = self._source
         while not source.ended and not self._should_stop():
             self._turn()
-        # What has already arrived may not be on offer again, as in a pipe.
+        # Drain what has arrived, since a source such as a pipe cannot give it again.
         deadline = time.monotonic() + _DRAIN_SECONDS
         while not source.ended and source.progress() is None and time.monotonic() < deadline:
             if not self._take(source.read(_WAIT_SECONDS / 2)):
                 break
         self._show_progress(None)
-        if not self._checkpointer:  # With state the stream goes on in the next run.
-            self._emit(self._engine.pipeline.finish())
+        if not self._checkpointer:  # With state, the next run continues the same windows.
+            self._submit(EndOfInput())
 
     def _turn(self) -> None:
         source = self._source
         if self._metrics:
             self._metrics.heartbeat(source_up=source.up, backlog=self._backlog)
         tick_due = self._job.live and time.monotonic() - self._ticked_at >= _TICK_SECONDS
-        # Only a read that finds nothing shows that a silence is the sender's, and not our delay.
+        # Tick only after an empty read, or our own delay could pass for the sender's silence.
         if not self._take(source.read(0 if tick_due else _WAIT_SECONDS)) and tick_due:
             self._tick()
         self._show_progress(source.progress())
         if self._checkpointer:
             self._checkpointer.save_if_due()
 
-    def _take(self, delivery: SourceBatch) -> bool:
-        """Returns whether the delivery held anything."""
-        held = bool(delivery.chunks or delivery.positions or delivery.rejected)
-        if not held and delivery.backlog == self._backlog:
+    def _take(self, batch: SourceBatch) -> bool:
+        """Submit what a source has read, and return whether that was anything."""
+        has_input = bool(batch.chunks or batch.positions or batch.rejected)
+        if not has_input and batch.backlog == self._backlog:
             return False
-        source, started = self._source, time.perf_counter()
-        self._backlog = delivery.backlog
+        self._backlog = batch.backlog
         if self._job.live:
             now = time.time_ns() // 1_000
-            delivery.chunks[:] = [dataclasses.replace(c, arrived=now) for c in delivery.chunks]
-        if self._checkpointer:
-            self._checkpointer.journal(delivery, sync=source.acknowledges)
-        if source.acknowledges:
-            source.acknowledge()
-        outcomes = self._engine.apply(delivery, self._undecodable)
-        seconds = (time.perf_counter() - started) / len(outcomes)
-        for outcome in outcomes:
+            batch.chunks[:] = [dataclasses.replace(chunk, arrived=now) for chunk in batch.chunks]
+        for outcome in self._submit(batch, acknowledge=self._source.acknowledges):
             if outcome.chunk:
-                source.answer(outcome.chunk, outcome.results)
-            self._observe(outcome.results, seconds)
+                self._source.answer(outcome.chunk, outcome.results)
             self._input_check.add(outcome)
-        return held
-
-    def _undecodable(self, error: StreamOutlierError) -> None:
-        """A wrong config stops a run at its start. One odd file must not stop a live one later."""
-        if self._source.acknowledges or (self._job.live and self._engine.pipeline.seq):
-            return
-        if self._checkpointer:
-            self._checkpointer.store.retract()
-        raise error
+        return has_input
 
     def _tick(self) -> None:
         self._ticked_at = time.monotonic()
-        if self._backlog:
-            return
-        now = time.time_ns() // 1_000
-        results = self._engine.pipeline.advance(now)
+        if not self._backlog:
+            self._submit(Tick(time.time_ns() // 1_000))
+
+    def _submit(self, entry: Entry, *, acknowledge: bool = False) -> list[Outcome]:
+        """The path of every entry: journal, acknowledge, apply and count."""
+        started = time.perf_counter()
         if self._checkpointer:
-            telling = len(results) or results.incidents or results.rejected or results.evicted
-            (self._checkpointer.journal if telling else self._checkpointer.journal_later)(now)
-        self._emit(results)
+            self._checkpointer.journal(entry, sync=acknowledge)
+        if acknowledge:
+            self._source.acknowledge()
+        flush = self._checkpointer.flush if self._checkpointer else lambda: None
+        outcomes = self._engine.apply(
+            entry, skips_undecodable=self._skips_undecodable, before_output=flush
+        )
+        seconds = (time.perf_counter() - started) / len(outcomes)
+        for outcome in outcomes:
+            self.summary.add(outcome.results)
+            if self._metrics:
+                self._metrics.observe(outcome.results, seconds)
+        return outcomes
 
-    def _emit(self, results: Results) -> None:
-        self._engine.fanout.write(results, backlog=False)
-        self._observe(results, 0.0)
+    def _skips_undecodable(self) -> bool:
+        """Whether to go on past a chunk that cannot be decoded.
 
-    def _observe(self, results: Results, seconds: float) -> None:
-        self.summary.add(results)
-        if self._metrics:
-            self._metrics.observe(results, seconds)
+        At the start that means a wrong config, so the run stops and leaves the input unconsumed.
+        But acknowledged input cannot be read again, and one odd file must not stop a live run.
+        """
+        if self._source.acknowledges or (self._job.live and self._engine.seq):
+            return True
+        if self._checkpointer:
+            self._checkpointer.retract()
+        return False
 
     def _report(self) -> None:
         stopped = "stopped after " if self._should_stop() else ""
-        log.info("%s%s", stopped, self.summary.describe(self._engine.pipeline))
+        log.info(
+            "%s%s", stopped, self.summary.describe(self._job.config, self._engine.key_counts())
+        )
 
     def _check_ending(self) -> None:
         """Raise if the run did not do what it was asked."""
-        for name, sink in self._engine.fanout.sinks.items():
-            records = count(sink.pending, "record")
-            if sink.pending and self._checkpointer:
-                log.warning("%s: %s will be sent by the next run", name, records)
-            elif sink.pending:
+        for name, pending in self._engine.undelivered().items():
+            records = count(pending, "record")
+            if not self._checkpointer:
                 raise StreamOutlierError(f"{name}: {records} not delivered")
+            log.warning("%s: %s will be sent by the next run", name, records)
         if self._source.ended and not self._should_stop():
             self._input_check.check(may_be_empty=bool(self._checkpointer))
         else:

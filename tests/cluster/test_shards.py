@@ -18,7 +18,7 @@ from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.merger import Merger
 from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.shuffle import Partitioner, PartitionWatermark, ShuffleBatch
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages
 from tests.cluster.feed import readings
@@ -75,7 +75,7 @@ def take_over(tmp_path):
 
     def take_over(**changes):
         config = Config.model_validate(CONFIG | changes)
-        shard = Shard(config, 0, BlobStore(lambda: store), tmp_path, Summary(), Backpressure())
+        shard = Shard(config, 0, BlobStore(lambda: store), tmp_path, RunSummary(), Backpressure())
         shard.start(1)
         return shard
 

@@ -18,6 +18,7 @@ from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.config import load_config
 from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.model.inputs import Tick
 from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
     CheckpointMeta,
@@ -25,7 +26,7 @@ from stream_outlier.runtime.persistence.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from stream_outlier.runtime.persistence.journal import read_journal
+from stream_outlier.runtime.persistence.journal import Entry, read_journal
 from stream_outlier.sources.base import SourceBatch
 from stream_outlier.sources.framing import Lines
 from tests.formats.reading import read, wanted
@@ -118,16 +119,16 @@ def check_journal(data):
         return struct.pack("<II", len(body), zlib.crc32(body)) + body
 
     with file_of(framed(b"\x07") + data) as path:
-        assert next(read_journal(path)) == 7
+        assert next(read_journal(path)) == Tick(7)
     with file_of(framed(data) + data) as path, contextlib.suppress(StreamOutlierError):
-        assert all(isinstance(entry, SourceBatch | int) for entry in read_journal(path))
+        assert all(isinstance(entry, Entry) for entry in read_journal(path))
 
 
 def check_checkpoint(data):
     """A file is refused, or gives exactly what was written."""
     with file_of(data) as path, contextlib.suppress(DamagedError):
         saved = read_checkpoint(path)
-        assert (saved.about, saved.pipeline["a"].tolist()) == (ABOUT, [0, 1, 2])
+        assert (saved.meta, saved.pipeline["a"].tolist()) == (ABOUT, [0, 1, 2])
 
 
 def sound_checkpoint():

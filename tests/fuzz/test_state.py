@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.runtime.persistence.checkpoint import read_checkpoint, write_checkpoint
-from stream_outlier.runtime.recovery import check_layout
+from stream_outlier.runtime.persistence.checkpoint import (
+    check_layout,
+    read_checkpoint,
+    write_checkpoint,
+)
 from tests.runtime.running import events, run
 from tests.streams import pipeline_for
 from tests.test_invariants import Stream, every_setup
@@ -45,7 +48,7 @@ def test_each_changed_array_is_refused(saved, change):
 @pytest.mark.parametrize("part", ["settings", "reader"])
 def test_a_changed_description_is_refused(saved, part):
     sound, check = saved
-    check(replace(sound, about=msgspec.structs.replace(sound.about, **{part: {}})))
+    check(replace(sound, meta=msgspec.structs.replace(sound.meta, **{part: {}})))
 
 
 @every_setup

@@ -1,16 +1,20 @@
 import os
 import shutil
 import stat
+import struct
 import threading
+import zlib
 from contextlib import closing
 
+import msgspec
 import numpy as np
 import pytest
 
 from benchmarks.soak import soak
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.model.inputs import EndOfInput, Tick
 from stream_outlier.runtime.job import Job
-from stream_outlier.runtime.persistence import checkpoint, store
+from stream_outlier.runtime.persistence import checkpoint, journal, store
 from stream_outlier.runtime.persistence.checkpoint import Checkpoint, CheckpointMeta
 from stream_outlier.runtime.persistence.store import Store
 from stream_outlier.runtime.runner import Runner
@@ -85,10 +89,31 @@ def test_with_no_sound_checkpoint_it_stops_and_says_what_to_do(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 2)
+        patch.setattr(checkpoint, "FORMAT", checkpoint.FORMAT + 1)
         run(tmp_path, LINES[:10])
-    with pytest.raises(StreamOutlierError, match="format 2, from a newer"):
+    with pytest.raises(StreamOutlierError, match=f"format {checkpoint.FORMAT + 1}, from a newer"):
         run(tmp_path, LINES)
+
+
+def test_a_journal_of_format_1_and_one_of_today_give_typed_entries(tmp_path):
+    batch = SourceBatch(positions={"a": 1})
+    bodies = map(msgspec.msgpack.encode, [{"chunks": [], "positions": {"a": 1}}, 7])
+    frames = (struct.pack("<II", len(body), zlib.crc32(body)) + body for body in bodies)
+    (tmp_path / "old").write_bytes(b"".join(frames))
+    assert list(journal.read_journal(tmp_path / "old")) == [batch, Tick(7)]
+    entries = [batch, Tick(7), EndOfInput()]
+    with closing(journal.Journal(tmp_path / "new")) as new:
+        for entry in entries:
+            new.append(entry, sync=False)
+    assert list(journal.read_journal(tmp_path / "new")) == entries
+
+
+def test_the_end_of_a_finite_run_with_state_closes_no_window(tmp_path):
+    windows = {"aggregate": "7s", "features": [{"field": "v", "aggregate": "mean"}]}
+    run(tmp_path / "whole", LINES, **windows)
+    for end in (303, None):
+        run(tmp_path / "parts", LINES[:end], **windows)
+    assert outputs(tmp_path / "parts") == outputs(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("lost", [1, 5_000])
@@ -198,7 +223,7 @@ def test_a_power_cut_during_a_checkpoint_loses_nothing_that_was_synced(tmp_path,
 
     monkeypatch.setattr(os, "fsync", note)
     empty = Checkpoint(CheckpointMeta({}, {}, None, []), {})
-    entries = [SourceBatch(positions={"a": 1}), 1_000_000, SourceBatch(positions={"a": 2})]
+    entries = [SourceBatch(positions={"a": 1}), Tick(1_000_000), SourceBatch(positions={"a": 2})]
     with closing(Store(tmp_path / "live")) as live:
         live.save(empty)
         live.append(entries[0], sync=True)
@@ -215,9 +240,9 @@ def test_a_power_cut_during_a_checkpoint_loses_nothing_that_was_synced(tmp_path,
         assert list(after.replay()) == entries
 
 
-def test_scoring_waits_for_lent_state_to_be_copied_but_not_for_the_disk(tmp_path, monkeypatch):
+def test_scoring_waits_for_borrowed_state_to_be_copied_but_not_for_the_disk(tmp_path, monkeypatch):
     disk, array = threading.Event(), np.ones(100_000)
-    monkeypatch.setattr(store, "is_lent", lambda entry: True)
+    monkeypatch.setattr(Checkpoint, "borrowed", True)
     monkeypatch.setattr(os, "fsync", lambda file: disk.wait(60))
     with closing(Store(tmp_path)) as live:
         live.save_in_background(Checkpoint(CheckpointMeta({}, {}, None, []), {"a": array}))

@@ -12,7 +12,7 @@ from stream_outlier.analysis.backtest import Backtest
 from stream_outlier.analysis.report.facts import backtest_facts
 from stream_outlier.analysis.report.scatter import scatter_of
 from stream_outlier.analysis.totals import extent
-from stream_outlier.analysis.tune.writer import as_yaml
+from stream_outlier.analysis.yaml_text import as_yaml
 from stream_outlier.batch import DAY, SECOND, Bools, Floats, Ints
 from stream_outlier.extras import require
 from stream_outlier.model.records import IncidentRecord, rfc3339
@@ -97,7 +97,7 @@ class _Page:
                 "name": self._config.name,
                 "files": [path.name for path in paths],
                 "period": self._period(),
-                "settings": as_yaml(sections).splitlines(),
+                "settings": as_yaml(sections, variables=True).splitlines(),
                 "figures": figures,
                 "facts": backtest_facts(figures),
                 "colours": charts.COLOURS,

@@ -8,7 +8,7 @@ import numpy as np
 from stream_outlier.analysis.curve import Interval
 from stream_outlier.analysis.replay import Replay
 from stream_outlier.batch import Batch, Ints
-from stream_outlier.incidents.tracker import Incidents
+from stream_outlier.core.scoring import build_incidents
 from stream_outlier.kernels.watermark import Watermark
 
 _MOST_FLAGGED = 0.25
@@ -25,7 +25,6 @@ class CutoffSweep:
         """With `rows`, only so many rows from the start count."""
         self._replay = replay
         self._scores = replay.scores[:rows]
-        self._options = replay.pipeline.config.incidents.model_copy(update={"stuck": False})
         times = replay.times
         self._feed_times = None if times is None else Watermark().stamp(times[:rows])
 
@@ -35,7 +34,7 @@ class CutoffSweep:
     def openings(self, cutoff: float) -> Ints:
         """The row that opens each anomaly incident."""
         replay, seqs = self._replay, []
-        incidents = Incidents(self._options, pipeline="", columns=[], keys=self)
+        incidents = build_incidents(replay.pipeline.config, keys=self)
         incidents.reserve(len(replay.keys))
         for start in range(0, len(self._scores), _ROWS_AT_ONCE):
             rows = slice(start, min(start + _ROWS_AT_ONCE, len(self._scores)))

@@ -2,24 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_outlier.analysis.backtest import Figures, unit_of
+from stream_outlier.analysis.backtest import Figures
 from stream_outlier.analysis.curve import Confusion
-from stream_outlier.analysis.replay import Progress, ReplayRecorder, reporting
+from stream_outlier.analysis.replay import ReplayRecorder
 from stream_outlier.analysis.tune.selection import TRAIN_SHARE, BestCutoff, best_of, tuned, with_k
 from stream_outlier.analysis.unknown_labels import describe_unknown, unknown_labels
-from stream_outlier.batch import Origin, Rejection, Table, Text
+from stream_outlier.batch import Table
 from stream_outlier.config import Config
 from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.runtime.inputs import read_tables
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.inputs import Progress, read_tables
+from stream_outlier.runtime.totals import RunSummary, unit_of
+from stream_outlier.runtime.training import learn_tables
 
 _KS = (1, 3, 5, 7, 9, 11)
 
@@ -43,10 +43,10 @@ def tune_by_leaving_out(
             "or one quoted pattern; or name that file with --train"
         )
     config = config.model_copy(update={"train": paths[0], "learn": False})
-    tables = list(reporting(read_tables(paths, config, Pipeline(config).fields), progress))
+    tables = list(read_tables(paths, config, Pipeline(config).fields, progress))
     unknown = sum((unknown_labels(table, config) for table in tables), Counter[str]())
     notes = [describe_unknown(unknown)] if unknown else []
-    summary = Summary()
+    summary = RunSummary()
     fit = _fit(config, tables, summary)
     if not fit:
         problem = "tuning by labels needs a key that is past warm-up, with events of both classes."
@@ -70,10 +70,9 @@ def tune_by_leaving_out(
     }
 
 
-def _fit(config: Config, tables: Sequence[Table], summary: Summary | None = None) -> _Fit | None:
+def _fit(config: Config, tables: Sequence[Table], summary: RunSummary | None = None) -> _Fit | None:
     pipeline, learned = Pipeline(config), np.zeros(2)
-    for table in tables:
-        results = pipeline.train(table)
+    for results in learn_tables([pipeline], tables):
         if results.labels is not None:
             learned += np.bincount(results.labels == 1, minlength=2)
         if summary:
@@ -117,31 +116,7 @@ def _split(tables: Sequence[Table], rows: int) -> tuple[list[Table], list[Table]
     earlier, later = [], []
     for table in tables:
         cut = min(max(rows, 0), table.size)
-        earlier.append(_part(table, slice(0, cut)))
-        later.append(_part(table, slice(cut, table.size)))
+        earlier.append(table.take(slice(0, cut)))
+        later.append(table.take(slice(cut, table.size)))
         rows -= table.size
     return earlier, later
-
-
-def _part(table: Table, rows: slice) -> Table:
-    return replace(
-        table,
-        size=rows.stop - rows.start,
-        numbers={name: column[rows] for name, column in table.numbers.items()},
-        texts={name: Text(codes[rows], values) for name, (codes, values) in table.texts.items()},
-        times=None if table.times is None else table.times[rows],
-        origin=_Shifted(table.origin, rows.start),
-        rejected=[],
-    )
-
-
-@dataclass(frozen=True)
-class _Shifted:
-    origin: Origin
-    start: int
-
-    def event(self, row: int) -> dict[str, Any]:
-        return self.origin.event(self.start + row)
-
-    def reject(self, row: int, reason: str, cause: str) -> Rejection:
-        return self.origin.reject(self.start + row, reason, cause)

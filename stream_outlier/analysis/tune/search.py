@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_outlier.analysis.backtest import Figures, alert_figures, notes_on
 from stream_outlier.analysis.curve import Confusion, Interval, ratio
-from stream_outlier.analysis.replay import Progress, Replay, replay, replay_each
+from stream_outlier.analysis.replay import Replay, replay, replay_each
 from stream_outlier.analysis.totals import days_of
 from stream_outlier.analysis.tune.cutoff_sweep import CutoffSweep
 from stream_outlier.analysis.tune.leave_one_out import tune_by_leaving_out
@@ -17,6 +17,7 @@ from stream_outlier.analysis.tune.selection import TRAIN_SHARE, best_of, tuned, 
 from stream_outlier.batch import DAY, SECOND, Floats
 from stream_outlier.config import Config
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.runtime.inputs import Progress
 from stream_outlier.scorers.gaussian import GaussianScorer
 from stream_outlier.scorers.parts.neighbours import NeighbourOptions
 

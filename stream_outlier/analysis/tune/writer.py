@@ -1,34 +1,13 @@
 """Write a copy of a config with some sections changed."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from stream_outlier.analysis.yaml_text import as_yaml
 from stream_outlier.config import Config, load_config
 from stream_outlier.config.yaml_file import YamlFile
 from stream_outlier.options import STANDARD_STREAM, Options
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes text such as `1e5`, which is a number to our reader though not to PyYAML's."""
-
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?$"), list("-+.0123456789")
-)
-
-
-def as_yaml(sections: dict[str, Any]) -> str:
-    """A line for each section that is a value or a flat list or mapping, as configs are written."""
-    lines = []
-    for name, section in sections.items():
-        flow = None if isinstance(section, dict | list) else False
-        style: dict[str, Any] = {"default_flow_style": flow, "width": 100, "allow_unicode": True}
-        lines.append(yaml.dump({name: section}, Dumper=_Dumper, sort_keys=False, **style))
-    return "".join(lines)
 
 
 def changed_sections(original: Config, tuned: Config, folder: Path) -> dict[str, Any]:
@@ -48,7 +27,7 @@ def changed_sections(original: Config, tuned: Config, folder: Path) -> dict[str,
 
 
 def write_tuned(config_file: Path, tuned: Config, output: Path) -> None:
-    """The copy is made from the file's own words, so that each ${NAME} stays unexpanded."""
+    """Write a tuned copy of a config file, in which each ${NAME} stays unexpanded."""
     original = load_config(config_file)
     written = YamlFile(config_file, environment=False).data
     assert isinstance(written, dict)
@@ -60,7 +39,7 @@ def write_tuned(config_file: Path, tuned: Config, output: Path) -> None:
         changes["scorer"] |= {name: was for name, was in written["scorer"].items() if name != "k"}
     # Whoever may not read a password in the original may not read it in the copy.
     output.touch(config_file.stat().st_mode & 0o666 | 0o600)
-    output.write_text(as_yaml(sections | changes), encoding="utf-8")
+    output.write_text(as_yaml(sections | changes, variables=True), encoding="utf-8")
 
 
 def _moved(written: Any, loaded: Any, way_back: Path) -> Any:

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import SECOND, Chunk
+from stream_outlier.model.inputs import Tick
 from stream_outlier.runtime.cluster.shuffle import PartitionWatermark, ShuffleBatch
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.sources.base import CHUNK_BYTES, SourceBatch
@@ -92,7 +93,7 @@ class Merger:
                 yield self._source_batch(messages, backlog=was_backlog or progress.backlog)
         elif now >= progress.ticked + SECOND and not any(each.behind for each in watermarks):
             progress.ticked = now
-            yield now
+            yield Tick(now)
         if was_backlog and not progress.backlog:
             yield SourceBatch()
 
@@ -101,7 +102,7 @@ class Merger:
         progress = self._progress
         # Watermarks are made at different moments, so only the last round's events are complete.
         # Each bound joins the merge as an empty message, the horizon in a partition of its own.
-        bounds = {watermark.partition: each.stamp for each in watermarks if watermark.behind}
+        bounds = {each.partition: each.stamp for each in watermarks if each.behind}
         bounds[len(watermarks)] = progress.horizon
         empties = Messages.empty(bounds, 0, list(bounds.values()))
         parts = merge(Messages.joined([*self._held, empties]), bounds)

@@ -87,7 +87,7 @@ class Router:
         yield from self._partitioner.split(messages, watermarks, self._sources)
 
     def throttle(self, scored: Callable[[int], float]) -> None:
-        """Pause the partitions that are far ahead of the scoring, which bounds the merge buffers."""
+        """Pause the partitions that are far ahead of the scoring, to bound the merge buffers."""
         for partition, state in self._partitions.items():
             while state.unscored and state.unscored[0][0] <= scored(partition):
                 state.unscored.popleft()

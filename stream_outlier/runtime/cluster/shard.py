@@ -3,12 +3,13 @@
 import io
 import logging
 import time
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
 
+from stream_outlier.batch import Table
 from stream_outlier.config import Config
 from stream_outlier.core.compatibility import changes
 from stream_outlier.errors import ConfigError, StreamOutlierError
@@ -20,9 +21,7 @@ from stream_outlier.runtime.cluster.merger import Merger
 from stream_outlier.runtime.cluster.shuffle import ShuffleBatch, shards_of
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.fanout import SinkFanout
-from stream_outlier.runtime.inputs import read_tables
 from stream_outlier.runtime.job import checkpoint_seconds
-from stream_outlier.runtime.metrics.collector import Metrics
 from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
     DamagedError,
@@ -30,7 +29,8 @@ from stream_outlier.runtime.persistence.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.recovery import refusing_incompatible
+from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.sources.kafka import KafkaOptions
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Shard:
         number: int,
         blobs: BlobStore,
         scratch: Path,
-        summary: Summary,
+        summary: RunSummary,
         backpressure: Backpressure,
     ) -> None:
         assert isinstance(config.source, KafkaOptions)
@@ -85,7 +85,7 @@ class Shard:
         self._config, self._blobs, self._scratch, self._summary = config, blobs, scratch, summary
         self._fanout = _MutingFanout(config, backpressure)
         self._engine = Engine(config, config.source.format, self._fanout)
-        self.metrics = Metrics(self._engine.pipeline, self._fanout.sinks)
+        self.metrics = self._engine.new_metrics()
         self._delivered = self._rounds = self._snapshot_bytes = self._replay_bytes = 0
         self._replay_seconds = 0.0
         self._snapshot_at = self._round_at = time.monotonic()
@@ -96,11 +96,11 @@ class Shard:
         if checkpoint := self._read_snapshot():
             self._restore(checkpoint)
         elif self._config.train:
-            self._train(self._config.train, shards)
+            self._engine.train(self._config.train, split=partial(self._own_rows, shards))
         if saved := b"".join(self._blobs.read(_DELIVERY_BLOB)):
             delivery = msgspec.msgpack.decode(saved, type=_DeliveryCheckpoint)
             self._delivered = delivery.offset
-            for sentence in self._fanout.load(delivery.sinks):
+            for sentence in self._engine.restore_sinks(delivery.sinks):
                 log.warning("partition %d: %s", self.number, sentence)
         self._end_replay()
 
@@ -118,7 +118,7 @@ class Shard:
         entries = self.merger.add(_decode_batch(data))
         outcomes = [outcome for entry in entries for outcome in self._engine.apply(entry)]
         seconds = time.perf_counter() - started
-        for results, chunk, _ in () if self._fanout.muted else outcomes:
+        for results, chunk, *_ in () if self._fanout.muted else outcomes:
             self._summary.add(results)
             self.metrics.observe(results, seconds / len(outcomes))
             self._delivery_due |= bool(chunk or len(results) or results.incidents)
@@ -161,8 +161,8 @@ class Shard:
 
     def _write_snapshot(self) -> None:
         checkpoint = self._engine.snapshot()
-        checkpoint.about.positions = {"offset": self.offset, "merger": self.merger.dump()}
-        checkpoint.about.sinks = []
+        checkpoint.meta.positions = {"offset": self.offset, "merger": self.merger.dump()}
+        checkpoint.meta.sinks = []
         with TemporaryDirectory(dir=self._scratch) as folder:
             write_checkpoint(path := Path(folder, "snapshot"), checkpoint)
             with path.open("rb") as file:
@@ -183,7 +183,7 @@ class Shard:
                 ) from None
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        states = checkpoint.pipeline, self._engine.pipeline.dump([])
+        states = checkpoint.pipeline, self._engine.snapshot().pipeline
         # There is nowhere to set models aside, and other workers may still run the old config.
         if changed := changes(*(unpack(state["definitions"]) for state in states)) - {"threshold"}:
             sections = " and ".join(f"`{section}`" for section in sorted(changed))
@@ -191,35 +191,22 @@ class Shard:
                 f"{sections} changed since this group's models were made; undo the change, or set "
                 "a new `group` in the source to start afresh"
             )
-        for sentence in self._engine.restore(checkpoint):
+        with refusing_incompatible(f"the snapshot of partition {self.number}"):
+            discarded = self._engine.restore(checkpoint)
+        for sentence in discarded:
             log.warning("partition %d: %s", self.number, sentence)
-        self.merger.load(checkpoint.about.positions["merger"])
-        self.offset = self.snapshot_offset = checkpoint.about.positions["offset"]
+        self.merger.load(checkpoint.meta.positions["merger"])
+        self.offset = self.snapshot_offset = checkpoint.meta.positions["offset"]
         self._snapshot_bytes = checkpoint.size
 
-    def _train(self, path: Path, shards: int) -> None:
-        pipeline, usable = self._engine.pipeline, False
-        for table in read_tables([path], self._config, pipeline.fields):
-            places = shards_of(table, self._config.key, shards)
-            own, usable = places == self.number, usable or bool((places >= 0).any())
-            # Its origin no longer fits, but nothing is reported of single rows of history.
-            pipeline.train(
-                replace(
-                    table,
-                    size=int(own.sum()),
-                    numbers={name: column[own] for name, column in table.numbers.items()},
-                    texts={
-                        n: text._replace(codes=text.codes[own]) for n, text in table.texts.items()
-                    },
-                    times=None if table.times is None else table.times[own],
-                )
-            )
-        if not usable:
-            raise StreamOutlierError(f"{path}: no row was usable, so nothing was learned")
+    def _own_rows(self, shards: int, table: Table) -> tuple[Table, int]:
+        places = shards_of(table, self._config.key, shards)
+        own = table.take(places == self.number)
+        return own, int((places >= 0).sum()) - own.size
 
     def _end_replay(self) -> None:
         if self._fanout.muted and self.offset >= self._delivered:
             self._fanout.muted = False
-            self._fanout.resume(self._engine.pipeline.open_incidents(), newcomers=True)
+            self._engine.resume_sinks(unrestored=True)
             self._delivery_due = True
             self.heartbeat()

@@ -25,7 +25,6 @@ from quixstreams.exceptions import QuixException
 from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.render.text import count
 from stream_outlier.runtime.backpressure import Backpressure
 from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.metrics import WorkerMetrics
@@ -37,7 +36,7 @@ from stream_outlier.runtime.job import checkpoint_seconds, state_folder
 from stream_outlier.runtime.metrics.collector import stall_since
 from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
 from stream_outlier.runtime.precompile import precompile
-from stream_outlier.runtime.summary import Summary
+from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.sources.kafka import KafkaOptions
 
 log = logging.getLogger(__name__)
@@ -60,14 +59,7 @@ def run_worker(
     except (QuixException, KafkaException) as error:
         cause = ClientLog(source.client).redact(str(error.__cause__ or error))
         raise StreamOutlierError(f"Kafka: {cause}") from None
-    summary = worker.summary
-    log.info(
-        "stopped after %s, %s, %s, %s rejected",
-        count(summary.events, "event"),
-        count(summary.anomalies, "anomaly", "anomalies"),
-        count(summary.incidents, "incident"),
-        f"{summary.rejected.total():,}",
-    )
+    log.info("stopped after %s", worker.summary.describe(config))
 
 
 class Worker(Application):
@@ -77,7 +69,7 @@ class Worker(Application):
         self, config: Config, source: KafkaOptions, folder: Path, should_stop: Callable[[], bool]
     ) -> None:
         super().__init__(**application_settings(source, folder))
-        self.summary = Summary()
+        self.summary = RunSummary()
         self._pipeline_config, self._folder, self._should_stop = config, folder, should_stop
         self._log = ClientLog(source.client)
         self._backpressure = Backpressure(lambda: not should_stop())

@@ -5,14 +5,13 @@ import itertools
 import math
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Metric
 
-from stream_outlier.batch import REJECTION_REASONS, SECOND, Bools, Floats, Ints
+from stream_outlier.batch import REJECTION_REASONS, SECOND, Floats, Ints
 from stream_outlier.config.model import MetricsOptions
 from stream_outlier.kernels.jit import kernel
 from stream_outlier.model.results import Results
@@ -25,6 +24,7 @@ from stream_outlier.runtime.metrics.per_key import (
     TrackedIncident,
 )
 from stream_outlier.runtime.metrics.server import MetricsServer
+from stream_outlier.runtime.totals import RunTotals
 from stream_outlier.sinks.base import Sink
 
 if TYPE_CHECKING:
@@ -68,10 +68,11 @@ _HELP = {
     "key_incident_feature": "The value of that incident's main feature, and its expected range.",
 }
 
-_FROM_THE_START = (
-    *("events_total", "anomalies_total", "incidents_total", "keys_evicted_total", "filtered_total"),
-    *("labels_unmatched_total", "last_event_timestamp_seconds", "lag_seconds"),
-    *("keys_held", "keys_warming"),
+_GAUGES_FROM_THE_START = (
+    "last_event_timestamp_seconds",
+    "lag_seconds",
+    "keys_held",
+    "keys_warming",
 )
 
 Sample = tuple[str, dict[str, str], float]
@@ -96,9 +97,11 @@ class Metrics:
         self._last_turn: float | None = None
         self._gauges_refreshed_at = -math.inf
 
-        self._values: dict[str, float] = dict.fromkeys(_FROM_THE_START, 0)
-        self._rejected = Counter(dict.fromkeys(REJECTION_REASONS, 0))
-        self._blanks = Counter({column.name: 0 for column in pipeline.columns})
+        self._gauges: dict[str, float] = dict.fromkeys(_GAUGES_FROM_THE_START, 0)
+        self._totals = RunTotals()
+        # A counter must be exported at zero, or Prometheus misses its first increase.
+        self._totals.rejected.update(dict.fromkeys(REJECTION_REASONS, 0))
+        self._totals.blanks.update({column.name: 0 for column in pipeline.columns})
         self._scores_up_to = np.zeros(len(_SCORE_BOUNDS), np.int64)
         self._score_sum = 0.0
         self._batches = [0] * len(_SECONDS_BOUNDS)
@@ -111,30 +114,19 @@ class Metrics:
 
     def observe(self, results: Results, seconds: float) -> None:
         """Count what one input gave, and the time that it took."""
-        now, values = self._clock(), self._values
+        now = self._clock()
         with self._lock:
+            self._totals.add(results)
             if results.incidents:
-                values["incidents_total"] += self._incidents.observe(results.incidents, now)
-            if results.rejected:
-                self._rejected.update(rejection.reason for rejection in results.rejected)
-            if results.blanks:
-                self._blanks.update(results.blanks)
-            values["keys_evicted_total"] += results.evicted
-            values["filtered_total"] += results.filtered
-            values["labels_unmatched_total"] += results.unmatched_labels
+                self._incidents.observe(results.incidents, now)
             if not len(results):
                 return
-            anomalies, score_sum = _add_to_histogram(
-                results.scores, results.anomalous, self._scores_up_to
-            )
-            values["events_total"] += len(results)
-            values["anomalies_total"] += anomalies
-            self._score_sum += score_sum
+            self._score_sum += _add_to_histogram(results.scores, self._scores_up_to)
             self._batches[bisect.bisect_left(_SECONDS_BOUNDS, seconds)] += 1
             self._seconds_sum += seconds
             stamp = now if results.times is None else results.times.item(-1) / SECOND
-            values["last_event_timestamp_seconds"] = stamp
-            values["lag_seconds"] = max(now - stamp, 0.0)
+            self._gauges["last_event_timestamp_seconds"] = stamp
+            self._gauges["lag_seconds"] = max(now - stamp, 0.0)
             self._latest.observe(results, now)
 
     def heartbeat(self, *, source_up: bool, backlog: bool) -> None:
@@ -144,14 +136,14 @@ class Metrics:
             if self._last_turn is None:
                 self._incidents.resume(self._pipeline.open_incidents(), now)
             self._last_turn = time.monotonic()
-            self._values.update(
+            self._gauges.update(
                 heartbeat_timestamp_seconds=now, source_up=source_up, backlog=backlog
             )
             if abs(now - self._gauges_refreshed_at) >= _GAUGE_REFRESH_SECONDS:
                 self._gauges_refreshed_at = now
-                self._values["keys_held"] = self._pipeline.keys_held
-                self._values["keys_warming"] = self._pipeline.keys_warming
-                self._values.update(self._pipeline.threshold.gauges())
+                self._gauges["keys_held"] = self._pipeline.keys_held
+                self._gauges["keys_warming"] = self._pipeline.keys_warming
+                self._gauges.update(self._pipeline.threshold.gauges())
                 self._latest.expire(now)
 
     def serve(self, host: str, port: int) -> int:
@@ -191,12 +183,21 @@ class Metrics:
         return stall_since(self._last_turn)
 
     def _pipeline_samples(self) -> Iterator[Sample]:
-        for name, value in self._values.items():
+        totals = self._totals
+        counters = {
+            "events_total": totals.events,
+            "anomalies_total": totals.anomalies,
+            "incidents_total": totals.incidents_fired,
+            "keys_evicted_total": totals.evicted,
+            "filtered_total": totals.filtered,
+            "labels_unmatched_total": totals.unmatched_labels,
+        }
+        for name, value in (counters | self._gauges).items():
             yield name, {}, value
         yield "incidents_open", {}, len(self._incidents.open)
-        for reason, count in self._rejected.items():
+        for reason, count in totals.rejected.items():
             yield "rejected_total", {"reason": reason}, count
-        for feature, count in self._blanks.items():
+        for feature, count in totals.blanks.items():
             yield "blanks_total", {"feature": printable(feature)}, count
         yield from _histogram("score", _SCORE_BOUNDS, self._scores_up_to.tolist(), self._score_sum)
         batches = list(itertools.accumulate(self._batches))
@@ -253,16 +254,15 @@ def _histogram(
 
 
 @kernel
-def _add_to_histogram(scores: Floats, anomalous: Bools, scores_up_to: Ints) -> tuple[int, float]:
-    """Add scores to their histogram. Returns the number of anomalies and the scores' sum."""
+def _add_to_histogram(scores: Floats, scores_up_to: Ints) -> float:
+    """Add scores to a cumulative histogram, and return their sum."""
     # One pass for each bound vectorises, and beats a search for each score.
     for bucket, bound in enumerate(_SCORE_BOUNDS):
         count = 0
         for row in range(len(scores)):
             count += scores[row] <= bound
         scores_up_to[bucket] += count
-    anomalies, total = 0, 0.0
+    total = 0.0
     for row in range(len(scores)):
-        anomalies += anomalous[row]
         total += 0.0 if np.isnan(scores[row]) else scores[row]
-    return anomalies, total
+    return total

@@ -126,17 +126,13 @@ class RecentIncidents:
         self._limit = limit
         self._resolved: deque[TrackedIncident] = deque(maxlen=limit + 1)
 
-    def observe(self, incidents: Iterable[IncidentRecord], now: float) -> int:
-        """Track these transitions. Returns how many incidents fired."""
-        fired = 0
+    def observe(self, incidents: Iterable[IncidentRecord], now: float) -> None:
         for incident in incidents:
             opened = self.open.pop(subject := _subject(incident), None)
             if incident["status"] == "firing":
                 self.open[subject] = TrackedIncident(incident, now)
-                fired += 1
             elif opened:
                 self._resolved.append(opened._replace(resolved=now))
-        return fired
 
     def resume(self, incidents: Iterable[IncidentRecord], now: float) -> None:
         self.open = {_subject(each): TrackedIncident(each, now) for each in incidents} | self.open

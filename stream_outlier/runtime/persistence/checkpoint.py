@@ -1,7 +1,8 @@
 """A checkpoint: all that a restart needs, in one atomic, checksummed and versioned file.
 
 The file is an uncompressed .npz, so each member has a CRC-32 and numpy reads it without pickles.
-Its member `about` is MessagePack, and the others are the pipeline's arrays.
+Its member `about` is a MessagePack header, and the others are the pipeline's arrays. Every release
+looks for the header's `format` first, so those two names never change.
 """
 
 import io
@@ -18,19 +19,22 @@ import numpy as np
 from numpy.lib import format as npy
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.model.state import State, nest, pack, unpack
+from stream_outlier.model.state import State, is_borrowed, nest, pack, unpack
 from stream_outlier.runtime.persistence.journal import sync_path
 from stream_outlier.sources.base import Positions
 
-FORMAT = 1
+FORMAT = 2
+"""Raise it whenever an earlier release would misread what is written, and extend _MIGRATIONS."""
 _PIECE_BYTES = 1 << 18
 
 
 class DamagedError(Exception):
-    """The file is not what was written."""
+    """A checkpoint file is torn, or fails its checksums."""
 
 
 class SavedSink(msgspec.Struct):
+    """A sink's saved state, and what identifies the sink after a change of config."""
+
     kind: str
     """Its type, and the name of its file if it has one."""
     digest: str
@@ -40,22 +44,40 @@ class SavedSink(msgspec.Struct):
 
 
 class CheckpointMeta(msgspec.Struct):
+    """All of a checkpoint but the pipeline's arrays."""
+
     settings: dict[str, Any]
     """The part of the config that decides results, under which the journal is to be replayed."""
     positions: Positions
     reader: Any
     sinks: list[SavedSink]
-    taken: int = 0
+    rows_taken: int = 0
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    about: CheckpointMeta
+    """An engine's state between two journal entries."""
+
+    meta: CheckpointMeta
     pipeline: State
 
     @property
     def size(self) -> int:
         return sum(array.nbytes for array in self.pipeline.values())
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether it views a pipeline's live arrays, and so must be written before more input."""
+        return any(map(is_borrowed, self.pipeline.values()))
+
+
+def _from_format_1(header: dict[str, Any]) -> None:
+    header["meta"] = meta = header.pop("about")
+    meta["rows_taken"] = meta.pop("taken", 0)
+
+
+_MIGRATIONS = {1: _from_format_1}
+"""For each older format, the step to the next. The pipeline's parts migrate their own arrays."""
 
 
 class _SparseFile(io.BufferedWriter):
@@ -71,9 +93,9 @@ class _SparseFile(io.BufferedWriter):
 def write_checkpoint(
     path: Path, checkpoint: Checkpoint, copied: Callable[[], None] = lambda: None
 ) -> None:
-    """`copied` is called once the arrays may change, which is before the wait for the disk."""
-    about = {"format": FORMAT, "arrays": list(checkpoint.pipeline), "about": checkpoint.about}
-    arrays = {"about": pack(about), **nest("pipeline", checkpoint.pipeline)}
+    """Write a checkpoint atomically. `copied` is called once its arrays may change."""
+    header = {"format": FORMAT, "arrays": list(checkpoint.pipeline), "meta": checkpoint.meta}
+    arrays = {"about": pack(header), **nest("pipeline", checkpoint.pipeline)}
     draft = path.with_name("draft")
     try:
         with _SparseFile(io.FileIO(draft, "w", opener=partial(os.open, mode=0o600))) as file:
@@ -101,21 +123,36 @@ def _write_arrays(file: _SparseFile, arrays: State) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint of this or an older format."""
     with path.open("rb") as file:
         try:
             if zipfile.ZipFile(file).testzip():
                 raise DamagedError("a checksum is wrong")
             file.seek(0)
             members = np.load(file, allow_pickle=False)
-            about = unpack(members["about"])
-            if about["format"] > FORMAT:
+            header = unpack(members["about"])
+            if header["format"] > FORMAT:
                 raise StreamOutlierError(
-                    f"{path} has format {about['format']}, from a newer stream-outlier; "
+                    f"{path} has format {header['format']}, from a newer stream-outlier; "
                     "upgrade, or move the state folder away to start afresh"
                 )
-            pipeline = {name: members[f"pipeline.{name}"] for name in about["arrays"]}
-            return Checkpoint(msgspec.convert(about["about"], CheckpointMeta), pipeline)
+            for older in range(header["format"], FORMAT):
+                _MIGRATIONS[older](header)
+            pipeline = {name: members[f"pipeline.{name}"] for name in header["arrays"]}
+            return Checkpoint(msgspec.convert(header["meta"], CheckpointMeta), pipeline)
         except (StreamOutlierError, DamagedError, MemoryError):
             raise
         except Exception as error:  # zipfile and numpy raise a dozen kinds
             raise DamagedError("it is incomplete or overwritten") from error
+
+
+def check_layout(loaded: State, empty: State) -> None:
+    """Raise unless a dump has the types and shapes of a new pipeline's. Kernels check no bounds."""
+    for name, expected in empty.items():
+        array = loaded[name]
+        # The first axis of an empty array, or of packed bytes, may have any length.
+        grows = expected.ndim > 0 and (len(expected) == 0 or expected.dtype == np.uint8)
+        if (array.dtype, array.ndim) != (expected.dtype, expected.ndim):
+            raise ValueError(f"{name} has another type")
+        if array.shape[grows:] != expected.shape[grows:]:
+            raise ValueError(f"{name} has another shape")

@@ -1,4 +1,4 @@
-"""The journal: every input since a checkpoint, in the order in which it was scored."""
+"""The write-ahead journal: every entry since a checkpoint, in the order of processing."""
 
 import os
 import struct
@@ -9,16 +9,23 @@ from pathlib import Path
 import msgspec
 
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.model.inputs import EndOfInput, Tick
 from stream_outlier.sources.base import SourceBatch
 
-Entry = SourceBatch | int
-"""What a source delivered, or a tick of the wall clock."""
+Entry = SourceBatch | Tick | EndOfInput
+"""An input of the engine. Everything that can change a result is one."""
 
+_TAGS: dict[type[Entry], str] = {SourceBatch: "batch", Tick: "tick", EndOfInput: "end"}
+"""An entry is stored as the pair of its tag and its fields."""
+_DECODERS = {tag: msgspec.msgpack.Decoder(kind) for kind, tag in _TAGS.items()}
+_decode_tagged = msgspec.msgpack.Decoder(tuple[str, msgspec.Raw] | SourceBatch | int).decode
 _FRAME = struct.Struct("<II")
 """An entry's length and CRC-32, which stand before its MessagePack."""
 
 
 class Journal:
+    """An append-only file of entries, each framed by its length and checksum."""
+
     def __init__(self, path: Path) -> None:
         self.size = self._last_start = 0
         self._path = path
@@ -27,8 +34,8 @@ class Journal:
         self._buffer = bytearray(_FRAME.size)
 
     def append(self, entry: Entry, *, sync: bool) -> None:
-        """Without `sync` it survives the process but not the machine. A failure can be retried."""
-        self._encoder.encode_into(entry, self._buffer, _FRAME.size)
+        """Write an entry, which survives a power cut only with `sync`. A failure can be retried."""
+        self._encoder.encode_into((_TAGS[type(entry)], entry), self._buffer, _FRAME.size)
         with memoryview(self._buffer) as frame:
             checksum = zlib.crc32(frame[_FRAME.size :])
             _FRAME.pack_into(frame, 0, len(frame) - _FRAME.size, checksum)
@@ -53,7 +60,6 @@ class Journal:
 
 def read_journal(path: Path) -> Iterator[Entry]:
     """The entries up to the first that is torn or damaged."""
-    decoder = msgspec.msgpack.Decoder(Entry)
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         while len(frame := file.read(_FRAME.size)) == _FRAME.size:
@@ -61,16 +67,25 @@ def read_journal(path: Path) -> Iterator[Entry]:
             if not 0 < length <= size or zlib.crc32(body := file.read(length)) != checksum:
                 return
             try:
-                entry = decoder.decode(body)
-            except (ValueError, TypeError, RecursionError) as error:
+                entry = _decode(body)
+            except (KeyError, ValueError, TypeError, RecursionError) as error:
                 raise incompatible_state(path, error) from None
             yield entry
 
 
-def incompatible_state(path: Path, cause: object) -> StreamOutlierError:
-    """For a file that is as it was written, and yet not as this program writes it."""
+def _decode(body: bytes) -> Entry:
+    stored = _decode_tagged(body)
+    if isinstance(stored, tuple):
+        tag, fields = stored
+        return _DECODERS[tag].decode(fields)
+    # Format 1 had no tags: an entry was a bare batch, or the number of a tick.
+    return Tick(stored) if isinstance(stored, int) else stored
+
+
+def incompatible_state(place: object, cause: object) -> StreamOutlierError:
+    """The error for state that is undamaged, but that this version cannot read."""
     return StreamOutlierError(
-        f"{path} is not from this version of stream-outlier ({cause}); use the version that "
+        f"{place} is not from this version of stream-outlier ({cause}); use the version that "
         "wrote it, or move the state folder away to start afresh"
     )
 

@@ -17,7 +17,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.model.state import is_lent
 from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
     DamagedError,
@@ -32,19 +31,21 @@ _JOURNAL_BYTES = 1 << 26
 
 
 class Store:
+    """A locked state folder, which names, writes, finds and deletes checkpoints and journals."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._entries = 0
         self._journal: Journal | None = None
         self._journal_limit = _JOURNAL_BYTES
         self._reachable = False
-        """Whether a start after a power cut would find its way to the open journal."""
+        """Whether all that leads from a checkpoint to the open journal has been synced to disk."""
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = _lock(folder)
-            # A folder that also holds the user's own files is theirs to set. Ours are 0600 anyway.
+            # Leave the mode of a folder that also holds the user's files. Ours are 0600 anyway.
             if (
                 all(_is_ours(path.name) for path in folder.iterdir())
                 and folder.stat().st_uid == os.getuid()
@@ -105,7 +106,7 @@ class Store:
         self._entries += 1
 
     def retract(self) -> None:
-        """Take back the entry just appended, so that the next run reads its input again."""
+        """Remove the entry just appended."""
         assert self._journal
         self._journal.retract()
         self._entries -= 1
@@ -113,17 +114,17 @@ class Store:
     def save(self, checkpoint: Checkpoint) -> None:
         self._end_journal(checkpoint)
         write_checkpoint(self._path("checkpoint", self._entries), checkpoint)
-        self._delete_spent()
+        self._delete_obsolete()
 
     def save_in_background(self, checkpoint: Checkpoint) -> None:
-        """If it fails, nothing is lost: the journal is kept until a later one succeeds."""
+        """Write a checkpoint on another thread. If that fails, the journal is kept."""
         self._end_journal(checkpoint)
         copied = threading.Event()
         self._writing = self._writer.submit(
             self._write_or_warn, self._entries, checkpoint, copied.set
         )
         self._writing.add_done_callback(lambda _: copied.set())
-        if any(map(is_lent, checkpoint.pipeline.values())):
+        if checkpoint.borrowed:
             copied.wait()
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:
@@ -140,9 +141,9 @@ class Store:
         os.close(self._lock)
 
     def _sync_journals(self) -> None:
-        """Until a checkpoint is on disk, the way to its journal leads through all of the last."""
+        """Sync every journal, as recovery needs them all until a new checkpoint is on disk."""
         for number in self._numbers("journal"):
-            with suppress(FileNotFoundError):  # The writer has just found it spent.
+            with suppress(FileNotFoundError):  # The writer has just deleted it as obsolete.
                 sync_path(self._path("journal", number))
         sync_path(self.folder)
         self._reachable = True
@@ -156,23 +157,23 @@ class Store:
         # However large the state, checkpoints stay a small part of all that is written.
         self._journal_limit = max(_JOURNAL_BYTES, 4 * checkpoint.size)
 
-    def _delete_spent(self) -> None:
+    def _delete_obsolete(self) -> None:
         oldest = self._numbers("checkpoint")[-2:][0]
         for kind in ("checkpoint", "journal"):
-            for spent in (each for each in self._numbers(kind) if each < oldest):
-                self._path(kind, spent).unlink()
+            for number in (each for each in self._numbers(kind) if each < oldest):
+                self._path(kind, number).unlink()
 
     def _write_or_warn(
         self, number: int, checkpoint: Checkpoint, copied: Callable[[], None]
     ) -> None:
         try:
             write_checkpoint(self._path("checkpoint", number), checkpoint, copied)
-            self._delete_spent()
+            self._delete_obsolete()
         except OSError as error:
             log.warning("cannot write %s: %s; keeping the journal", error.filename, error.strerror)
 
     def _retire_after(self, kind: str) -> bool:
-        """Rename files that cannot be reached, as their numbers will be used again."""
+        """Rename files numbered past the loaded state, as their numbers will be used again."""
         paths = [self._path(kind, each) for each in self._numbers(kind) if each > self._entries]
         for path in paths:
             path.replace(path.with_suffix(".damaged"))
@@ -191,7 +192,7 @@ def _is_ours(name: str) -> bool:
 
 
 def _lock(folder: Path) -> int:
-    """The kernel lets go of the lock when the process ends, however it ends."""
+    """Take the folder's lock, which the system releases however the process ends."""
     lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
