@@ -88,7 +88,7 @@ def run(shard, batches, end):
         shard.take(offset, batches[offset])
 
 
-@pytest.watermark.parametrize("changes", [{}, {"aggregate": "2m"}])
+@pytest.mark.parametrize("changes", [{}, {"aggregate": "2m"}])
 def test_a_new_owner_repeats_exactly_what_came_after_the_last_delivery_checkpoint(
     take_over, capfd, changes
 ):
@@ -158,7 +158,7 @@ def test_events_come_out_once_and_in_order_however_their_senders_stall_and_repea
     assert released == list(range(1, 91))
 
 
-@pytest.watermark.parametrize(
+@pytest.mark.parametrize(
     ("format", "good"),
     [
         (None, [b'{"a": %d, "b": "x"}', b'\xef\xbb\xbf{\n"b": "x",\r\n"a": "%d"}\n']),

@@ -16,7 +16,7 @@ MANIFEST = ROOT / "deploy/kubernetes-cluster/stream-outlier.yaml"
 BY_CARD = {"name": "gap", "transforms": [{"type": "since_last", "by": "card"}]}
 
 
-@pytest.watermark.parametrize(
+@pytest.mark.parametrize(
     ("changes", "reason"),
     [
         ({"threshold": {"type": "budget", "incidents": "2/week"}}, "shared by all keys"),
