@@ -12,6 +12,10 @@ class ConfigError(StreamOutlierError, ValueError):
     """The config or the call is wrong. The command exits with status 2."""
 
 
+class BackpressureError(StreamOutlierError):
+    """A disk or a sink's queue is full. A live run pauses until there is room."""
+
+
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
     """Name the nearest valid name, or all of them when none is near."""
     names = sorted(valid)

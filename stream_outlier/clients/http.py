@@ -78,6 +78,8 @@ def _not_our_request(record: logging.LogRecord) -> bool:
 
 
 class Endpoint:
+    """An HTTP client for one URL, whose failures raise DeliveryError."""
+
     def __init__(self, url: SecretStr, headers: Mapping[str, SecretStr]) -> None:
         import httpx
 

@@ -14,6 +14,9 @@ from stream_outlier.options import Options
 
 log = logging.getLogger(__name__)
 
+BACKLOG_MESSAGES = 10_000
+"""A consumer that lags a partition's end by more than this is in a backlog."""
+
 _SECRET = re.compile(r"password|passphrase|secret|username|token|pem|jaas|oauthbearer\.config")
 _OURS = {
     "bootstrap.servers": "write `brokers`",
@@ -63,6 +66,8 @@ _Setting = Annotated[
 
 
 class TopicOptions(Options):
+    """The options that name a topic and say how to reach it."""
+
     brokers: _Brokers
     """Brokers to start from, as `host:port`: a list, or one text with commas."""
     topic: Annotated[str, AfterValidator(_check_topic)]
@@ -74,7 +79,7 @@ class TopicOptions(Options):
 
 
 class ClientLog:
-    """Takes librdkafka's log lines. Secrets are left out, and so are its endless repeats."""
+    """The logger for librdkafka, which redacts secrets and limits repeats."""
 
     def __init__(self, settings: Mapping[str, SecretStr]) -> None:
         secrets = (

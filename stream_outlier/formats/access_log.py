@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from stream_outlier.batch import Chunk, Ints
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields, lacking
 from stream_outlier.formats.lines import (
     BACKSLASH,
@@ -18,7 +18,7 @@ from stream_outlier.formats.lines import (
     QUOTE,
     SPACE,
     Bytes,
-    Lines,
+    LineSpans,
     Refusals,
 )
 from stream_outlier.formats.spans import numbers, strings
@@ -63,6 +63,8 @@ class AccessLogOptions(FormatOptions):
 
 
 class AccessLogDecoder(Decoder):
+    """Splits each line at the literal text of a `log_format`."""
+
     def __init__(self, fields: Fields, log_format: str | None) -> None:
         self._fields = fields
         literals, self._names = _parse_format(log_format or COMBINED)
@@ -82,11 +84,11 @@ class AccessLogDecoder(Decoder):
         if missing := fields.missing_among(self._names):
             raise ConfigError(f"the access log's `log_format` {lacking(missing, self._names)}")
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        lines = Lines.of(chunk, self._event)
+    def decode(self, chunk: Chunk, state: DecoderState) -> DecodedRows:
+        lines = LineSpans.of(chunk, self._event)
         spans = _match(lines.data, lines.starts, lines.ends, lines.kinds, *self._template)
         good, rejected = lines.sift(self._refusals)
-        rows = Rows(len(good), good, {}, rejected)
+        rows = DecodedRows(len(good), good, {}, rejected)
         for name in self._fields.names:
             if name not in self._names:
                 rows.values[name] = [None] * len(good)
@@ -99,7 +101,7 @@ class AccessLogDecoder(Decoder):
         return rows
 
     def _event(self, text: bytes) -> dict[str, Any]:
-        line = Lines.of(Chunk(text, ""), self._event)
+        line = LineSpans.of(Chunk(text, ""), self._event)
         spans = _match(line.data, line.starts, line.ends, line.kinds, *self._template)
         cells = strings(line.data, *spans[:, : len(self._names), 0].copy())
         event: dict[str, Any] = {}
@@ -131,7 +133,7 @@ def _content(name: str) -> int:
 
 
 def _sum(cell: str) -> float:
-    """A request that tried several upstream servers has a time for each: `0.004, 0.012`."""
+    """The sum of a list such as `0.004, 0.012`, which has a time for each upstream server."""
     parts = [n for n in map(to_number, re.split(", | : ", cell)) if not math.isnan(n)]
     return round(sum(parts), 9) if len(parts) > 1 else parts[0] if parts else math.nan
 

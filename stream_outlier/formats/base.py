@@ -4,21 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from stream_outlier.batch import Chunk, Floats, Origin, Rejection
 from stream_outlier.formats.fields import Fields
+from stream_outlier.model.stored import Stored
 from stream_outlier.options import Component
 
-DecoderState = dict[str, Any]
-"""What is kept between the chunks of one stream, as plain data. It starts empty."""
 NO_CHUNK = Chunk(b"", "")
 """Stands in where values come from no stream."""
 
 
+class DecoderState(Stored):
+    """What a decoder keeps between the chunks of one stream. Every field has a default."""
+
+
 @dataclass(slots=True)
-class Rows:
-    """The wanted fields of the rows that a decoder could read, still as the input spelled them."""
+class DecodedRows:
+    """The wanted fields of the rows that a decoder could read, before they are converted."""
 
     size: int
     origin: Origin
@@ -34,21 +37,24 @@ class Rows:
 class Decoder(ABC):
     """Finds the rows of a chunk, and the wanted fields in them."""
 
-    @abstractmethod
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        """A bad row is rejected alone, and no result depends on where chunks were cut."""
+    state_type: ClassVar[type[DecoderState]] = DecoderState
+    """The class of the `state` that the methods are given, one for each stream."""
 
-    def preamble(self, memory: DecoderState) -> bytes:
+    @abstractmethod
+    def decode(self, chunk: Chunk, state: Any) -> DecodedRows:
+        """The chunk's rows. A bad one is rejected alone, and chunk boundaries never matter."""
+
+    def header(self, state: Any) -> bytes:
         """What must stand above this stream's rows for them to be read again."""
         return b""
 
-    def complaint(self, memory: DecoderState) -> str | None:
+    def diagnostic(self, state: Any) -> str | None:
         """Why this stream has given no rows so far, if the decoder knows."""
         return None
 
 
 class FormatOptions(Component):
-    """How the bytes of a stream spell its events."""
+    """The options of a format, which is how events are encoded in a stream's bytes."""
 
     @abstractmethod
     def build(self, fields: Fields) -> Decoder:

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import msgspec
 
 from stream_outlier.batch import Chunk, Reason, Rejection
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.jsonl_rows import REFUSALS, survey, tidied
-from stream_outlier.formats.lines import GOOD, OTHER, Lines
+from stream_outlier.formats.lines import GOOD, OTHER, LineSpans
 from stream_outlier.formats.values import heads, reach
 from stream_outlier.model.limits import MAX_FEATURES
 
@@ -31,15 +31,15 @@ class JsonlOptions(FormatOptions):
 
 
 class JsonlDecoder(Decoder):
-    """Decodes into a struct of the wanted members alone, so that the others cost only a skip."""
+    """Decodes each line into a struct of the wanted members alone, which skips the others."""
 
     def __init__(self, fields: Fields) -> None:
         self._names = fields.names
         self._decoder = _decoder(self._names, {})
         self._has_example = self._expects_failures = False
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        lines, data, rejected = Lines.of(chunk, _parse), chunk.data, list[Rejection]()
+    def decode(self, chunk: Chunk, state: DecoderState) -> DecodedRows:
+        lines, data, rejected = LineSpans.of(chunk, _parse), chunk.data, list[Rejection]()
         if not survey(lines.data, lines.starts, lines.ends, lines.kinds):
             lines, rejected = lines.sift(REFUSALS)
             data = tidied(lines.data, lines.starts, lines.ends).tobytes()
@@ -52,10 +52,10 @@ class JsonlDecoder(Decoder):
         if records and not self._has_example:
             self._decoder, self._has_example = _decoder(self._names, lines.event(0)), True
         values = {name: reach(records, name, _members) for name in self._names}
-        return Rows(len(records), lines, values, rejected)
+        return DecodedRows(len(records), lines, values, rejected)
 
     def _records(
-        self, data: bytes, lines: Lines
+        self, data: bytes, lines: LineSpans
     ) -> tuple[list[Any], dict[int, tuple[Reason, str]]]:
         """A record for each line but those that failed, which have a reason and a cause."""
         records: list[Any]
@@ -120,7 +120,11 @@ def _members(records: list[Any], name: str) -> list[Any]:
 
 @functools.cache
 def _slot_reader(member: str) -> Callable[[list[Any]], list[Any]]:
-    """A comprehension is three times as fast as attrgetter. Only hex digits reach eval."""
+    """A function that reads one member of every record.
+
+    A compiled comprehension decodes a sixth more rows than attrgetter does, as `benchmarks.formats`
+    shows. Only hex digits reach eval.
+    """
     return eval(f"lambda records: [record.{_slot(member)} for record in records]")  # type: ignore[no-any-return]
 
 

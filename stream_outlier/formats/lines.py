@@ -27,8 +27,8 @@ REFUSALS: Refusals = {
 
 
 @dataclass(slots=True)
-class Lines:
-    """Some lines of a chunk, without their line breaks. They are the Origin of a table's rows."""
+class LineSpans:
+    """Where some lines lie in a chunk, without their line breaks. It is a table's Origin."""
 
     chunk: Chunk
     data: Bytes
@@ -40,7 +40,7 @@ class Lines:
     """Makes the whole record of one line."""
 
     @classmethod
-    def of(cls, chunk: Chunk, parse: Callable[[bytes], dict[str, Any]]) -> "Lines":
+    def of(cls, chunk: Chunk, parse: Callable[[bytes], dict[str, Any]]) -> "LineSpans":
         data = np.frombuffer(chunk.data, np.uint8)
         ends = (data == NEWLINE).nonzero()[0]
         if len(data) and not chunk.data.endswith(b"\n"):
@@ -58,11 +58,11 @@ class Lines:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def only(self, kept: Bools | Ints | slice) -> "Lines":
+    def only(self, kept: Bools | Ints | slice) -> "LineSpans":
         parts = self.starts[kept], self.ends[kept], self.kinds[kept], self.numbers[kept]
-        return Lines(self.chunk, self.data, *parts, self.parse)
+        return LineSpans(self.chunk, self.data, *parts, self.parse)
 
-    def sift(self, refusals: Refusals) -> tuple["Lines", list[Rejection]]:
+    def sift(self, refusals: Refusals) -> tuple["LineSpans", list[Rejection]]:
         """The good lines, and a rejection for each of the others that is not blank."""
         if not np.count_nonzero(self.kinds):
             return self, []

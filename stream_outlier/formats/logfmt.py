@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from stream_outlier.batch import Chunk, Ints
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, Lines, Refusals
+from stream_outlier.formats.lines import GOOD, OTHER, QUOTE, SPACE, Bytes, LineSpans, Refusals
 from stream_outlier.formats.spans import closing_quote, numbers, strings
 from stream_outlier.formats.values import as_shown, to_number
 from stream_outlier.kernels.jit import inlined, kernel
@@ -36,16 +36,18 @@ class LogfmtOptions(FormatOptions):
 
 
 class LogfmtDecoder(Decoder):
+    """Finds the values of the wanted keys in each line."""
+
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
         keys = [name.encode() for name in fields.names]
         self._keys = np.frombuffer(b"".join(keys), np.uint8), np.cumsum([0, *map(len, keys)])
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        lines = Lines.of(chunk, self._event)
+    def decode(self, chunk: Chunk, state: DecoderState) -> DecodedRows:
+        lines = LineSpans.of(chunk, self._event)
         spans = _find_values(lines.data, lines.starts, lines.ends, lines.kinds, *self._keys)
         good, rejected = lines.sift(_REFUSALS)
-        rows = Rows(len(good), good, {}, rejected)
+        rows = DecodedRows(len(good), good, {}, rejected)
         for place, name in enumerate(self._fields.names):
             starts, ends = spans[0, place, : len(good)], spans[1, place, : len(good)]
             # A number that no line has stays out of `numbers`, so that it is reported as missing.

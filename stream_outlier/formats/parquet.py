@@ -9,7 +9,7 @@ import msgspec
 
 from stream_outlier.batch import Chunk, Reason, Rejection
 from stream_outlier.errors import ConfigError, StreamOutlierError
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields, lacking
 
 if TYPE_CHECKING:
@@ -51,15 +51,15 @@ class ParquetOptions(FormatOptions):
 
 
 class ParquetDecoder(Decoder):
-    """Each chunk is a whole Parquet file. A piece of a larger one says where it stood."""
+    """Decodes chunks that are whole Parquet files. A piece of a larger one has its row offset."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
+    def decode(self, chunk: Chunk, state: DecoderState) -> DecodedRows:
         import polars as pl
 
-        nothing = Rows(
+        nothing = DecodedRows(
             0, _Frame(pl.DataFrame(), chunk.name, 1), {name: [] for name in self._fields.names}
         )
         if not chunk.data:
@@ -78,7 +78,7 @@ class ParquetDecoder(Decoder):
             return nothing
         before = pl.read_parquet_metadata(chunk.data).get(_ROWS_BEFORE, "")
         first_row = int(before) + 1 if before.isdecimal() else 1
-        rows = Rows(len(frame), _Frame(frame, chunk.name, first_row), {})
+        rows = DecodedRows(len(frame), _Frame(frame, chunk.name, first_row), {})
         for name in self._fields.names:
             column = leaves[name] if name in leaves else pl.Series([None] * len(frame))
             if name in self._fields.numbers and column.dtype.is_numeric():
@@ -116,6 +116,8 @@ def _plain(column: "pl.Series") -> "pl.Series":
 
 
 class _Frame(NamedTuple):
+    """The Origin of rows that came from a data frame."""
+
     frame: "pl.DataFrame"
     name: str
     first_row: int

@@ -1,6 +1,5 @@
 """Turns the chunks of any number of streams into tables, whatever their format."""
 
-import copy
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -11,10 +10,12 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Chunk, Floats, Ints, Origin, Reason, Rejection, Table
-from stream_outlier.formats.base import NO_CHUNK, Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import NO_CHUNK, DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields, lacking, quoted
 from stream_outlier.formats.timestamps.reader import TimeReader
+from stream_outlier.formats.timestamps.state import LocalClock, TimeState
 from stream_outlier.formats.values import flatten, packed_numbers, reach, to_texts
+from stream_outlier.model.stored import Stored
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,36 @@ def whole_file_pieces(path: Path, format: FormatOptions | None) -> Iterator[byte
     return format_of(str(path), format).pieces(path)
 
 
+class _Stream(msgspec.Struct):
+    format: str
+    times: TimeState
+    decoders: dict[str, Any] = msgspec.field(default_factory=dict)
+    """A DecoderState or its dump, by format, so that trying another format loses no header."""
+    warned: bool = False
+
+
+class ReaderState(Stored):
+    """The state of every open stream, and what the next new one inherits about times."""
+
+    streams: dict[str, _Stream]
+    times: TimeState
+
+    @classmethod
+    def migrate(cls, saved: Any, version: int) -> dict[str, Any]:
+        """In version 0, a stream's own entries and its decoder's share one dict."""
+
+        def times(old: dict[str, Any]) -> dict[str, Any]:
+            new = {name.replace(" ", "_"): value for name, value in old.items()}
+            return new | {"clock": LocalClock(*old["clock"])} if "clock" in old else new
+
+        def stream(old: dict[str, Any]) -> dict[str, Any]:
+            own = {"format": old["type"], "times": times(old["times"]), "warned": "told" in old}
+            return own | {"decoders": {"csv": old}}
+
+        streams = {name: stream(old) for name, old in saved["streams"].items()}
+        return {"streams": streams, "times": times(saved["times"])}
+
+
 class ChunkReader:
     """Decodes chunks, and keeps what each stream needs between them, such as a CSV's header."""
 
@@ -50,73 +81,74 @@ class ChunkReader:
         self._format = format
         self._decoders: dict[str, Decoder] = {}
         self._times = TimeReader(fields.time) if fields.time else None
-        self._streams: dict[str, DecoderState] = {}
-        self._latest: DecoderState = {}
-        """The memory of the stream last read, even if it has ended."""
+        self._streams: dict[str, _Stream] = {}
+        self._latest = _Stream("jsonl", {})
+        """The stream last read, even if it has ended."""
         self._unseen = fields.missing_among(())
         self._numberless = dict(enumerate(fields.numbers))
         self._seen: dict[str, None] = {}
-        self._complaint: str | None = None
+        self._diagnostic: str | None = None
 
     def decode(self, chunk: Chunk) -> Table:
-        stream = chunk.stream or chunk.name
-        if chunk.first_line == 1 or stream not in self._streams:
-            self._streams[stream] = self._new_memory(chunk.name)
-        memory = self._latest = self._streams[stream]
+        name = chunk.stream or chunk.name
+        if chunk.first_line == 1 or name not in self._streams:
+            format = self._format.type if self._format else type_by_extension(chunk.name)
+            self._streams[name] = _Stream(format or "jsonl", TimeReader.inherit(self._latest.times))
+        stream = self._latest = self._streams[name]
         if chunk.last:
-            del self._streams[stream]
-        decoder = self._decoder(memory)
-        rows = decoder.decode(chunk, memory)
-        self._complain(decoder.complaint(memory), chunk, memory)
-        return self._table(rows, memory, chunk)
+            del self._streams[name]
+        decoder, state = self._decoder(stream)
+        rows = decoder.decode(chunk, state)
+        self._note_diagnostic(decoder.diagnostic(state), chunk, stream)
+        return self._table(rows, stream, chunk)
 
     def decode_records(self, records: Iterable[Mapping[str, Any]]) -> Table:
         """Read dicts as if each were a line of JSON."""
         held = [record if isinstance(record, dict) else dict(record) for record in records]
         values = {name: reach(held, name) for name in self._fields.names}
-        self._latest.setdefault("times", {})
-        return self._table(Rows(len(held), _Records(held), values), self._latest, NO_CHUNK)
+        return self._table(DecodedRows(len(held), _Records(held), values), self._latest, NO_CHUNK)
 
     def preamble(self, chunk: Chunk) -> bytes:
         """What must stand above the rejected rows of a decoded chunk, for them to be read again."""
-        memory = self._streams.get(chunk.stream or chunk.name, self._latest)
-        return self._decoder(memory).preamble(memory) if "type" in memory else b""
+        decoder, state = self._decoder(self._streams.get(chunk.stream or chunk.name, self._latest))
+        return decoder.header(state)
 
     def missing_fields(self) -> str | None:
         """A message that names the wanted fields which no row has had so far."""
         if self._unseen and self._seen:
             return f"the input {lacking(self._unseen, self._seen)}"
-        return self._complaint if self._unseen else None
+        return self._diagnostic if self._unseen else None
 
     def dump(self) -> Any:
-        return copy.deepcopy({"streams": self._streams, "times": self._latest.get("times", {})})
+        return ReaderState(self._streams, self._latest.times).dump()
 
     def load(self, saved: Any) -> None:
-        saved = copy.deepcopy(saved)
-        self._streams, self._latest = saved["streams"], {"times": saved["times"]}
+        state = ReaderState.load(saved)
+        self._streams, self._latest = state.streams, _Stream("jsonl", state.times)
         if self._format:
-            for memory in self._streams.values():
-                memory["type"] = self._format.type
+            for stream in self._streams.values():
+                stream.format = self._format.type
 
-    def _new_memory(self, name: str) -> DecoderState:
-        kind = self._format.type if self._format else type_by_extension(name) or "jsonl"
-        return {"type": kind, "times": TimeReader.inherit(self._latest.get("times", {}))}
+    def _decoder(self, stream: _Stream) -> tuple[Decoder, DecoderState]:
+        """The decoder of the stream's format, and its state for that stream."""
+        if (format := stream.format) not in self._decoders:
+            options = self._format or FormatOptions.model_validate(format)
+            self._decoders[format] = options.build(self._fields)
+        decoder, state = self._decoders[format], stream.decoders.get(format)
+        if type(state) is not decoder.state_type:
+            state = decoder.state_type() if state is None else decoder.state_type.load(state)
+            stream.decoders[format] = state
+        return decoder, state
 
-    def _decoder(self, memory: DecoderState) -> Decoder:
-        if (kind := memory["type"]) not in self._decoders:
-            options = self._format or FormatOptions.model_validate(kind)
-            self._decoders[kind] = options.build(self._fields)
-        return self._decoders[kind]
+    def _note_diagnostic(self, diagnostic: str | None, chunk: Chunk, stream: _Stream) -> None:
+        """Warn once of a live stream that gives no rows, unless `missing_fields` will say so."""
+        if diagnostic and chunk.arrived is not None and not chunk.last and not stream.warned:
+            stream.warned = True
+            if self._diagnostic or not self._unseen:
+                log.warning("%s: so far, %s", chunk.name, diagnostic)
+        self._diagnostic = diagnostic
 
-    def _complain(self, complaint: str | None, chunk: Chunk, memory: DecoderState) -> None:
-        """A live stream may hold its rows for long. `missing_fields` tells only of the first."""
-        if complaint and chunk.arrived is not None and not chunk.last and "told" not in memory:
-            memory["told"] = True
-            if self._complaint or not self._unseen:
-                log.warning("%s: so far, %s", chunk.name, complaint)
-        self._complaint = complaint
-
-    def _table(self, rows: Rows, memory: DecoderState, chunk: Chunk) -> Table:
+    def _table(self, rows: DecodedRows, stream: _Stream, chunk: Chunk) -> Table:
         if self._unseen and rows.size:
             self._note_fields(rows)
         names, read = self._fields.numbers, rows.numbers
@@ -131,7 +163,7 @@ class ChunkReader:
         times: Ints | None
         untimed: dict[int, str] = {}
         if self._times:
-            times, untimed = self._times.read(rows.values, memory["times"], chunk)
+            times, untimed = self._times.read(rows.values, stream.times, chunk)
             if untimed and self._fields.timeless:
                 exempt = (texts[self._fields.timeless].codes >= 0) & np.isnan(block).all(axis=0)
                 untimed = {row: cause for row, cause in untimed.items() if not exempt[row]}
@@ -152,7 +184,7 @@ class ChunkReader:
         return table
 
     def _warn_of_unread_numbers(self, block: Floats, origin: Origin) -> None:
-        """A field of values such as `20 kg` would otherwise be blank throughout, unnoticed."""
+        """Warn of a field whose values, such as `20 kg`, would all count as blank."""
         event = dict(flatten(origin.event(0)))
         for place, name in list(self._numberless.items()):
             value = event.get(name)
@@ -162,7 +194,7 @@ class ChunkReader:
                 log.warning("%s is %s, which is no number and counts as blank", name, quoted(value))
             del self._numberless[place]
 
-    def _note_fields(self, rows: Rows) -> None:
+    def _note_fields(self, rows: DecodedRows) -> None:
         if len(self._seen) < 1_000:
             self._seen |= dict.fromkeys(name for name, _ in flatten(rows.origin.event(0)))
         self._unseen = [
@@ -175,6 +207,8 @@ class ChunkReader:
 
 
 class _Records(NamedTuple):
+    """The Origin of rows that were given as dicts."""
+
     records: list[dict[str, Any]]
 
     def event(self, row: int) -> dict[str, Any]:

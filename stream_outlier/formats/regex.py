@@ -10,9 +10,9 @@ from pydantic import field_validator
 
 from stream_outlier.batch import Chunk, Floats
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, DecoderState, FormatOptions
 from stream_outlier.formats.fields import Fields, lacking
-from stream_outlier.formats.lines import GOOD, OTHER, Lines, Refusals
+from stream_outlier.formats.lines import GOOD, OTHER, LineSpans, Refusals
 from stream_outlier.formats.spans import strings
 from stream_outlier.formats.values import as_shown, to_number, to_numbers
 
@@ -53,6 +53,8 @@ class RegexOptions(FormatOptions):
 
 
 class RegexDecoder(Decoder):
+    """Matches each line against the pattern, and takes its named groups."""
+
     def __init__(self, fields: Fields, pattern: str) -> None:
         self._fields = fields
         self._names = _group_names(pattern)
@@ -61,8 +63,8 @@ class RegexDecoder(Decoder):
         if missing := fields.missing_among(self._names):
             raise ConfigError(f"the format's `pattern` {lacking(missing, self._names)}")
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        lines = Lines.of(chunk, self._event)
+    def decode(self, chunk: Chunk, state: DecoderState) -> DecodedRows:
+        lines = LineSpans.of(chunk, self._event)
         tried = lines.only(lines.kinds == GOOD)
         groups = _groups(strings(tried.data, tried.starts, tried.ends), self._pattern)
         matched = groups.to_series().is_not_null()
@@ -70,7 +72,7 @@ class RegexDecoder(Decoder):
         good, rejected = lines.sift(_REFUSALS)
         if len(good) < len(tried):
             groups = groups.filter(matched)
-        rows = Rows(len(good), good, {}, rejected)
+        rows = DecodedRows(len(good), good, {}, rejected)
         for name in self._fields.names:
             if name not in self._names:
                 rows.values[name] = [None] * len(good)

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints
 from stream_outlier.formats.lines import BACKSLASH, NEWLINE, QUOTE, Bytes
-from stream_outlier.formats.values import read_all
+from stream_outlier.formats.values import parse_floats
 from stream_outlier.kernels.jit import inlined, kernel, lean
 
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
@@ -46,10 +46,10 @@ def strings(data: Bytes, starts: Ints, ends: Ints) -> list[str]:
 
 
 def numbers(data: Bytes, starts: Ints, ends: Ints, read: Callable[[str], float]) -> Floats:
-    """An empty span is a blank. `read` is for those that `float` may not take."""
+    """Spans as numbers. An empty one is a blank, and `read` takes what `float` does not."""
     found, odd = np.empty(len(starts)), np.empty(len(starts), np.bool_)
     if _short_numbers(data, starts, ends, found, odd):
-        found[odd] = read_all(strings(data, starts[odd], ends[odd]), read)
+        found[odd] = parse_floats(strings(data, starts[odd], ends[odd]), read)
     return found
 
 

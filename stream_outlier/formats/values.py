@@ -65,7 +65,7 @@ def odd_rows(values: list[Any]) -> list[int]:
     return [row for row, each in enumerate(values) if type(each) is not float]
 
 
-def read_all(cells: list[str], read: Callable[[str], float]) -> Floats:
+def parse_floats(cells: list[str], read: Callable[[str], float]) -> Floats:
     """`read` of each cell. It must agree with `float` on whatever that takes."""
     try:
         return np.fromiter(cells, np.float64, len(cells))

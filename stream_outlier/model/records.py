@@ -12,6 +12,8 @@ CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
 
 
 class FeatureRecord(TypedDict):
+    """One feature's part in an anomaly."""
+
     name: str
     value: float
     expected: list[float]
@@ -26,6 +28,8 @@ class FeatureRecord(TypedDict):
 
 
 class ScoreRecord(TypedDict):
+    """The score and the verdict of one event."""
+
     seq: int
     time: str | None
     key: dict[str, str]
@@ -34,11 +38,15 @@ class ScoreRecord(TypedDict):
 
 
 class AnomalyRecord(ScoreRecord):
+    """An anomalous event, with its input and its explanation."""
+
     event: dict[str, Any]
     features: list[FeatureRecord]
 
 
 class IncidentRecord(TypedDict):
+    """An incident, as it fires or resolves."""
+
     id: str
     status: Literal["firing", "resolved"]
     kind: Literal["anomaly", "silence", "stuck"]

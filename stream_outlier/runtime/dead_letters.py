@@ -18,6 +18,8 @@ from stream_outlier.sources.finite_files import existing_files
 
 
 class Letter(msgspec.Struct, omit_defaults=True, gc=False):
+    """One line of a dead-letter file."""
+
     reason: str
     place: str
     cause: str
@@ -37,7 +39,7 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
             return cls(reason, place, cause, raw.decode(errors="replace"), header, raw)
 
     def row(self, encoding: str) -> bytes:
-        """Unless `raw` was mended, its replacement characters must not pass for the row's text."""
+        """The row as UTF-8: from its exact bytes, unless the user has edited `raw`."""
         if not self.base64 or self.raw != self.base64.decode(errors="replace"):
             return self.raw.encode()
         try:
@@ -56,7 +58,7 @@ class DeadLetters(Appender):
 
 
 class DeadLetterSource(Source):
-    """Delivers the rows of dead-letter files, each under the name of the file that it came from."""
+    """Reads the rows of dead-letter files, each under the name of the file that it came from."""
 
     def __init__(self, paths: Sequence[Path], encoding: str = "utf-8") -> None:
         self._encoding = encoding
@@ -74,6 +76,7 @@ class DeadLetterSource(Source):
 
 
 def _stream(letter: Letter) -> tuple[str, str]:
+    """The name and header of the row's stream. The file has the name only within `place`."""
     return letter.place.rpartition(":")[0], letter.header
 
 

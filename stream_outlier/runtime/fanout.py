@@ -22,14 +22,19 @@ _NOTHING = Results()
 
 
 class SinkFanout:
+    """Writes results to every sink of a run, and saves and restores their states."""
+
     def __init__(
-        self, config: Config, room: Backpressure, before_alert: Callable[[], None] = lambda: None
+        self,
+        config: Config,
+        backpressure: Backpressure,
+        before_alert: Callable[[], None] = lambda: None,
     ) -> None:
         self.sinks: dict[str, Sink] = {}
-        self._room = room
+        self._backpressure = backpressure
         self._before_alert = before_alert
         self._identities: dict[str, tuple[str, str]] = {}
-        self._newcomers: set[str] = set()
+        self._unrestored: set[str] = set()
         """Sinks that the checkpoint does not know, and that get nothing until it is replaced."""
         counts: Counter[str] = Counter()
         for options in config.sinks or [ConsoleOptions()]:
@@ -46,13 +51,19 @@ class SinkFanout:
         if results.incidents or results.anomalous.any():
             self._before_alert()
         for name, sink in self.sinks.items():
-            if name not in self._newcomers:
+            if name not in self._unrestored:
                 write = partial(sink.write, backlog=backlog)
                 if isinstance(sink, DeadLetters):
                     write = partial(sink.write, backlog=backlog, header=header)
-                self._room.retry(partial(write, results), partial(write, _NOTHING))
+                self._backpressure.retry(partial(write, results), partial(write, _NOTHING))
+
+    def prepare_checkpoint(self) -> None:
+        for sink in self.sinks.values():
+            sink.prepare_checkpoint()
 
     def dump(self) -> list[SavedSink]:
+        """Prepare the sinks for a checkpoint, and return their states."""
+        self.prepare_checkpoint()
         # A copy, because the checkpoint is written while the sinks go on.
         return [
             SavedSink(*self._identities[name], sink.pending, copy.deepcopy(sink.dump()))
@@ -62,22 +73,22 @@ class SinkFanout:
     def load(self, saved: Sequence[SavedSink]) -> list[str]:
         """Give each sink its own state back. Returns a sentence for each queue that has no sink."""
         unclaimed = list(saved)
-        self._newcomers = set(self.sinks)
+        self._unrestored = set(self.sinks)
 
         def claim(name: str, candidates: list[SavedSink]) -> None:
             if candidates:
                 unclaimed.remove(candidates[0])
                 self.sinks[name].load(candidates[0].state)
-                self._newcomers.remove(name)
+                self._unrestored.remove(name)
 
         for name, identity in self._identities.items():
             claim(name, [old for old in unclaimed if (old.kind, old.digest) == identity])
         # A sink whose options were edited, say to mend its URL, keeps its queue if it is plain
         # which one it was. Otherwise alerts might go to people for whom they were not meant.
-        for name in sorted(self._newcomers):
+        for name in sorted(self._unrestored):
             kind = self._identities[name][0]
             before = [old for old in unclaimed if old.kind == kind]
-            rivals = sum(self._identities[other][0] == kind for other in self._newcomers)
+            rivals = sum(self._identities[other][0] == kind for other in self._unrestored)
             claim(name, before if len(before) == rivals == 1 else [])
         return [
             f"{old.pending} undelivered records are not sent, because their {old.kind} sink is gone"
@@ -87,9 +98,9 @@ class SinkFanout:
 
     def resume(self, incidents: Sequence[IncidentRecord], *, newcomers: bool) -> None:
         if newcomers:
-            self._newcomers = set()
+            self._unrestored = set()
         for name, sink in self.sinks.items():
-            if name not in self._newcomers:
+            if name not in self._unrestored:
                 sink.resume(incidents)
 
     def close(self) -> None:
@@ -99,6 +110,6 @@ class SinkFanout:
 
 
 def _digest(options: SinkOptions) -> str:
-    """Of the options, except for the folder of a file, so that a whole project can be moved."""
+    """A hash of the options. It leaves out a file's folder, so that a project can be moved."""
     values = [value.name if isinstance(value, Path) else value for _, value in options]
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

@@ -17,7 +17,7 @@ from stream_outlier.options import OneOrMore
 from stream_outlier.render.prometheus_labels import key_labels
 from stream_outlier.render.text import describe
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.network import NetworkSink, Receiver
+from stream_outlier.sinks.network import NetworkSink, Transport
 from stream_outlier.sinks.outbox import QUEUE_LIMIT
 
 RENEW_EVERY = 60.0
@@ -55,20 +55,22 @@ class AlertmanagerOptions(SinkOptions):
         )
 
 
-class _Lingering(NamedTuple):
-    notice: Alert
+class _DelayedResolve(NamedTuple):
+    """A resolved alert whose end is not yet sent."""
+
+    alert: Alert
     shown: float
     """When the replica first got it, by the wall clock."""
 
 
-class Alertmanager(Receiver):
-    """One replica.
+class Alertmanager(Transport):
+    """The transport to one replica of Alertmanager.
 
     An alert's `endsAt` is a lease, renewed while its incident is open. An alert that resolves
-    before its group's next message notifies nobody, so a short one lingers until that is past.
+    before its group's next message notifies nobody, so a short one's end is delayed past that.
     """
 
-    most = 200
+    batch_size = 200
 
     def __init__(
         self, name: str, endpoint: Endpoint, pipeline: str, labels: dict[str, str]
@@ -77,90 +79,88 @@ class Alertmanager(Receiver):
         self._pipeline = pipeline
         self._labels = labels
         self._shown: dict[str, float] = {}
-        self._lingering: dict[str, _Lingering] = {}
+        self._delayed: dict[str, _DelayedResolve] = {}
         self._shortest_life = 0.0
         # All is due at once, as a restart has used up part of each lease.
-        self.upkeep_due = self._renewal_due = self._routes_due = 0.0
+        self.renewal_due = self._leases_due = self._routes_due = 0.0
 
-    def send(self, notices: Sequence[Alert]) -> None:
+    def send(self, alerts: Sequence[Alert]) -> None:
         self._read_routes()
         now = time.time()
-        latest = {notice["id"]: notice for notice in notices}
+        latest = {alert["id"]: alert for alert in alerts}
         shown = {incident: self._shown.get(incident, now) for incident in latest}
-        self._post([self._alert(notice, shown[notice["id"]], now) for notice in latest.values()])
-        for incident, notice in latest.items():
-            if notice["status"] == "firing":
+        self._post([self._payload(alert, shown[alert["id"]], now) for alert in latest.values()])
+        for incident, alert in latest.items():
+            if alert["status"] == "firing":
                 self._shown[incident] = shown[incident]
             elif (
                 self._shown.pop(incident, None)
                 and now < shown[incident] + self._shortest_life
-                and len(self._lingering) < QUEUE_LIMIT
+                and len(self._delayed) < QUEUE_LIMIT
             ):
                 # Only an end in the past cuts a lease short, so that must be sent when it is due.
-                self._lingering[incident] = _Lingering(notice, shown[incident])
-        self._plan_upkeep()
+                self._delayed[incident] = _DelayedResolve(alert, shown[incident])
+        self._plan_renewal()
 
-    def upkeep(self, announced: Sequence[IncidentRecord]) -> None:
-        renewing = time.monotonic() >= self._renewal_due
+    def renew_leases(self, announced: Sequence[IncidentRecord]) -> None:
+        renewing = time.monotonic() >= self._leases_due
         if renewing and announced:
             self._read_routes()
         now = time.time()
-        over = [
-            each for each in self._lingering.values() if each.shown + self._shortest_life <= now
-        ]
-        alerts = [self._alert(notice, shown, now) for notice, shown in over]
+        over = [each for each in self._delayed.values() if each.shown + self._shortest_life <= now]
+        payloads = [self._payload(alert, shown, now) for alert, shown in over]
         if renewing:
-            alerts += [
-                self._alert(each, self._shown.get(each["id"], now), now) for each in announced
+            payloads += [
+                self._payload(each, self._shown.get(each["id"], now), now) for each in announced
             ]
-        self._post(alerts, partly=True)
-        for notice, _ in over:
-            del self._lingering[notice["id"]]
+        self._post(payloads, partly=True)
+        for alert, _ in over:
+            del self._delayed[alert["id"]]
         if renewing:
             self._shown = {each["id"]: self._shown.get(each["id"], now) for each in announced}
-            self._renewal_due = time.monotonic() + RENEW_EVERY
-        self._plan_upkeep()
+            self._leases_due = time.monotonic() + RENEW_EVERY
+        self._plan_renewal()
 
-    def _plan_upkeep(self) -> None:
-        self.upkeep_due = self._renewal_due
-        if self._lingering:
-            end = min(each.shown for each in self._lingering.values()) + self._shortest_life
-            self.upkeep_due = min(self.upkeep_due, time.monotonic() + end - time.time())
+    def _plan_renewal(self) -> None:
+        self.renewal_due = self._leases_due
+        if self._delayed:
+            end = min(each.shown for each in self._delayed.values()) + self._shortest_life
+            self.renewal_due = min(self.renewal_due, time.monotonic() + end - time.time())
 
     def _post(self, alerts: list[dict[str, Any]], *, partly: bool = False) -> None:
-        """A 400 keeps the valid alerts. `partly` accepts that, for alerts that were sent before."""
+        """Post alerts. `partly` accepts a 400, after which the replica keeps the valid ones."""
         # An empty list is posted too, so that a wrong address shows before the first incident.
-        for start in range(0, max(len(alerts), 1), self.most):
+        for start in range(0, max(len(alerts), 1), self.batch_size):
             try:
-                self.endpoint.post(alerts[start : start + self.most], "/api/v2/alerts")
+                self.endpoint.post(alerts[start : start + self.batch_size], "/api/v2/alerts")
             except DeliveryError as error:
                 if not (partly and error.fault == "message"):
                     self._routes_due = 0.0  # It may come back with other routes.
                     raise
 
-    def _alert(self, notice: Alert, shown: float, now: float) -> dict[str, Any]:
-        if notice["status"] == "firing":
+    def _payload(self, alert: Alert, shown: float, now: float) -> dict[str, Any]:
+        if alert["status"] == "firing":
             ends = now + LEASE
         elif (ends := shown + self._shortest_life) <= now:
             ends = now - 1  # In the past, even if the server's clock is a little behind.
         # Alertmanager refuses an alert that starts after its end, as one stamped in 2099 would.
         starts = min(shown, ends)
-        if notice["started"]:
-            starts = min(starts, max(datetime.fromisoformat(notice["started"]).timestamp(), 1))
-        key = {} if notice["kind"] == "summary" else notice["key"]
-        details = {name: notice.get(name) for name in ("started", "ended", "peak", "count")}
+        if alert["started"]:
+            starts = min(starts, max(datetime.fromisoformat(alert["started"]).timestamp(), 1))
+        key = {} if alert["kind"] == "summary" else alert["key"]
+        details = {name: alert.get(name) for name in ("started", "ended", "peak", "count")}
         return {
             "labels": {
-                "alertname": f"StreamOutlier{notice['kind'].title()}",
+                "alertname": f"StreamOutlier{alert['kind'].title()}",
                 "severity": "warning",
                 "pipeline": self._pipeline,
-                "kind": notice["kind"],
+                "kind": alert["kind"],
                 **self._labels,
                 **key_labels(key, self._pipeline, taken=self._labels),
-                "incident": notice["id"],
+                "incident": alert["id"],
             },
             "annotations": {
-                "summary": describe(notice, self._pipeline),
+                "summary": describe(alert, self._pipeline),
                 **{name: str(value) for name, value in details.items() if value is not None},
             },
             "startsAt": rfc3339(int(starts * SECOND)),

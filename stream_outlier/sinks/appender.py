@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from stream_outlier.errors import StreamOutlierError
+from stream_outlier.errors import BackpressureError, StreamOutlierError
+from stream_outlier.model.stored import Stored
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.sinks.base import NO_ROOM, Sink
 
@@ -20,8 +21,18 @@ log = logging.getLogger(__name__)
 _STANDARD_OUTPUT = 1
 
 
+class FileEnd(Stored):
+    """How far a file had been written at a checkpoint."""
+
+    version_0_fields = ("path", "inode", "size")
+
+    path: str
+    inode: int
+    size: int
+
+
 class Appender(Sink):
-    """Never truncates or overwrites. A file that is rotated away or deleted is made anew."""
+    """A sink that only appends to its file, and makes it anew if it is rotated or deleted."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,7 +54,7 @@ class Appender(Sink):
         return bytes(self._unwritten).count(b"\n")
 
     def append(self, lines: bytes) -> None:
-        """On a full disk this raises OSError, and the next call first writes what was left."""
+        """Write the lines. After a BackpressureError, the next call first writes what was left."""
         if self._ahead and lines:
             lines = self._not_yet_written(lines)
         if not lines and not self._unwritten:
@@ -66,23 +77,24 @@ class Appender(Sink):
                 self._mid_line = self._unwritten[written - 1] != ord("\n")
                 self._unwritten = self._unwritten[written:]
 
+    def prepare_checkpoint(self) -> None:
+        if self._inode and not self._ahead:
+            with self._naming_the_file():
+                os.fsync(self._file)
+
     def dump(self) -> Any:
         if not self._inode:
             return None
+        inode, size = self._inode, os.fstat(self._file.fileno()).st_size
         if self._ahead:
-            return [
-                str(self._path),
-                os.fstat(self._ahead[0].fileno()).st_ino,
-                self._ahead[0].tell(),
-            ]
-        with self._naming_the_file():
-            os.fsync(self._file)
-        return [str(self._path), self._inode, os.fstat(self._file.fileno()).st_size]
+            inode, size = os.fstat(self._ahead[0].fileno()).st_ino, self._ahead[0].tell()
+        return FileEnd(str(self._path), inode, size).dump()
 
     def load(self, saved: Any) -> None:
-        if not saved or not self._inode or Path(saved[0]).name != self._path.name:
+        end = saved and FileEnd.load(saved)
+        if not end or not self._inode or Path(end.path).name != self._path.name:
             return
-        _, inode, size = saved
+        inode, size = end.inode, end.size
         starts = [(self._path, 0)]
         if inode != self._inode:
             renamed = (path for path in self._path.parent.iterdir() if _inode(path) == inode)
@@ -100,7 +112,7 @@ class Appender(Sink):
             return
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file = io.FileIO(self._path, "a")
-        # It stays open past `close`, for the last `dump`.
+        # It stays open past `close`, for the last checkpoint.
         weakref.finalize(self, self._file.close)
         status = os.fstat(self._file.fileno())
         if stat.S_ISREG(status.st_mode):
@@ -110,7 +122,7 @@ class Appender(Sink):
                 self._torn = file.read(1) not in (b"", b"\n")
 
     def _not_yet_written(self, lines: bytes) -> bytes:
-        """Skip only what is there exactly, so a surprise repeats records but loses none."""
+        """The lines that the file lacks. Only exact matches are skipped, so none is ever lost."""
         done = 0
         while self._ahead and done < len(lines):
             file = self._ahead[0]
@@ -141,9 +153,8 @@ class Appender(Sink):
             raise
         except OSError as error:
             self.failures += 1
-            if error.errno in NO_ROOM:
-                raise OSError(error.errno, error.strerror, self._name) from None
-            raise StreamOutlierError(f"cannot write {self._name}: {error.strerror}") from None
+            kind = BackpressureError if error.errno in NO_ROOM else StreamOutlierError
+            raise kind(f"cannot write {self._name}: {error.strerror}") from None
 
 
 def _inode(path: Path) -> int | None:

@@ -34,11 +34,14 @@ class Sink(ABC):
 
         The first call after a backlog may carry empty results. After a crash, everything since
         the last `dump` is written again, identically. A sink that has no room keeps the results
-        and raises an OSError from NO_ROOM. It is then given empty ones until it no longer does.
+        and raises BackpressureError. It is then given empty ones until it no longer does.
         """
 
+    def prepare_checkpoint(self) -> None:  # noqa: B027
+        """Make what was delivered durable. A `dump` follows, which a later run will load."""
+
     def dump(self) -> Any:
-        """Make what was delivered durable, and return as plain data what a restart needs."""
+        """What a restart needs, as plain data, such as the dump of a Stored. It changes nothing."""
         return None
 
     def load(self, saved: Any) -> None:  # noqa: B027
@@ -51,10 +54,12 @@ class Sink(ABC):
         """
 
     def close(self) -> None:  # noqa: B027
-        """Deliver what can be delivered in a few seconds. A last `dump` may follow."""
+        """Deliver what can be delivered in a few seconds. A last checkpoint may follow."""
 
 
 class SinkOptions(Component):
+    """The options of a sink, which is where records go."""
+
     def files(self) -> list[Path]:
         """The files that the sink writes, which the source must not read."""
         return []

@@ -26,6 +26,8 @@ class ConsoleOptions(SinkOptions):
 
 
 class Console(Appender):
+    """Writes incidents to standard output."""
+
     def __init__(self, pipeline: str) -> None:
         super().__init__(STANDARD_STREAM)
         self._pipeline = pipeline

@@ -29,6 +29,8 @@ class JsonlOptions(SinkOptions):
 
 
 class JsonlSink(Appender):
+    """Appends one kind of record as JSONL."""
+
     def __init__(self, path: Path, emit: Emit) -> None:
         super().__init__(path)
         self._emit = emit

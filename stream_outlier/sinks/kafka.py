@@ -1,16 +1,19 @@
 """The `kafka` sink: one record a message, at least once."""
 
-import errno
 import threading
 import time
 from collections import deque
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
 
 from stream_outlier.clients.kafka import TopicOptions, open_client
+from stream_outlier.errors import BackpressureError
 from stream_outlier.extras import require
 from stream_outlier.model.results import Results
+from stream_outlier.model.stored import Stored
 from stream_outlier.render.json_lines import encode_lines, score_lines
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.jsonl import Emit
@@ -35,7 +38,7 @@ class KafkaOptions(TopicOptions, SinkOptions):
         return KafkaSink(self)
 
 
-class Parcel(NamedTuple):
+class MessageBatch(msgspec.Struct, gc=False):
     """The messages of one write, one a line."""
 
     total: int
@@ -43,8 +46,18 @@ class Parcel(NamedTuple):
     values: bytes
 
 
+class KafkaQueue(Stored):
+    """The messages that the cluster has yet to confirm."""
+
+    batches: list[MessageBatch]
+
+    @classmethod
+    def migrate(cls, saved: Any, version: int) -> dict[str, Any]:
+        return {"batches": [MessageBatch(*batch) for batch in saved]}
+
+
 class KafkaSink(Sink):
-    """A parcel stays in the queue, and so in checkpoints, until the cluster has confirmed it."""
+    """Produces from a queue, which keeps each batch until the cluster has confirmed it."""
 
     def __init__(self, options: KafkaOptions) -> None:
         self._topic, self._emit = options.topic, options.emit
@@ -58,7 +71,7 @@ class KafkaSink(Sink):
         }
         self._open = partial(open_client, "Producer", options, defaults)
         self._producer, self._log = self._open()
-        self._queue: deque[Parcel] = deque()
+        self._queue: deque[MessageBatch] = deque()
         self._records = self._bytes = 0
         self._changed = threading.Condition()
         self._refused: list[Message] = []
@@ -73,19 +86,19 @@ class KafkaSink(Sink):
         return self._records
 
     def write(self, results: Results, *, backlog: bool) -> None:
-        if (parcel := self._pack(results)).total:
-            self._add(parcel)
+        if (batch := self._pack(results)).total:
+            self._add(batch)
         if self._bytes > QUEUE_BYTES and not self._drain_to(QUEUE_BYTES):
             # As with a full disk, a live run pauses, and its source keeps what is unread.
-            raise OSError(errno.ENOSPC, "its queue is full", f"to Kafka topic {self._topic}")
+            raise BackpressureError(f"cannot write to Kafka topic {self._topic}: its queue is full")
 
     def dump(self) -> Any:
         with self._changed:
-            return [list(parcel) for parcel in self._queue]
+            return KafkaQueue(list(self._queue)).dump()
 
     def load(self, saved: Any) -> None:
-        for parcel in saved:
-            self._add(Parcel(*parcel))
+        for batch in KafkaQueue.load(saved).batches:
+            self._add(batch)
 
     def close(self) -> None:
         self._drain_to(0)
@@ -94,22 +107,26 @@ class KafkaSink(Sink):
             self._changed.notify_all()
         self._thread.join()
 
-    def _pack(self, results: Results) -> Parcel:
+    def _pack(self, results: Results) -> MessageBatch:
         if self._emit == "incidents":
             ids = "".join(f"{incident['id']}\n" for incident in results.incidents)
-            return Parcel(len(results.incidents), ids.encode(), encode_lines(results.incidents))
+            return MessageBatch(
+                len(results.incidents), ids.encode(), encode_lines(results.incidents)
+            )
         if self._emit == "anomalies":
             keys = encode_lines([anomaly["key"] for anomaly in results.anomalies])
-            return Parcel(len(results.anomalies), keys, encode_lines(results.anomalies))
+            return MessageBatch(len(results.anomalies), keys, encode_lines(results.anomalies))
         codes = results.key_codes.tolist()
         lines = {code: encode_lines([results.keys[code]]) for code in set(codes)}
-        return Parcel(len(results), b"".join(map(lines.__getitem__, codes)), score_lines(results))
+        return MessageBatch(
+            len(results), b"".join(map(lines.__getitem__, codes)), score_lines(results)
+        )
 
-    def _add(self, parcel: Parcel) -> None:
+    def _add(self, batch: MessageBatch) -> None:
         with self._changed:
-            self._queue.append(parcel)
-            self._records += parcel.total
-            self._bytes += len(parcel.values)
+            self._queue.append(batch)
+            self._records += batch.total
+            self._bytes += len(batch.values)
             self._changed.notify_all()
 
     def _drain_to(self, size: int) -> bool:
@@ -120,32 +137,32 @@ class KafkaSink(Sink):
             return self._bytes <= size
 
     def _run(self) -> None:
-        while parcels := self._next_parcels():
-            keys = b"".join(parcel.keys for parcel in parcels).splitlines()
-            values = b"".join(parcel.values for parcel in parcels).splitlines()
+        while batches := self._next_batches():
+            keys = b"".join(batch.keys for batch in batches).splitlines()
+            values = b"".join(batch.values for batch in batches).splitlines()
             if not self._deliver(list(zip(keys, values, strict=True))):
                 break
             with self._changed:
-                for _ in parcels:
-                    parcel = self._queue.popleft()
-                    self._records -= parcel.total
-                    self._bytes -= len(parcel.values)
+                for _ in batches:
+                    batch = self._queue.popleft()
+                    self._records -= batch.total
+                    self._bytes -= len(batch.values)
                 self._changed.notify_all()
         self._producer.purge()
 
-    def _next_parcels(self) -> list[Parcel]:
+    def _next_batches(self) -> list[MessageBatch]:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
-            parcels, total = [], 0
-            for parcel in self._queue:
+            batches, total = [], 0
+            for batch in self._queue:
                 if self._closed or total >= _MOST_IN_FLIGHT:
                     break
-                parcels.append(parcel)
-                total += parcel.total
-            return parcels
+                batches.append(batch)
+                total += batch.total
+            return batches
 
     def _deliver(self, messages: list[Message]) -> bool:
-        """Returns False if the sink was closed first."""
+        """Send until each is confirmed or given up. Returns False if the sink closes first."""
         starts = range(0, len(messages), _MOST_IN_FLIGHT)
         flights = deque(messages[start : start + _MOST_IN_FLIGHT] for start in starts)
         while flights and not self._closed:
@@ -166,7 +183,7 @@ class KafkaSink(Sink):
         return not flights
 
     def _send(self, messages: list[Message]) -> list[Message]:
-        """Returns those that were not confirmed."""
+        """Produce the messages once, and return those that were not confirmed."""
         kafka = require("confluent_kafka", "kafka")
         if self._broken:
             (self._producer, _), self._broken = self._open(), False

@@ -15,8 +15,9 @@ from stream_outlier.clients.http import DeliveryError, Endpoint
 from stream_outlier.clients.log_throttle import LogThrottle
 from stream_outlier.model.records import Alert, IncidentRecord
 from stream_outlier.model.results import Results
+from stream_outlier.model.stored import Stored
 from stream_outlier.sinks.base import Sink
-from stream_outlier.sinks.outbox import Outbox
+from stream_outlier.sinks.outbox import Outbox, OutboxState
 
 log = logging.getLogger(__name__)
 
@@ -27,42 +28,42 @@ CLOSING_TIME = 5.0
 LONGEST_HOLD = 300.0
 
 
-class Receiver(ABC):
-    """Speaks one service's protocol. Requests are made only on its courier's thread."""
+class Transport(ABC):
+    """One receiver's protocol. Requests are made only on its sender's thread."""
 
-    most = 1
-    """How many notices fit in a message."""
+    batch_size = 1
+    """How many alerts fit in a message."""
     pause = 0.0
     """Seconds to leave between messages."""
-    upkeep_due = math.inf
-    """When `upkeep` is next wanted, by the monotonic clock."""
+    renewal_due = math.inf
+    """When `renew_leases` is next wanted, by the monotonic clock."""
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self.name = name
         self.endpoint = endpoint
 
     @abstractmethod
-    def send(self, notices: Sequence[Alert]) -> None:
+    def send(self, alerts: Sequence[Alert]) -> None:
         """Deliver one message, or raise DeliveryError."""
 
-    def upkeep(self, announced: Sequence[IncidentRecord]) -> None:  # noqa: B027
-        """Do what the service needs between messages, given the incidents that it has open."""
+    def renew_leases(self, announced: Sequence[IncidentRecord]) -> None:  # noqa: B027
+        """Keep the receiver's open incidents alive, where it would let them expire."""
 
 
-class Courier:
-    """Carries one outbox to one receiver. It never holds its lock during a request."""
+class Sender:
+    """The thread that sends one outbox through one transport, with exponential backoff."""
 
-    def __init__(self, receiver: Receiver) -> None:
-        self.outbox = Outbox(receiver.name)
+    def __init__(self, transport: Transport) -> None:
+        self.outbox = Outbox(transport.name)
         self.changed = threading.Condition()
-        """Guards the outbox."""
+        """Guards the outbox. It is never held during a request."""
         self.failures = 0
         self.dropped = 0
-        self._receiver = receiver
+        self._transport = transport
         self._backlog = True
-        self._upkeep_went_last = False
+        self._renewal_went_last = False
         self._deadline = math.inf
-        self._patient = False
+        self._draining = False
         self._allowed_at = 0.0
         self._retry_at = 0.0
         self._delay = 0.0
@@ -70,7 +71,7 @@ class Courier:
         self._singly = 0
         self._delivered = 0
         self._refused_after: dict[str, int] = {}
-        self._thread = threading.Thread(target=self._run, name=receiver.name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=transport.name, daemon=True)
 
     def add(self, incidents: Sequence[IncidentRecord], *, backlog: bool) -> None:
         with self.changed:
@@ -78,15 +79,15 @@ class Courier:
             self.outbox.add(incidents, backlog=backlog)
             self._wake()
 
-    def load(self, saved: Any) -> None:
+    def load(self, saved: OutboxState) -> None:
         with self.changed:
             self.outbox.load(saved)
             self._wake()
 
-    def stop(self, *, retry: bool) -> None:
-        """Give up after CLOSING_TIME or, `patiently`, after that long without a delivery."""
+    def stop(self, *, drain: bool) -> None:
+        """Stop after CLOSING_TIME or, with `drain`, after that long without a delivery."""
         with self.changed:
-            self._patient = retry
+            self._draining = drain
             self._deadline, self._retry_at = time.monotonic() + CLOSING_TIME, 0.0
             self.add((), backlog=False)
 
@@ -94,87 +95,87 @@ class Courier:
         while self._thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
             self._thread.join(left)
             if self._deadline > time.monotonic() and self._thread.is_alive():
-                log.info("%s: alerts still to send: %d", self._receiver.name, len(self.outbox))
+                log.info("%s: alerts still to send: %d", self._transport.name, len(self.outbox))
         if undelivered := len(self.outbox):
-            log.warning("%s: stopping. Alerts undelivered: %d", self._receiver.name, undelivered)
+            log.warning("%s: stopping. Alerts undelivered: %d", self._transport.name, undelivered)
 
     def _wake(self) -> None:
-        """The thread starts late, so that its first upkeep knows what a checkpoint held."""
+        """Wake the thread. It starts late, so that its first renewal knows the loaded state."""
         if self._thread.ident is None:
             self._thread.start()
         self.changed.notify()
 
     def _run(self) -> None:
-        while (notices := self._wait_for_work()) is not None:
+        while (alerts := self._wait_for_work()) is not None:
             try:
-                self._attempt(notices)
+                self._attempt(alerts)
             except DeliveryError as error:
-                self._note_failure(error, notices)
+                self._note_failure(error, alerts)
             except Exception as error:  # noqa: BLE001
                 # The thread must outlive a bug, and a traceback could quote a secret.
-                self._note_failure(DeliveryError(type(error).__name__, "either"), notices)
-        self._receiver.endpoint.close()
+                self._note_failure(DeliveryError(type(error).__name__, "either"), alerts)
+        self._transport.endpoint.close()
 
     def _wait_for_work(self) -> list[Alert] | None:
-        """The next message's notices, none when it is time for upkeep, or None to stop."""
+        """The next message's alerts, none when it is time to renew leases, or None to stop."""
         with self.changed:
             while True:
                 now, closing = time.monotonic(), self._deadline < math.inf
-                notices = self.outbox.peek(1 if self._singly else self._receiver.most)
+                alerts = self.outbox.peek(1 if self._singly else self._transport.batch_size)
                 # They take turns, so that neither starves while the other keeps failing.
-                if self._receiver.upkeep_due <= now and not (closing or self._upkeep_went_last):
-                    notices = []
-                due = now if notices else self._receiver.upkeep_due
+                if self._transport.renewal_due <= now and not (closing or self._renewal_went_last):
+                    alerts = []
+                due = now if alerts else self._transport.renewal_due
                 due = max(due, self._allowed_at, self._retry_at)
-                if closing and (not notices or due >= self._deadline):
+                if closing and (not alerts or due >= self._deadline):
                     return None
                 if due <= now:
-                    return notices
+                    return alerts
                 self.changed.wait(due - now if due < math.inf else None)
 
-    def _attempt(self, notices: list[Alert]) -> None:
-        self._upkeep_went_last = not notices
-        if notices:
-            self._receiver.send(notices)
+    def _attempt(self, alerts: list[Alert]) -> None:
+        self._renewal_went_last = not alerts
+        if alerts:
+            self._transport.send(alerts)
             self._delivered += 1
-            if self._patient:
+            if self._draining:
                 self._deadline = time.monotonic() + CLOSING_TIME
-            self._allowed_at = time.monotonic() + self._receiver.pause
-            self._settle(notices)
+            self._allowed_at = time.monotonic() + self._transport.pause
+            self._remove(alerts)
         else:
-            self._receiver.upkeep(list(self.outbox.announced.values()))
-        if self._delay and (notices or not self.outbox):
-            log.info("%s: delivering again", self._receiver.name)
+            self._transport.renew_leases(list(self.outbox.announced.values()))
+        if self._delay and (alerts or not self.outbox):
+            log.info("%s: delivering again", self._transport.name)
             self._delay = 0.0
             self._throttle.reset()
 
-    def _settle(self, notices: list[Alert]) -> None:
+    def _remove(self, alerts: list[Alert]) -> None:
         self._singly = max(self._singly - 1, 0)
-        for notice in notices:
-            self._refused_after.pop(notice["id"], None)
+        for alert in alerts:
+            self._refused_after.pop(alert["id"], None)
         with self.changed:
-            self.outbox.settle(len(notices))
+            self.outbox.remove(len(alerts))
             if not self._backlog:
                 self.outbox.release()
 
-    def _note_failure(self, error: DeliveryError, notices: list[Alert]) -> None:
+    def _note_failure(self, error: DeliveryError, alerts: list[Alert]) -> None:
         self.failures += 1
         now = time.monotonic()
-        self._allowed_at = now + max(error.retry_after, self._receiver.pause)
-        if error.fault != "receiver" and len(notices) > 1:
-            self._singly = len(notices)  # To find the one at fault.
+        self._allowed_at = now + max(error.retry_after, self._transport.pause)
+        if error.fault != "receiver" and len(alerts) > 1:
+            self._singly = len(alerts)  # To find the one at fault.
             return
-        if error.fault != "receiver" and notices:
-            if self._is_hopeless(notices[0], error):
+        if error.fault != "receiver" and alerts:
+            if self._is_hopeless(alerts[0], error):
                 self.dropped += 1
                 log.error(
                     "%s: giving up on the %s alert of incident %s: %s",
-                    self._receiver.name,
-                    notices[0]["status"],
-                    notices[0]["id"],
+                    self._transport.name,
+                    alerts[0]["status"],
+                    alerts[0]["id"],
                     error,
                 )
-                self._settle(notices)
+                self._remove(alerts)
                 return
             with self.changed:
                 self.outbox.postpone()
@@ -183,42 +184,50 @@ class Courier:
         if self._throttle.allows():
             log.warning(
                 "%s: cannot deliver (%s); still trying. Alerts waiting: %d",
-                self._receiver.name,
+                self._transport.name,
                 error,
                 len(self.outbox),
             )
 
-    def _is_hopeless(self, notice: Alert, error: DeliveryError) -> bool:
-        """A 403 or 404 is the message's fault only if others get through between its refusals."""
-        delivered_then = self._refused_after.get(notice["id"], math.inf)
-        self._refused_after[notice["id"]] = self._delivered
+    def _is_hopeless(self, alert: Alert, error: DeliveryError) -> bool:
+        """Whether to give up on an alert. After a 403 or 404, only if others get through."""
+        delivered_then = self._refused_after.get(alert["id"], math.inf)
+        self._refused_after[alert["id"]] = self._delivered
         return error.fault == "message" or (delivered_then < self._delivered and not self._delay)
+
+
+class Outboxes(Stored):
+    """The state of a network sink: an outbox for each receiver."""
+
+    version_0_fields = ("outboxes",)
+
+    outboxes: list[OutboxState]
 
 
 class NetworkSink(Sink):
     """Sends every incident to each receiver. One that is down delays no other."""
 
-    def __init__(self, receivers: Sequence[Receiver]) -> None:
-        self._couriers = [Courier(receiver) for receiver in receivers]
+    def __init__(self, transports: Sequence[Transport]) -> None:
+        self._senders = [Sender(transport) for transport in transports]
         self._holding_since: float | None = None
         self._checkpointed = False
         self._written = False
 
     @property
     def failures(self) -> int:  # type: ignore[override]
-        return sum(courier.failures for courier in self._couriers)
+        return sum(sender.failures for sender in self._senders)
 
     @property
     def dropped(self) -> int:  # type: ignore[override]
-        return sum(courier.dropped for courier in self._couriers)
+        return sum(sender.dropped for sender in self._senders)
 
     @property
     def summarised(self) -> int:  # type: ignore[override]
-        return max(courier.outbox.summarised for courier in self._couriers)
+        return max(sender.outbox.summarised for sender in self._senders)
 
     @property
     def pending(self) -> int:
-        return max(len(courier.outbox) for courier in self._couriers)
+        return max(len(sender.outbox) for sender in self._senders)
 
     def write(self, results: Results, *, backlog: bool) -> None:
         was_holding = self._holding_since is not None
@@ -229,34 +238,36 @@ class NetworkSink(Sink):
             self._holding_since = None
         if results.incidents or backlog != was_holding or not self._written:
             self._written = True
-            for courier in self._couriers:
-                courier.add(results.incidents, backlog=backlog)
+            for sender in self._senders:
+                sender.add(results.incidents, backlog=backlog)
+
+    def prepare_checkpoint(self) -> None:
+        self._checkpointed = True
 
     def dump(self) -> Any:
-        self._checkpointed = True
         saved = []
-        for courier in self._couriers:
-            with courier.changed:
-                saved.append(courier.outbox.dump())
-        return msgspec.msgpack.encode(saved)  # As bytes, a full queue costs nothing to copy.
+        for sender in self._senders:
+            with sender.changed:
+                saved.append(sender.outbox.dump())
+        return msgspec.msgpack.encode(Outboxes(saved))  # As bytes, a full queue is quick to copy.
 
     def load(self, saved: Any) -> None:
-        saved = msgspec.msgpack.decode(saved)
-        if len(saved) != len(self._couriers):
+        saved = Outboxes.load(msgspec.msgpack.decode(saved)).outboxes
+        if len(saved) != len(self._senders):
             # The receivers have changed, so each gets whatever the one furthest behind was owed.
-            saved = [max(saved, key=lambda outbox: len(outbox["queue"]))] * len(self._couriers)
-        for courier, outbox in zip(self._couriers, saved, strict=True):
-            courier.load(outbox)
+            saved = [max(saved, key=lambda outbox: len(outbox.queue))] * len(self._senders)
+        for sender, outbox in zip(self._senders, saved, strict=True):
+            sender.load(outbox)
 
     def resume(self, incidents: Sequence[IncidentRecord]) -> None:
         self._written = False
-        for courier in self._couriers:
-            with courier.changed:
-                courier.outbox.reconcile(incidents)
+        for sender in self._senders:
+            with sender.changed:
+                sender.outbox.reconcile(incidents)
 
     def close(self) -> None:
-        for courier in self._couriers:
+        for sender in self._senders:
             # Without checkpoints, no later run could send what is left.
-            courier.stop(retry=not self._checkpointed)
-        for courier in self._couriers:
-            courier.join()
+            sender.stop(drain=not self._checkpointed)
+        for sender in self._senders:
+            sender.join()

@@ -1,4 +1,4 @@
-"""What one receiver has yet to hear. No thread, clock or network is involved here."""
+"""The outbox: alerts that one receiver has yet to get. It has no thread, clock or network."""
 
 import copy
 import hashlib
@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
+
+import msgspec
 
 from stream_outlier.model.records import Alert, DigestRecord, IncidentRecord
 
@@ -19,8 +21,17 @@ _MOST_IDS = 1_000
 _MOST_EXAMPLES = 5
 
 
+class OutboxState(msgspec.Struct):
+    """An outbox in a checkpoint. Records keep whatever fields they were made with."""
+
+    announced: list[Any]
+    queue: list[Any]
+    held: list[Any]
+    summary: Any
+
+
 class Outbox:
-    """A queue of notices that stays bounded without losing an incident.
+    """A queue of alerts that stays bounded without losing an incident.
 
     During a backlog, and from when the queue is full until it has half drained, new incidents are
     held. Those that resolve meanwhile become one summary, and the rest are queued afterwards. So
@@ -34,12 +45,12 @@ class Outbox:
         self._name = name
         self._queue: deque[Alert] = deque()
         self._held: dict[str, IncidentRecord] = {}
-        self._summary: DigestRecord | None = None
+        self._digest: DigestRecord | None = None
         self._overflowing = False
         self._limit = QUEUE_LIMIT
 
     def __len__(self) -> int:
-        return len(self._queue) + len(self._held) + (self._summary is not None)
+        return len(self._queue) + len(self._held) + (self._digest is not None)
 
     def add(self, incidents: Iterable[IncidentRecord], *, backlog: bool) -> None:
         if not backlog:
@@ -66,7 +77,7 @@ class Outbox:
         if self._overflowing and len(self._queue) > self._limit // 2:
             return
         self._overflowing = False
-        if (summary := self._summary) and summary["count"] == 1:
+        if (summary := self._digest) and summary["count"] == 1:
             only = summary["worst"][0]
             self._queue += [{**only, "status": "firing", "ended": None}, only]
         elif summary:
@@ -74,31 +85,31 @@ class Outbox:
             self.summarised += summary["count"]
             self._queue.append(summary)
         self._queue += self._held.values()
-        self._held, self._summary = {}, None
+        self._held, self._digest = {}, None
 
-    def peek(self, most: int) -> list[Alert]:
-        return list(islice(self._queue, most))
+    def peek(self, batch_size: int) -> list[Alert]:
+        return list(islice(self._queue, batch_size))
 
-    def settle(self, count: int) -> None:
-        """Be done with the first so many notices."""
+    def remove(self, count: int) -> None:
+        """Remove the first `count` alerts, which were delivered or given up."""
         for _ in range(count):
-            notice = self._queue.popleft()
-            if notice["kind"] != "summary" and notice["status"] == "firing":
-                self.announced[notice["id"]] = notice
+            alert = self._queue.popleft()
+            if alert["kind"] != "summary" and alert["status"] == "firing":
+                self.announced[alert["id"]] = alert
             else:
-                self.announced.pop(notice["id"], None)
+                self.announced.pop(alert["id"], None)
 
     def postpone(self) -> None:
-        """Let other incidents go before the first one."""
+        """Move the first incident's alerts to the back of the queue."""
         first = self._queue[0]["id"]
-        self._queue = deque(sorted(self._queue, key=lambda notice: notice["id"] == first))
+        self._queue = deque(sorted(self._queue, key=lambda alert: alert["id"] == first))
 
     def reconcile(self, incidents: Sequence[IncidentRecord]) -> None:
         """Fire the open incidents that are news here, and resolve those that no longer exist."""
         latest = {
-            notice["id"]: notice
-            for notice in (*self.announced.values(), *self._queue, *self._held.values())
-            if notice["kind"] != "summary"
+            alert["id"]: alert
+            for alert in (*self.announced.values(), *self._queue, *self._held.values())
+            if alert["kind"] != "summary"
         }
         open_ids = {incident["id"] for incident in incidents}
         gone: list[IncidentRecord] = [
@@ -109,23 +120,19 @@ class Outbox:
         news = [incident for incident in incidents if incident["id"] not in latest]
         self.add(gone + news, backlog=True)
 
-    def dump(self) -> dict[str, Any]:
-        return {
-            "announced": list(self.announced.values()),
-            "queue": list(self._queue),
-            "held": list(self._held.values()),
-            "summary": copy.deepcopy(self._summary),
-        }
+    def dump(self) -> OutboxState:
+        announced, held = list(self.announced.values()), list(self._held.values())
+        return OutboxState(announced, list(self._queue), held, copy.deepcopy(self._digest))
 
-    def load(self, saved: dict[str, Any]) -> None:
-        self.announced = {incident["id"]: incident for incident in saved["announced"]}
-        self._queue = deque(saved["queue"])
-        self._held = {incident["id"]: incident for incident in saved["held"]}
-        self._summary = copy.deepcopy(saved["summary"])
+    def load(self, saved: OutboxState) -> None:
+        self.announced = {incident["id"]: incident for incident in saved.announced}
+        self._queue = deque(saved.queue)
+        self._held = {incident["id"]: incident for incident in saved.held}
+        self._digest = copy.deepcopy(saved.summary)
         self._overflowing = len(self._queue) >= self._limit
 
     def _fold(self, incident: IncidentRecord) -> None:
-        summary = self._summary = self._summary or DigestRecord(
+        summary = self._digest = self._digest or DigestRecord(
             id="",
             status="resolved",
             kind="summary",

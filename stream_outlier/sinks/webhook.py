@@ -10,7 +10,7 @@ from stream_outlier.clients.http import DeliveryError, Endpoint, Headers, Url
 from stream_outlier.model.records import Alert
 from stream_outlier.render.text import announce, printable
 from stream_outlier.sinks.base import Sink, SinkOptions
-from stream_outlier.sinks.network import NetworkSink, Receiver
+from stream_outlier.sinks.network import NetworkSink, Transport
 
 
 class WebhookOptions(SinkOptions):
@@ -26,34 +26,36 @@ class WebhookOptions(SinkOptions):
     """Headers to send, such as `Authorization: Bearer ${TOKEN}`. Their values are secrets."""
 
     def build(self, pipeline: str) -> Sink:
-        receiver = Slack if self.format == "slack" else JsonWebhook
-        return NetworkSink([receiver(Endpoint(self.url, self.headers), pipeline)])
+        transport = Slack if self.format == "slack" else JsonWebhook
+        return NetworkSink([transport(Endpoint(self.url, self.headers), pipeline)])
 
 
-class JsonWebhook(Receiver):
+class JsonWebhook(Transport):
+    """Posts each alert as one JSON record."""
+
     def __init__(self, endpoint: Endpoint, pipeline: str) -> None:
         super().__init__("webhook", endpoint)
         self._pipeline = pipeline
 
-    def send(self, notices: Sequence[Alert]) -> None:
-        (notice,) = notices
-        text = announce(notice, self._pipeline)
-        self.endpoint.post({**notice, "pipeline": self._pipeline, "text": text})
+    def send(self, alerts: Sequence[Alert]) -> None:
+        (alert,) = alerts
+        text = announce(alert, self._pipeline)
+        self.endpoint.post({**alert, "pipeline": self._pipeline, "text": text})
 
 
-class Slack(Receiver):
-    """Slack takes about one message a second, so whatever is waiting shares a message."""
+class Slack(Transport):
+    """A Slack incoming webhook. It takes one message a second, so waiting alerts share one."""
 
-    most = 20
+    batch_size = 20
     pause = 1.0
 
     def __init__(self, endpoint: Endpoint, pipeline: str) -> None:
         super().__init__("Slack webhook", endpoint)
         self._pipeline = pipeline
 
-    def send(self, notices: Sequence[Alert]) -> None:
+    def send(self, alerts: Sequence[Alert]) -> None:
         prefix = f"[{printable(self._pipeline)}]"
-        text = "\n".join(f"{prefix} {announce(notice, self._pipeline)}" for notice in notices)
+        text = "\n".join(f"{prefix} {announce(alert, self._pipeline)}" for alert in alerts)
         message = {
             "text": html.escape(text, quote=False),
             "mrkdwn": False,

@@ -10,19 +10,18 @@ from stream_outlier.formats.base import FormatOptions
 from stream_outlier.model.results import Results
 from stream_outlier.options import Component
 from stream_outlier.sources.message_metadata import Envelopes
+from stream_outlier.sources.positions import Positions as Positions
 
 CHUNK_BYTES = 1 << 19
 """Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
 
-Positions = dict[str, Any]
-"""How far each stream has been read, as plain data under names that the source chooses."""
 SESSION = "session "
-"""Starts the name of a position that is kept even when input is to be read again."""
+"""Starts the `kind` of a position that is kept even when input is to be read again."""
 
 
 @dataclass(frozen=True, slots=True)
 class SourceBatch:
-    """What one read gave. It goes into the journal whole, or not at all."""
+    """The input from one read of a source. It goes into the journal whole, or not at all."""
 
     chunks: list[Chunk] = field(default_factory=list)
     positions: Positions = field(default_factory=dict)
@@ -54,20 +53,22 @@ class Source(ABC):
         """Whatever has arrived, up to about CHUNK_BYTES. Wait this long at most for something."""
 
     def acknowledge(self) -> None:  # noqa: B027
-        """The last delivery is on disk. Called before it is scored, and only if `acknowledges`."""
+        """Tell the sender that the last batch is on disk. Called only if `acknowledges`."""
 
     def answer(self, chunk: Chunk, results: Results) -> None:  # noqa: B027
-        """Take the results of a chunk of the last delivery, to pass them to whoever sent it."""
+        """Take the results of a chunk of the last batch, to pass them to whoever sent it."""
 
     def progress(self) -> float | None:
         """The share of a finite input that has been read, where that is known."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Let go of files and connections."""
+        """Close files and connections."""
 
 
 class SourceOptions(Component):
+    """The options of a source, which is where input comes from."""
+
     format: FormatOptions | None = None
     """How to read the input. By default a file's extension decides, and otherwise it is JSONL."""
 

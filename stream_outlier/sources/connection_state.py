@@ -5,7 +5,9 @@ import logging
 log = logging.getLogger(__name__)
 
 
-class Link:
+class ConnectionState:
+    """Whether a source's server is up, and if not, why."""
+
     def __init__(self, name: str) -> None:
         self.up = False
         self.problem: str | None = None

@@ -16,7 +16,7 @@ from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import whole_file_pieces
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.sources.base import CHUNK_BYTES, Source, SourceBatch
-from stream_outlier.sources.framing import Lines
+from stream_outlier.sources.framing import LineFramer
 from stream_outlier.sources.patterns import Pattern, before_rotation, is_gzip, name_of, oldest_first
 
 UNREADABLE = (OSError, EOFError, zlib.error)
@@ -62,6 +62,8 @@ def read_block(file: BufferedIOBase, size: int = CHUNK_BYTES) -> bytes:
 
 
 class FileSequence(Source):
+    """The source for finite input: files and pipes, read in turn."""
+
     def __init__(
         self, patterns: Sequence[Path], format: FormatOptions | None, encoding: str
     ) -> None:
@@ -73,19 +75,19 @@ class FileSequence(Source):
         self._total = sum(self._sizes[path] for path in files)
         self._done = 0
         self._timeout = 0.0
-        self._deliveries = self._read_all()
+        self._batches = self._read_all()
 
     def read(self, timeout: float) -> SourceBatch:
         self._timeout = timeout
-        delivery = next(self._deliveries, None)
-        self.ended = delivery is None
-        return delivery or SourceBatch()
+        batch = next(self._batches, None)
+        self.ended = batch is None
+        return batch or SourceBatch()
 
     def progress(self) -> float | None:
         return self._done / self._total if self._total else None
 
     def close(self) -> None:
-        self._deliveries.close()
+        self._batches.close()
 
     def _read_all(self) -> Generator[SourceBatch, None, None]:
         for path in self._paths:
@@ -100,7 +102,7 @@ class FileSequence(Source):
             yield from (SourceBatch([Chunk(piece, name, name)]) for piece in pieces)
             self._done += self._sizes[path]
             return
-        lines = Lines(name, name, self._encoding)
+        lines = LineFramer(name, name, self._encoding)
         blocks = self._file_blocks(path) if path in self._sizes else self._pipe_blocks(path)
         yield from map(lines.feed, blocks)
         yield lines.flush(last=True)

@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from stream_outlier.batch import Chunk, Rejection
@@ -16,8 +16,19 @@ _HOLE = re.compile(rb"\0\0\0\0\0\0\0\0+")
 _LINE_END = re.compile(rb"\n|\r(?=[^\r\n])")
 
 
-class Lines:
-    """Holds back the unfinished line. Nothing that it gives depends on how the bytes arrive."""
+class FramerState(msgspec.Struct):
+    """What a LineFramer holds between reads. It is versioned with the position that holds it."""
+
+    next_line: int
+    unfinished: bytes
+    in_hole: bool
+    line_end: bytes
+    undecoded: bytes
+    codec_flags: int
+
+
+class LineFramer:
+    """Frames a byte stream into whole lines. The result does not depend on how bytes arrive."""
 
     def __init__(self, name: str, stream: str, encoding: str) -> None:
         self.name = name
@@ -57,17 +68,18 @@ class Lines:
         return SourceBatch([self._chunk(whole, last=False)], rejected=holes)
 
     def flush(self, *, last: bool) -> SourceBatch:
-        """Give up waiting for the end of the unfinished line."""
+        """Give the unfinished line as if it had ended."""
         line, self._unfinished = self._unfinished, b""
         return SourceBatch([self._chunk(line and line + b"\n", last=last)])
 
-    def dump(self) -> list[Any]:
-        undecoded = self._decoder.getstate()
-        return [self._number, self._unfinished, self._in_hole, self._line_end, *undecoded]
+    def dump(self) -> FramerState:
+        codec = self._decoder.getstate()
+        return FramerState(self._number, self._unfinished, self._in_hole, self._line_end, *codec)
 
-    def load(self, saved: list[Any]) -> None:
-        self._number, self._unfinished, self._in_hole, self._line_end, undecoded, flags = saved
-        self._decoder.setstate((undecoded, flags))
+    def load(self, saved: FramerState) -> None:
+        self._number, self._unfinished = saved.next_line, saved.unfinished
+        self._in_hole, self._line_end = saved.in_hole, saved.line_end
+        self._decoder.setstate((saved.undecoded, saved.codec_flags))
 
     def _chunk(self, data: bytes, *, last: bool) -> Chunk:
         chunk = Chunk(data, self.name, self._stream, self._number, last)
@@ -83,7 +95,7 @@ class Lines:
             ) from None
 
     def _with_line_feeds(self, data: bytes) -> bytes:
-        """A lone CR ends lines only where it ends the first. Elsewhere it is somebody's text."""
+        """Turn each CR into LF, but only in a stream whose first line ends in a lone CR."""
         if not self._line_end and (first := _LINE_END.search(self._unfinished[-1:] + data)):
             self._line_end, kept = first[0], self._unfinished.rstrip(b"\r")
             self._unfinished, data = kept, self._unfinished[len(kept) :] + data

@@ -17,7 +17,7 @@ def line_of(rejection: Rejection, chunk: Chunk) -> int | None:
 
 @dataclass(frozen=True, slots=True)
 class Envelopes:
-    """One for each line of a chunk, so that messages of any topics and partitions can share it."""
+    """The broker's metadata for each line of a chunk, which may mix topics and partitions."""
 
     senders: list[str]
     """Topics or partitions, as a rejection's place names them."""

@@ -17,6 +17,8 @@ _WORTH_ARRAYS = 30
 
 
 class MessageOptions(SourceOptions):
+    """The options of a source whose input comes as messages, one event each."""
+
     format: FormatOptions | None = None
     """How to read a message. By default it is a JSON object, or a bare number as `value`."""
 
@@ -49,7 +51,7 @@ def as_lines(payloads: Sequence[bytes], *, json: bool) -> bytes:
 
 
 def as_line(payload: bytes, *, json: bool) -> bytes:
-    """Never a blank line, which a decoder would pass over. What is wrong is left for it to say."""
+    """A payload as one line. It is never blank, so the decoder rejects what it cannot read."""
     if len(payload) > MAX_LINE_BYTES:
         return payload[: MAX_LINE_BYTES + 1].replace(b"\n", b" ")
     # Firmware written in C often sends a string's closing NUL.

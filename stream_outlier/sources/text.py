@@ -17,6 +17,8 @@ def _known_encoding(name: str) -> str:
 
 
 class TextSourceOptions(SourceOptions):
+    """The options of a source that reads text in some encoding."""
+
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     """The text encoding, such as `utf-16` or `cp1252`."""
 

@@ -1,4 +1,3 @@
-import errno
 import json
 import random
 import time
@@ -12,10 +11,11 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, To
 from stream_outlier.clients.kafka import ClientLog
 from stream_outlier.config import Config
 from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.errors import BackpressureError
 from stream_outlier.model.results import Results
 from stream_outlier.sinks import kafka as sinks
 from stream_outlier.sources.kafka import KafkaOptions
-from stream_outlier.sources.kafka import reader as kafka_reader
+from stream_outlier.sources.kafka import source as kafka_source
 from tests.brokers.rig import example, kafka_cluster
 from tests.servers import wait_for, webhook
 
@@ -151,8 +151,8 @@ def test_offsets_are_committed_only_when_acknowledged_and_our_own_come_first(clu
 
 
 def test_partitions_that_are_ahead_pause_and_lose_nothing(cluster, monkeypatch):
-    monkeypatch.setattr(kafka_reader, "_HELD_BYTES", 1_000)
-    monkeypatch.setattr(kafka_reader, "_MOST_AT_ONCE", 500)
+    monkeypatch.setattr(kafka_source, "_HELD_BYTES", 1_000)
+    monkeypatch.setattr(kafka_source, "_MOST_AT_ONCE", 500)
     topic, partitions = new_topic(cluster)
     cluster.produce(
         topic,
@@ -166,7 +166,7 @@ def test_partitions_that_are_ahead_pause_and_lose_nothing(cluster, monkeypatch):
 
 
 def test_a_partition_that_never_answers_holds_up_the_others_only_for_a_while(cluster, monkeypatch):
-    monkeypatch.setattr(kafka_reader, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(kafka_source, "_STALL_SECONDS", 0.3)
     topic, partitions = new_topic(cluster)
     cluster.produce(topic, [{"value": "1", "partition": 0}])
     with reader(cluster, topic) as source:
@@ -175,16 +175,16 @@ def test_a_partition_that_never_answers_holds_up_the_others_only_for_a_while(clu
 
 
 def test_a_small_backlog_is_one_too_at_a_start_and_after_an_outage(mock, monkeypatch):
-    monkeypatch.setattr(kafka_reader, "_PROBE_SECONDS", 0.05)
-    monkeypatch.setattr(kafka_reader, "_REPLY_SECONDS", 0.5)
-    monkeypatch.setattr(kafka_reader, "_PATIENCE_SECONDS", 1_000)
+    monkeypatch.setattr(kafka_source, "_PROBE_SECONDS", 0.05)
+    monkeypatch.setattr(kafka_source, "_REPLY_SECONDS", 0.5)
+    monkeypatch.setattr(kafka_source, "_STALL_SECONDS", 1_000)
     topic, _ = new_topic(mock)
 
     def send(value):
         mock.produce(topic, [{"value": value, "partition": 0}])
-        delivery = wait_for(lambda: (delivery := source.read(0.02)).chunks and delivery)
+        batch = wait_for(lambda: (batch := source.read(0.02)).chunks and batch)
         wait_for(lambda: not source.read(0.02).backlog)
-        return json.loads(delivery.chunks[0].data)["value"], delivery.backlog
+        return json.loads(batch.chunks[0].data)["value"], batch.backlog
 
     with reader(mock, topic) as source:
         assert [send("1"), send("2")] == [(1, True), (2, False)]
@@ -216,9 +216,9 @@ def test_the_sink_keeps_what_is_unconfirmed_and_pushes_back_when_full(mock, monk
     few, many = (pipeline.process([{"k": n % 3, "v": n} for n in range(size)]) for size in (9, 99))
     with mock.outage(), closing(options.build("test")) as sink:
         sink.write(few, backlog=False)
-        with pytest.raises(OSError, match="full") as refusal:
+        with pytest.raises(BackpressureError, match="its queue is full"):
             sink.write(many, backlog=False)
-    assert (refusal.value.errno, sink.pending) == (errno.ENOSPC, 108)
+    assert sink.pending == 108
     with closing(options.build("test")) as restarted:
         restarted.load(sink.dump())
         wait_for(lambda: restarted.pending == 0)
@@ -248,7 +248,9 @@ def test_from_the_latest_offset_a_restart_misses_nothing_in_a_quiet_partition(cl
                 positions.update(source.read(0.02).positions) or len(positions) >= len(partitions)
             )
         )
-    assert sorted(positions.values()) == [0] * (len(partitions) - 1) + [1]
+    assert sorted(each["offset"] for each in positions.values()) == [0] * (len(partitions) - 1) + [
+        1
+    ]
     cluster.produce(topic, [{"value": "2", "partition": 0}])
     with reader(cluster, topic, positions, client=latest) as source:
         assert read(source, 1) == [{"value": 2}]

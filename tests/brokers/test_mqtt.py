@@ -15,7 +15,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.publish import multiple
 
 from stream_outlier.sources.mqtt import MqttOptions
-from stream_outlier.sources.mqtt import subscriber as mqtt_subscriber
+from stream_outlier.sources.mqtt import source as mqtt_source
 from stream_outlier.sources.mqtt.topics import TopicPattern, without_overlaps
 from tests.brokers.rig import Mosquitto
 from tests.servers import require, wait_for, webhook
@@ -208,7 +208,7 @@ def test_a_shared_subscription_has_fields_too():
 def test_a_topic_without_messages_is_warned_of_once(broker, monkeypatch, caplog, topic, warnings):
     broker.publish([(BOILER, "20")], retain=True)
     clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(mqtt_subscriber, "time", clock)
+    monkeypatch.setattr(mqtt_source, "time", clock)
     now = 0
     with subscriber(broker.url, topic=topic) as source:
         read_until(source, lambda _: source.up)

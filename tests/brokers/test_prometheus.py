@@ -46,11 +46,11 @@ def poller(url, query, **options):
 
 
 def history_of(source):
-    deliveries = []
-    wait_for(lambda: deliveries.append(source.read(0)) or not deliveries[-1].backlog)
-    chunks = [chunk for each in deliveries if each.history for chunk in each.chunks]
+    batches = []
+    wait_for(lambda: batches.append(source.read(0)) or not batches[-1].backlog)
+    chunks = [chunk for each in batches if each.history for chunk in each.chunks]
     events = [json.loads(line) for chunk in chunks for line in chunk.data.splitlines()]
-    return events, [rejection for each in deliveries for rejection in each.rejected]
+    return events, [rejection for each in batches for rejection in each.rejected]
 
 
 def test_the_example_scores_at_once_and_takes_each_instant_once(tmp_path, run_of):
@@ -120,6 +120,6 @@ def test_a_reply_that_is_cut_short_is_asked_for_again(url, monkeypatch):
 
     monkeypatch.setattr(api.Api, "get", cutting)
     with poller(url, "vector(1)", every="10ms", history="5 events") as source:
-        delivery = wait_for(lambda: (read := source.read(0.01)).positions and read)
-    assert delivery.chunks
-    assert not delivery.rejected
+        batch = wait_for(lambda: (read := source.read(0.01)).positions and read)
+    assert batch.chunks
+    assert not batch.rejected

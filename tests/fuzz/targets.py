@@ -28,7 +28,7 @@ from stream_outlier.runtime.persistence.checkpoint import (
 )
 from stream_outlier.runtime.persistence.journal import Entry, read_journal
 from stream_outlier.sources.base import SourceBatch
-from stream_outlier.sources.framing import Lines
+from stream_outlier.sources.framing import FramerState, LineFramer
 from tests.formats.reading import read, wanted
 
 
@@ -95,14 +95,14 @@ def check_lines(data):
     """How the bytes of a stream arrive, and a restart between any two, changes nothing."""
 
     def cut(size):
-        lines, deliveries = Lines("a", "a", "utf-8"), []
+        lines, batches = LineFramer("a", "a", "utf-8"), []
         for start in range(0, len(data), size):
-            deliveries.append(lines.feed(data[start : start + size]))
-            saved, lines = msgspec.msgpack.encode(lines.dump()), Lines("a", "a", "utf-8")
-            lines.load(msgspec.msgpack.decode(saved))
-        deliveries.append(lines.flush(last=True))
-        text = b"".join(chunk.data for each in deliveries for chunk in each.chunks)
-        return text, [rejection for each in deliveries for rejection in each.rejected]
+            batches.append(lines.feed(data[start : start + size]))
+            saved, lines = msgspec.msgpack.encode(lines.dump()), LineFramer("a", "a", "utf-8")
+            lines.load(msgspec.msgpack.decode(saved, type=FramerState))
+        batches.append(lines.flush(last=True))
+        text = b"".join(chunk.data for each in batches for chunk in each.chunks)
+        return text, [rejection for each in batches for rejection in each.rejected]
 
     assert cut(1) == cut(5) == cut(len(data) + 1)
 

@@ -1,12 +1,13 @@
 from collections import Counter
 from unittest import mock
 
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_outlier.model.state import pack, unpack
 from stream_outlier.sinks import outbox as module
-from stream_outlier.sinks.outbox import Outbox
+from stream_outlier.sinks.outbox import Outbox, OutboxState
 from tests.sinks.incidents import feature, finished, firing, resolved
 
 
@@ -14,7 +15,7 @@ def drain(outbox):
     notices = []
     while batch := outbox.peek(1):
         notices += batch
-        outbox.settle(1)
+        outbox.remove(1)
         outbox.release()
     return notices
 
@@ -73,14 +74,14 @@ def test_every_incident_is_told_once_and_in_order_whatever_happens(steps):
                 outbox.add([resolved(still_open.pop(number % len(still_open)))], backlog=backlog)
             elif step == "deliver" and outbox.peek(1):
                 told += outbox.peek(1)
-                outbox.settle(1)
+                outbox.remove(1)
             elif step == "postpone" and outbox.peek(1):
                 outbox.postpone()
             elif step == "backlog":
                 backlog = not backlog
             elif step == "restart":
                 saved, outbox = pack(outbox.dump()), Outbox("sink")
-                outbox.load(unpack(saved))
+                outbox.load(msgspec.convert(unpack(saved), OutboxState))
                 outbox.reconcile([firing(each) for each in still_open])
         outbox.release()
         told += drain(outbox)
@@ -96,6 +97,6 @@ def test_wide_records_fill_the_queue_sooner_and_none_is_lost():
     outbox, features = Outbox("test"), [feature()] * 200
     outbox.add([each | {"features": features} for each in finished(range(3_000))], backlog=False)
     assert len(outbox) == 1_001
-    outbox.settle(1_000)
+    outbox.remove(1_000)
     outbox.release()
     assert [notice["count"] for notice in outbox.peek(2)] == [2_500]

@@ -131,7 +131,8 @@ def test_closing_waits_for_a_slow_receiver_only_if_nothing_else_would(
     sink = build(type="webhook", url=hook.url)
     write(sink, *finished(range(12)))
     if checkpointed:
-        sink.dump()
+        sink.prepare_checkpoint()
+    sink.dump()
     sink.close()
     assert bool(sink.pending) == checkpointed
 

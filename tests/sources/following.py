@@ -1,4 +1,4 @@
-"""A follower as the runner uses it: positions are kept as plain data, and survive restarts."""
+"""A file source as the runner uses it: positions are kept as plain data, and survive restarts."""
 
 import gzip
 import itertools
@@ -44,12 +44,12 @@ class Following:
         self.source = None
 
     def step(self):
-        delivery = self.source.read(0)
-        merged = self.positions | delivery.positions
+        batch = self.source.read(0)
+        merged = self.positions | batch.positions
         self.positions = {name: value for name, value in merged.items() if value is not None}
-        self.chunks += delivery.chunks
-        self.rejected += delivery.rejected
-        return bool(delivery.chunks or delivery.positions or delivery.rejected)
+        self.chunks += batch.chunks
+        self.rejected += batch.rejected
+        return bool(batch.chunks or batch.positions or batch.rejected)
 
     def catch_up(self):
         """Every line so far."""

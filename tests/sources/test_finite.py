@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.sources.base import CHUNK_BYTES
 from stream_outlier.sources.file import FileOptions
-from stream_outlier.sources.framing import Lines
+from stream_outlier.sources.framing import LineFramer
 from tests.sources.following import Following, append
 
 
@@ -120,7 +120,7 @@ def test_knows_which_files_it_would_read(tmp_path, pattern, path, expected):
 @given(st.lists(st.sampled_from([b"a", b"\n", b"\0" * 5]), max_size=30), st.integers(1, 9))
 def test_lines_do_not_depend_on_how_bytes_arrive(pieces, size):
     def cut(data, size):
-        lines = Lines("a", "a", "utf-8")
+        lines = LineFramer("a", "a", "utf-8")
         given = [lines.feed(data[at : at + size]) for at in range(0, len(data), size)]
         given.append(lines.flush(last=True))
         text = b"".join(chunk.data for each in given for chunk in each.chunks)
@@ -134,6 +134,6 @@ def test_lines_do_not_depend_on_how_bytes_arrive(pieces, size):
     [(b"a=1\ra=2\r", b"a=1\na=2\n"), (b"a=1\r\r\nb=x\ry\n", b"a=1\r\r\nb=x\ry\n")],
 )
 def test_a_lone_carriage_return_ends_lines_only_if_it_ends_the_first(data, expected):
-    lines = Lines("a", "a", "utf-8")
+    lines = LineFramer("a", "a", "utf-8")
     chunks = [chunk for byte in data for chunk in lines.feed(bytes([byte])).chunks]
     assert b"".join(chunk.data for chunk in chunks) == expected

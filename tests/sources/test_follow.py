@@ -1,7 +1,6 @@
 import gzip
 import logging
 import os
-import shutil
 import subprocess
 import tracemalloc
 
@@ -9,7 +8,9 @@ import polars as pl
 import pytest
 
 from stream_outlier.model.limits import MAX_LINE_BYTES
-from stream_outlier.sources.file import follower, rotation
+from stream_outlier.sources.file import rotation
+from stream_outlier.sources.file import source as file_source
+from tests.servers import require
 from tests.sources.following import Following, append, compress
 
 
@@ -107,7 +108,7 @@ def test_lines_read_between_the_copy_and_the_truncation_come_once(log):
 
 
 def test_a_generation_between_two_listings_is_read_in_its_turn(log, monkeypatch):
-    monkeypatch.setattr(follower, "_LISTING_SECONDS", 1_000)
+    monkeypatch.setattr(file_source, "_LISTING_SECONDS", 1_000)
     following = started(log, "")
     append(beside(log, ".1"), "a\n")
     append(log, "b\n")
@@ -222,10 +223,10 @@ def test_parquet_files_are_read_once_and_only_when_complete(tmp_path):
     assert len(following.chunks) == 1
 
 
-@pytest.mark.skipif(not shutil.which("logrotate"), reason="logrotate is not installed")
 @pytest.mark.parametrize("mode", ["create", "copytruncate", "compress", "copytruncate\ncompress"])
 @pytest.mark.parametrize("pattern", ["app.log", "app.log*"])
 def test_real_logrotate(tmp_path, log, mode, pattern):
+    logrotate = require("logrotate")
     rules = tmp_path / "rules"
     rules.write_text(f"{log} {{\nrotate 4\n{mode}\n}}\n")
     rules.chmod(0o644)
@@ -237,7 +238,7 @@ def test_real_logrotate(tmp_path, log, mode, pattern):
         written += [f"{turn}-{number}" for number in range(50)]
         with log.open("a") as file:
             file.writelines(f"{line}\n" for line in written[-50:])
-        rotating = subprocess.Popen(["logrotate", "-f", "-s", tmp_path / "status", rules])
+        rotating = subprocess.Popen([logrotate, "-f", "-s", tmp_path / "status", rules])
         while following.source and rotating.poll() is None:
             following.step()
         assert rotating.wait() == 0

@@ -19,7 +19,7 @@ class Folder:
         self.numbers = itertools.count()
         self.written = []
         self.destroyed = set()
-        """Lines that were removed, perhaps before they could be read."""
+        """LineFramer that were removed, perhaps before they could be read."""
 
     def rotated(self):
         return sorted(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stream_outlier.sources.file import follower, rotation, tail
+from stream_outlier.sources.file import rotation, tail
+from stream_outlier.sources.file import source as file_source
 from tests.sources.following import Following, append, compress
 
 
@@ -49,7 +50,7 @@ def test_generations_are_read_once_and_in_order(tmp_path, monkeypatch, copy, don
 
     monkeypatch.setattr(tail.OpenFile, "status", status_amid_a_rotation)
     # As in a real run, lines are read before the folder is listed a second time.
-    monkeypatch.setattr(follower, "_LISTING_SECONDS", 60)
+    monkeypatch.setattr(file_source, "_LISTING_SECONDS", 60)
     for moment in range(40):
         (tmp_path / str(moment)).mkdir()
         log, calls = tmp_path / str(moment) / "app.log", itertools.count()
@@ -78,6 +79,6 @@ def test_a_generation_that_is_renamed_at_look_after_look_keeps_its_turn(tmp_path
         return listed
 
     monkeypatch.setattr(rotation, "list_files", list_and_rename)
-    monkeypatch.setattr(follower, "_LISTING_SECONDS", 60)
+    monkeypatch.setattr(file_source, "_LISTING_SECONDS", 60)
     assert following.catch_up() == list("abcde")
     following.stop()

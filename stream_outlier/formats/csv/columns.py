@@ -12,7 +12,7 @@ from stream_outlier.formats.csv import decimals
 from stream_outlier.formats.csv.header import Header, split
 from stream_outlier.formats.csv.rows import have_points
 from stream_outlier.formats.fields import EPOCH_UNITS, Fields
-from stream_outlier.formats.lines import Lines
+from stream_outlier.formats.lines import LineSpans
 from stream_outlier.formats.spans import join
 from stream_outlier.formats.values import factorize, to_number
 
@@ -23,7 +23,7 @@ _FEW_CELLS, _FEW_ROWS = 2_000, 30
 """Up to either, splitting rows in Python takes less time than a call to polars."""
 
 
-def are_few(lines: Lines, header: Header) -> bool:
+def are_few(lines: LineSpans, header: Header) -> bool:
     return len(lines) <= max(_FEW_CELLS // len(header.names), _FEW_ROWS)
 
 
@@ -38,7 +38,9 @@ class Numbers(Protocol):
 
 
 class FewColumns:
-    def __init__(self, lines: Lines, header: Header, fields: Fields) -> None:
+    """The columns of a few rows, split in Python."""
+
+    def __init__(self, lines: LineSpans, header: Header, fields: Fields) -> None:
         self._rows = [split(row.decode(), header.delimiter) for row in lines.texts()]
         self._numbers = header.places(fields.numbers)
         places = header.places(fields.not_numbers).items()
@@ -50,17 +52,17 @@ class FewColumns:
 
     def numbers(self, mark: str) -> dict[str, Floats]:
         cells = [row[place] for place in self._numbers.values() for row in self._rows]
-        block = np.array(decimals.read_all(cells, mark)).reshape(
+        block = np.array(decimals.read_cells(cells, mark)).reshape(
             len(self._numbers), len(self._rows)
         )
         return {name: block[place] for place, name in enumerate(self._numbers)}
 
 
 class ManyColumns:
-    """polars reads plain numbers. Rows with any other are read again, as text."""
+    """The columns of many rows, read by polars. Rows with an unusual number are reread as text."""
 
     def __init__(
-        self, lines: Lines, header: Header, fields: Fields, untidy: Bools, mark: str | None
+        self, lines: LineSpans, header: Header, fields: Fields, untidy: Bools, mark: str | None
     ) -> None:
         import polars as pl
 
@@ -129,7 +131,7 @@ class _Texts:
 
 
 def _read(
-    lines: Lines,
+    lines: LineSpans,
     header: Header,
     untidy: Bools,
     types: dict[int, Any],
@@ -160,7 +162,7 @@ def _read(
     return {int(column.name): column for column in frame.get_columns()}
 
 
-def _epoch_place(lines: Lines, header: Header, fields: Fields) -> int | None:
+def _epoch_place(lines: LineSpans, header: Header, fields: Fields) -> int | None:
     """The time's column if it looks like numbers, which are quicker to read as such."""
     time = fields.time
     if not time or time.clock or time.field in (*fields.texts, *fields.numbers):
@@ -199,5 +201,5 @@ def _read_numbers(cells: "pl.Series", mark: str) -> Floats:
         left = left[np.isnan(numbers[left])]
     if len(left):
         codes, distinct = factorize(cells.gather(left).to_list())
-        numbers[left] = np.array(decimals.read_all(distinct, mark))[codes]
+        numbers[left] = np.array(decimals.read_cells(distinct, mark))[codes]
     return numbers

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import DecoderState
 from stream_outlier.formats.csv import decimals
 from stream_outlier.formats.csv.columns import Numbers
 from stream_outlier.formats.csv.header import Header, split
+from stream_outlier.formats.csv.state import CsvState, Excerpt
 from stream_outlier.formats.fields import Fields, quoted
-from stream_outlier.formats.lines import Lines
+from stream_outlier.formats.lines import LineSpans
 
 LINES_AWAITED = 100
 
@@ -17,20 +17,16 @@ _SET_DECIMAL = 'set `decimal` to "." or "," in the source\'s `format` (--decimal
 _HUNDREDS = re.compile(r"-?[1-9]\d\d")
 
 
-class Mark:
-    """For one chunk's rows.
-
-    Remembers the `mark` and, if only the delimiter told it, the number at which it was `assumed`.
-    Until then it may remember the `doubt` for which rows wait, or that they have `waited` in vain.
-    """
+class DecimalMark:
+    """Infers the decimal mark from one chunk's rows, and records it in the stream's state."""
 
     def __init__(
-        self, lines: Lines, header: Header, fields: Fields, memory: DecoderState, next_line: int
+        self, lines: LineSpans, header: Header, fields: Fields, state: CsvState, next_line: int
     ) -> None:
         self._lines = lines
         self._header = header
         self._places = list(header.places(fields.numbers).values())
-        self._memory = memory
+        self._state = state
         self._next_line = next_line
         self._faults: dict[int, str] = {}
         self.waiting: int | None = None
@@ -38,7 +34,7 @@ class Mark:
 
     @property
     def known(self) -> str | None:
-        return self._memory.get("mark")
+        return self._state.mark
 
     def settle(self, rows: Iterable[int]) -> None:
         """Take the mark from the first of these rows that shows it, or that needs it."""
@@ -51,19 +47,19 @@ class Mark:
             if shown and self._defies_custom(shown, unclear, cells):
                 self._look_below(row, unclear, claimed=shown)
             elif shown:
-                self._memory["mark"] = shown
+                self._state.mark = shown
             elif unclear and self._header.is_plain and all("." in cell for cell in unclear):
                 self._assume(".", unclear[0], row)
             elif unclear:
                 self._look_below(row, unclear)
 
     def doubtful_rows(self, columns: Numbers) -> dict[int, str]:
-        """Each with its cause. Under a mark that is only assumed, the other one is never read."""
+        """The rows to reject, with the cause: ambiguous ones, or those against an assumed mark."""
         if not self.known:
             self.settle(columns.rows_with("[.,]"))
-        if "assumed" not in self._memory:
+        if not (assumed := self._state.assumed) or not (mark := self.known):
             return self._faults
-        mark, (first, line) = self._memory["mark"], self._memory["assumed"]
+        first, line = assumed.data.decode(), assumed.line
         for row in columns.rows_with(decimals.SUSPECTS[mark]):
             others = [cell for cell in self._cells(row)[0] if decimals.contradicts(cell, mark)]
             if others and self._lines.numbers[row] > line:
@@ -74,7 +70,10 @@ class Mark:
         return self._faults
 
     def _defies_custom(self, shown: str, unclear: list[str], cells: list[str]) -> bool:
-        """In 5,468;1.2 the second may be a version, and in 5.468,"1,2" a list."""
+        """Whether the mark shown is unusual for the delimiter, and only other cells show it.
+
+        In 5,468;1.2 the second cell may be a version, and in 5.468,"1,2" a list.
+        """
         custom = "." if self._header.is_plain else "," if self._header.delimiter == ";" else shown
         return (
             shown != custom
@@ -83,13 +82,14 @@ class Mark:
         )
 
     def _look_below(self, row: int, unclear: list[str], claimed: str | None = None) -> None:
-        """With no sign there, a finite run stops. A live one rejects such rows until one comes.
+        """Seek the mark in the rows below an ambiguous number.
 
+        With no sign there, a finite run stops, and a live one rejects such rows until one comes.
         A mark that is `claimed` against custom must be borne out by the unclear numbers' columns.
         """
         chunk, line = self._lines.chunk, self._lines.numbers.item(row)
         doubt = f"{quoted(unclear[0])} may have decimals or thousands; {_SET_DECIMAL}"
-        if "waited" in self._memory:
+        if self._state.waited:
             self._faults[row] = doubt
             return
         end = self._lines.numbers.searchsorted(line + LINES_AWAITED, "right")
@@ -99,29 +99,30 @@ class Mark:
             [wanted[at] for at in own] if claimed else wanted + cells for wanted, cells in below
         ]
         if shown := decimals.mark_shown_below(signs):
-            self._memory["mark"] = shown
+            self._state.mark = shown
         elif not chunk.last and self._next_line <= line + LINES_AWAITED:
-            self.waiting, self._memory["doubt"] = row, f"rows wait from line {line}, where {doubt}"
+            self.waiting, self._state.doubt = row, f"rows wait from line {line}, where {doubt}"
         elif claimed and any(_HUNDREDS.fullmatch(cell) for cells in signs for cell in cells):
-            self._memory["mark"] = claimed
+            self._state.mark = claimed
         elif not claimed and self._header.delimiter == ";" and _have_fixed_decimals(below):
             self._assume(",", unclear[0], row)
         elif chunk.arrived is None:
             raise ConfigError(f"{chunk.name}:{line}: {doubt}")
         else:
-            self._faults[row], self._memory["waited"] = doubt, True
+            self._faults[row], self._state.waited = doubt, True
 
     def _assume(self, mark: str, cell: str, row: int) -> None:
-        self._memory.update(mark=mark, assumed=[cell, self._lines.numbers.item(row)])
+        self._state.mark = mark
+        self._state.assumed = Excerpt(cell.encode(), self._lines.numbers.item(row))
 
     def _cells(self, row: int) -> tuple[list[str], list[str]]:
-        """Those of the wanted numbers, and all."""
+        """The row's cells of the wanted numbers, and all its cells."""
         cells = split(self._lines.text(row).decode(), self._header.delimiter)
         return [cells[place] for place in self._places], cells
 
 
 def _have_fixed_decimals(rows: list[tuple[list[str], list[str]]]) -> bool:
-    """Semicolons are there to leave the comma to decimals. But 987 beside 1,234 is thousands."""
+    """Whether 1,234 can be taken for decimals: not if its column also holds 987 or 1.234."""
     for column in zip(*(wanted for wanted, _ in rows), strict=True):
         unclear = [cell for cell in column if decimals.is_ambiguous(cell)]
         if unclear and ("." in "".join(unclear) or any(map(_HUNDREDS.fullmatch, column))):

@@ -37,7 +37,7 @@ def readings(text: str) -> dict[str, float]:
 
 
 def mark_shown(cells: Iterable[str]) -> str | None:
-    """The first decimal mark that can be nothing else."""
+    """The decimal mark of the first cell that can be read in only one way."""
     for cell in cells:
         # 1.234.567 shows a comma too, but with one point more it may be an IP address.
         if ("," in cell or 0 < cell.count(".") < 3) and len(marks := list(readings(cell))) == 1:
@@ -46,7 +46,11 @@ def mark_shown(cells: Iterable[str]) -> str | None:
 
 
 def mark_shown_below(rows: Iterable[Collection[str]]) -> str | None:
-    """As `mark_shown`, but a stray 5.1 does not make thousands of many rows of 5,468 above it."""
+    """The decimal mark that these rows show, weighing each sign against the rows before it.
+
+    The first clear number decides, unless it would turn many ambiguous rows into thousands: a
+    stray 5.1 does not outweigh ten rows of 5,468.
+    """
     at_stake = dict.fromkeys(_OTHER, 0)
     for cells in rows:
         for cell in cells:
@@ -70,11 +74,11 @@ def contradicts(text: str, mark: str) -> bool:
 
 
 def read(text: str, mark: str) -> float:
-    """The mark decides only where the text itself does not."""
-    return read_all([text], mark)[0]
+    """One cell's number. The mark decides only where the text itself is ambiguous."""
+    return read_cells([text], mark)[0]
 
 
-def read_all(cells: list[str], mark: str) -> list[float]:
+def read_cells(cells: list[str], mark: str) -> list[float]:
     """`read` of each cell. Most need no more than `float`."""
     plain = cells if mark == "." else [cell.replace(".", "x").replace(",", ".") for cell in cells]
     numbers: list[float] = []
@@ -84,9 +88,9 @@ def read_all(cells: list[str], mark: str) -> list[float]:
             numbers.extend(rest)  # keeps what it had, and resumes after the cell that failed
             return numbers
         except ValueError:
-            numbers.append(_read_spelled_out(cells[len(numbers)], mark))
+            numbers.append(_read_formatted(cells[len(numbers)], mark))
 
 
-def _read_spelled_out(text: str, mark: str) -> float:
+def _read_formatted(text: str, mark: str) -> float:
     found = readings(text) if _DIGIT.search(text) else {}
     return found.get(mark, next(iter(found.values()))) if found else to_number(text)

@@ -8,14 +8,15 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Chunk, Rejection
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import Decoder, DecoderState, FormatOptions, Rows
+from stream_outlier.formats.base import DecodedRows, Decoder, FormatOptions
 from stream_outlier.formats.csv import decimals
 from stream_outlier.formats.csv.columns import FewColumns, ManyColumns, are_few
-from stream_outlier.formats.csv.decimal_mark import Mark
+from stream_outlier.formats.csv.decimal_mark import DecimalMark
 from stream_outlier.formats.csv.header import MAX_LINES_ABOVE_HEADER, Header, split
 from stream_outlier.formats.csv.rows import REORDERED, UNTIDY, anagrams, find_rows, refusals
+from stream_outlier.formats.csv.state import CsvState, Excerpt
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, Lines
+from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, LineSpans
 from stream_outlier.formats.values import as_shown
 
 
@@ -32,49 +33,54 @@ class CsvOptions(FormatOptions):
 
 
 class CsvDecoder(Decoder):
-    """Remembers a stream's `header`, its decimal mark, and the lines that are still `held` back."""
+    """Finds a stream's header, then its whole rows, and reads the wanted columns of those."""
+
+    state_type = CsvState
 
     def __init__(self, fields: Fields, mark: str | None) -> None:
         self._fields = fields
         self._mark = mark
         self._header = functools.lru_cache(maxsize=64)(lambda line: Header.of(line, fields))
 
-    def preamble(self, memory: DecoderState) -> bytes:
-        return f"{memory['header']}\n".encode() if "header" in memory else b""
+    def header(self, state: CsvState) -> bytes:
+        return b"" if state.header is None else f"{state.header}\n".encode()
 
-    def complaint(self, memory: DecoderState) -> str | None:
-        if "likeliest" in memory:
-            return self._header(memory["likeliest"]).problem
-        return memory.get("doubt")
+    def diagnostic(self, state: CsvState) -> str | None:
+        if state.likeliest is not None:
+            return self._header(state.likeliest).problem
+        return state.doubt
 
-    def decode(self, chunk: Chunk, memory: DecoderState) -> Rows:
-        if held := memory.pop("held", None):
-            chunk = replace(chunk, data=held[0] + chunk.data, first_line=held[1])
-            memory.pop("doubt", None)
-        lines = Lines.of(chunk, lambda row: self._event(row, memory))
-        if "header" in memory and not self._header(memory["header"]).fits:
+    def decode(self, chunk: Chunk, state: CsvState) -> DecodedRows:
+        if held := state.held:
+            chunk = replace(chunk, data=held.data + chunk.data, first_line=held.line)
+            state.held = state.doubt = None
+        lines = LineSpans.of(chunk, lambda row: self._event(row, state))
+        if state.header is not None and not self._header(state.header).fits:
             # The config has changed since this stream's state was saved.
-            memory.update(likeliest=memory.pop("header"), above=MAX_LINES_ABOVE_HEADER)
-        if "header" not in memory:
-            lines = self._find_header(lines, memory)
-        if "header" not in memory:
-            return self._no_rows(lines, self._give_up(lines, memory))
-        header = self._header(memory["header"])
+            state.likeliest, state.header = state.header, None
+            state.above = MAX_LINES_ABOVE_HEADER
+        if state.header is None:
+            lines = self._find_header(lines, state)
+        if state.header is None:
+            return self._no_rows(lines, self._give_up(lines, state))
+        header = self._header(state.header)
         spans = lines.data, lines.starts, lines.ends, lines.kinds
         settled = find_rows(*spans, header.layout, chunk.last)
         if settled < len(lines):
-            lines = _hold(lines, settled, memory)
-        _mark_later_headers(lines, header, memory)
+            lines = _hold(lines, settled, state)
+        _mark_later_headers(lines, header, state)
         untidy = lines.kinds == UNTIDY
         lines.kinds[untidy] = GOOD
-        return self._read(lines, untidy, header, memory)
+        return self._read(lines, untidy, header, state)
 
-    def _read(self, lines: Lines, untidy: Bools, header: Header, memory: DecoderState) -> Rows:
+    def _read(
+        self, lines: LineSpans, untidy: Bools, header: Header, state: CsvState
+    ) -> DecodedRows:
         good, rejected = lines.sift(refusals(header.layout[1]))
         if not len(good):
             return self._no_rows(good, rejected)
-        told = {"mark": self._mark} if self._mark else memory
-        mark = Mark(good, header, self._fields, told, lines.numbers.item(-1) + 1)
+        told = CsvState(mark=self._mark) if self._mark else state
+        mark = DecimalMark(good, header, self._fields, told, lines.numbers.item(-1) + 1)
         mark.settle([0])  # The first row mostly shows it, which spares polars a second reading.
         columns: FewColumns | ManyColumns
         if are_few(good, header):
@@ -85,78 +91,75 @@ class CsvDecoder(Decoder):
             )
         faults = mark.doubtful_rows(columns)
         if mark.waiting is not None:
-            memory["reordered"] = False  # as it was at that row
+            state.reordered = False  # as it was at that row
             first = int(lines.numbers.searchsorted(good.numbers[mark.waiting]))
-            return self._read(_hold(lines, first, memory), untidy[:first], header, memory)
+            return self._read(_hold(lines, first, state), untidy[:first], header, state)
         numbers = columns.numbers(mark.known or ".")
         absent = {name: [None] * len(good) for name in self._fields.optional}
-        return Rows(len(good), good, absent | columns.values, rejected, numbers, faults)
+        return DecodedRows(len(good), good, absent | columns.values, rejected, numbers, faults)
 
-    def _no_rows(self, lines: Lines, rejected: list[Rejection]) -> Rows:
-        return Rows(0, lines, {name: [] for name in self._fields.names}, rejected)
+    def _no_rows(self, lines: LineSpans, rejected: list[Rejection]) -> DecodedRows:
+        return DecodedRows(0, lines, {name: [] for name in self._fields.names}, rejected)
 
-    def _find_header(self, lines: Lines, memory: DecoderState) -> Lines:
+    def _find_header(self, lines: LineSpans, state: CsvState) -> LineSpans:
         """The lines below the header, or those left once there are too many above it."""
         for row in range(len(lines)):
-            if memory.get("above", 0) >= MAX_LINES_ABOVE_HEADER:
+            if state.above >= MAX_LINES_ABOVE_HEADER:
                 return lines.only(slice(row, None))
             if lines.kinds[row] not in (GOOD, NOT_UTF8):
                 continue
             header = self._header(lines.text(row).decode(errors="replace"))
             if header.fits:
-                memory.pop("likeliest", None)
-                memory.pop("passed", None)
-                memory["header"] = header.line
+                state.header, state.likeliest, state.passed = header.line, None, []
                 return lines.only(slice(row + 1, None))
-            memory["above"] = memory.get("above", 0) + 1
-            likeliest = self._header(memory.setdefault("likeliest", header.line))
-            if header.fitness > likeliest.fitness:
-                memory["likeliest"] = header.line
+            state.above += 1
+            if state.likeliest is None or header.fitness > self._header(state.likeliest).fitness:
+                state.likeliest = header.line
             if lines.chunk.arrived is not None:
-                memory.setdefault("passed", []).append([lines.text(row), int(lines.numbers[row])])
+                state.passed.append(Excerpt(lines.text(row), lines.numbers.item(row)))
         return lines.only(slice(0))
 
-    def _give_up(self, lines: Lines, memory: DecoderState) -> list[Rejection]:
-        """With no header, a finite run stops. A live one rejects this stream's rows and goes on."""
+    def _give_up(self, lines: LineSpans, state: CsvState) -> list[Rejection]:
+        """Handle a stream with no header: a finite run stops, and a live one rejects its rows."""
         chunk = lines.chunk
-        hopeless = chunk.last or memory.get("above", 0) >= MAX_LINES_ABOVE_HEADER
-        if not hopeless or not (problem := self.complaint(memory)):
+        hopeless = chunk.last or state.above >= MAX_LINES_ABOVE_HEADER
+        if not hopeless or not (problem := self.diagnostic(state)):
             return []
         if chunk.arrived is None:
             raise ConfigError(f"{chunk.name}: {problem}")
-        passed = memory.pop("passed", [])
+        passed, state.passed = state.passed, []
         rest = lines.only(lines.kinds != BLANK)
         return [
-            *(Rejection("malformed", chunk.name, problem, raw, n) for raw, n in passed),
+            *(Rejection("malformed", chunk.name, problem, each.data, each.line) for each in passed),
             *rest.reject_all([("malformed", problem)] * len(rest)),
         ]
 
-    def _event(self, row: bytes, memory: DecoderState) -> dict[str, Any]:
-        header = self._header(memory["header"])
+    def _event(self, row: bytes, state: CsvState) -> dict[str, Any]:
+        header = self._header(state.header)
         cells = zip(header.names, split(row.decode(), header.delimiter), strict=False)
         event: dict[str, Any] = {name: cell for name, cell in cells if name}
         for name in event.keys() & self._fields.numbers:
-            number = as_shown(decimals.read(event[name], self._mark or memory.get("mark", ".")))
+            number = as_shown(decimals.read(event[name], self._mark or state.mark or "."))
             event[name] = event[name] or None if number is None else number
         return event
 
 
-def _hold(lines: Lines, first: int, memory: DecoderState) -> Lines:
+def _hold(lines: LineSpans, first: int, state: CsvState) -> LineSpans:
     """Keep the chunk from this line on for the next one, and return the lines before it."""
     rest = lines.chunk.data[lines.starts[first] :].removesuffix(b"\n") + b"\n"
-    memory["held"] = [rest, lines.numbers.item(first)]
+    state.held = Excerpt(rest, lines.numbers.item(first))
     return lines.only(slice(first))
 
 
-def _mark_later_headers(lines: Lines, header: Header, memory: DecoderState) -> None:
-    """Joined files repeat the header. Rows under one in another order must not be misread."""
+def _mark_later_headers(lines: LineSpans, header: Header, state: CsvState) -> None:
+    """Skip the repeated headers of joined files, and refuse rows under one in another order."""
     own = header.line.encode()
     likely = anagrams(lines.data, lines.starts, lines.ends, np.frombuffer(own, np.uint8))
-    if not len(likely) and not memory.get("reordered"):
+    if not len(likely) and not state.reordered:
         return
     whole = (lines.kinds == GOOD) | (lines.kinds == UNTIDY)
     names = split(header.line, header.delimiter)
-    turns, reordered = [0], [memory.get("reordered", False)]
+    turns, reordered = [0], [state.reordered]
     for row in likely[whole[likely]].tolist():
         cells = split(lines.text(row).decode(), header.delimiter)
         if sorted(cells) == sorted(names):
@@ -164,4 +167,4 @@ def _mark_later_headers(lines: Lines, header: Header, memory: DecoderState) -> N
             reordered.append(cells != names)
     lines.kinds[whole & np.repeat(reordered, np.diff([*turns, len(lines)]))] = REORDERED
     lines.kinds[turns[1:]] = BLANK
-    memory["reordered"] = reordered[-1]
+    state.reordered = reordered[-1]

@@ -65,7 +65,7 @@ class Header:
 
     @property
     def is_plain(self) -> bool:
-        """With commas between fields, or only one field, a file has decimal points by custom."""
+        """Whether decimal points are the custom: with commas between fields, or one field."""
         return self.delimiter == "," or len(self.names) == 1
 
     @cached_property

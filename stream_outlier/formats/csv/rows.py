@@ -122,7 +122,7 @@ def _scan(text: Bytes, layout: tuple[int, int, int], cells: int, quoted: bool) -
 
 @kernel
 def _is_empty(text: Bytes, delimiter: int) -> bool:
-    """Spreadsheets save an empty row as its delimiters, some with an empty quote in each field."""
+    """Whether a row has only delimiters and empty quotes, as spreadsheets save an empty row."""
     at = 0
     while at < len(text):
         if text[at] == QUOTE and at + 1 < len(text) and text[at + 1] == QUOTE:

@@ -1,4 +1,4 @@
-"""Reads dates and times in their usual spellings.
+"""Reads dates and times in their usual layouts.
 
 A stamp's shape is its text with every digit made 0. A column has few shapes, so each is matched
 once, and tells where the year, the month and the rest stand in every stamp of that shape.
@@ -64,7 +64,7 @@ _TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
 _LONGEST = 80
 
 
-class Stamps(NamedTuple):
+class TimestampColumn(NamedTuple):
     """A column of text, with the layout of each row."""
 
     data: Bytes
@@ -75,7 +75,7 @@ class Stamps(NamedTuple):
     """Of each shape."""
 
     @classmethod
-    def of(cls, texts: list[str]) -> "Stamps":
+    def of(cls, texts: list[str]) -> "TimestampColumn":
         data = "\n".join(texts).encode(errors="replace") + b"\n"
         masked = data.translate(_TO_SHAPE)
         width = masked.index(b"\n") + 1
@@ -92,7 +92,7 @@ class Stamps(NamedTuple):
         return cls(np.frombuffer(data, np.uint8), starts, shapes, layouts, kinds)
 
     def of_kind(self, kind: int) -> Ints:
-        """The rows that are spelled in this way."""
+        """The rows that have this kind of layout."""
         return np.equal(self.kinds, kind)[self.shapes].nonzero()[0]
 
     def read(self, *, day_first: bool) -> tuple[Ints, Bools]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Chunk, Floats, Ints
 from stream_outlier.errors import ConfigError
-from stream_outlier.formats.base import DecoderState
 from stream_outlier.formats.fields import (
     DATE_ORDERS,
     DAY_FIRST,
@@ -28,8 +27,9 @@ from stream_outlier.formats.timestamps.layouts import (
     LEAP_YEAR,
     UNREAD,
     YEARLESS,
-    Stamps,
+    TimestampColumn,
 )
+from stream_outlier.formats.timestamps.state import TimeState
 from stream_outlier.formats.timestamps.years import with_years
 from stream_outlier.formats.timestamps.zones import to_instants
 from stream_outlier.formats.values import odd_rows, to_number, to_numbers, to_text
@@ -42,7 +42,9 @@ _UNTOLD = "untold"
 
 
 @dataclass(slots=True)
-class _Reading:
+class _ParsedTimes:
+    """A column of parsed timestamps, before the time zone is applied."""
+
     times: Ints
     """UNREAD for a row that has none."""
     local: Bools
@@ -52,7 +54,7 @@ class _Reading:
 
 
 class TimeReader:
-    """Each stamp is read by itself, unless it is ambiguous: then the earlier ones decide."""
+    """Parses a column of timestamps. Where one is ambiguous, the stream's earlier ones decide."""
 
     def __init__(self, options: TimeOptions) -> None:
         self._field, self._clock = options.field, options.clock
@@ -62,12 +64,15 @@ class TimeReader:
         self._zone = None if options.zone == "UTC" else ZoneInfo(options.zone)
 
     @staticmethod
-    def inherit(memory: DecoderState) -> DecoderState:
+    def inherit(state: TimeState) -> TimeState:
         """What a new stream, such as a rotated file, takes over from the one read before it."""
-        return {name: known for name, known in memory.items() if known != _UNTOLD}
+        inherited = state.copy()
+        if inherited.get("order") == _UNTOLD:
+            del inherited["order"]
+        return inherited
 
     def read(
-        self, columns: dict[str, list[Any]], memory: DecoderState, chunk: Chunk
+        self, columns: dict[str, list[Any]], state: TimeState, chunk: Chunk
     ) -> tuple[Ints, dict[int, str]]:
         """Each row's time, and the cause for each row that has none."""
         if not (values := columns[self._field]):
@@ -78,26 +83,26 @@ class TimeReader:
             parts = zip(_as_texts(values), _as_texts(columns[self._clock]), strict=True)
             values = list(map(joint.join, parts))
         if self._pattern == SPREADSHEET:
-            reading = _from_day_numbers(_as_texts(values))
+            parsed = _from_day_numbers(_as_texts(values))
         elif self._pattern:
-            reading = _by_pattern(_as_texts(values), self._pattern, memory, chunk)
+            parsed = _by_pattern(_as_texts(values), self._pattern, state, chunk)
         else:
-            reading = self._by_type(values, memory, chunk)
-            if not self._unit and memory.get("day numbers", True):
-                reading.causes |= self._day_numbers(values, memory)
-        times, local, causes = reading.times, reading.local, reading.causes
+            parsed = self._by_type(values, state, chunk)
+            if not self._unit and state.get("day_numbers", True):
+                parsed.causes |= self._day_numbers(values, state)
+        times, local, causes = parsed.times, parsed.local, parsed.causes
         if self._zone and np.count_nonzero(local):
-            times[local] = to_instants(times[local], self._zone, memory)
+            times[local] = to_instants(times[local], self._zone, state)
         if _any_out_of_range(times):
             cause = functools.cache(self._cause)
             rows = np.flatnonzero((times < _YEAR_1) | (times >= _YEAR_10000)).tolist()
             causes = {row: cause(to_text(values[row])) for row in rows} | causes
         return times, causes
 
-    def _by_type(self, values: list[Any], memory: DecoderState, chunk: Chunk) -> _Reading:
-        """Numbers are epochs. The rest go by their spelling, without slowing the numbers down."""
+    def _by_type(self, values: list[Any], state: TimeState, chunk: Chunk) -> _ParsedTimes:
+        """Parse numbers as epochs, and the rest by their layout, without slowing the numbers."""
         if type(values[0]) is str and type(values[-1]) is str:
-            return self._by_spelling(_as_texts(values), memory, chunk)
+            return self._by_layout(_as_texts(values), state, chunk)
         epochs, others = values, [row for row in odd_rows(values) if type(values[row]) is not int]
         if others:
             epochs = values.copy()
@@ -106,47 +111,47 @@ class TimeReader:
         numbers = to_numbers(epochs)
         if numbers[numbers.argmin()] <= 1:  # A boolean passes for 0 or 1.
             others = sorted({*others, *np.flatnonzero((numbers == 0) | (numbers == 1)).tolist()})
-        reading = _Reading(_from_epochs(numbers, self._unit), np.zeros(len(values), bool))
+        parsed = _ParsedTimes(_from_epochs(numbers, self._unit), np.zeros(len(values), bool))
         if others:
-            spelled = self._by_spelling(_as_texts([values[row] for row in others]), memory, chunk)
+            from_text = self._by_layout(_as_texts([values[row] for row in others]), state, chunk)
             rows = np.array(others)
-            reading.times[rows], reading.local[rows] = spelled.times, spelled.local
-            reading.causes = {others[place]: cause for place, cause in spelled.causes.items()}
-        return reading
+            parsed.times[rows], parsed.local[rows] = from_text.times, from_text.local
+            parsed.causes = {others[place]: cause for place, cause in from_text.causes.items()}
+        return parsed
 
-    def _by_spelling(self, texts: list[str], memory: DecoderState, chunk: Chunk) -> _Reading:
-        stamps = Stamps.of(texts)
+    def _by_layout(self, texts: list[str], state: TimeState, chunk: Chunk) -> _ParsedTimes:
+        stamps = TimestampColumn.of(texts)
         if self._order:
-            memory["order"] = self._order
-        elif EITHER_ORDER in stamps.kinds and "order" not in memory:
-            memory.update(_order_of_first(stamps))
-        reading = _Reading(*stamps.read(day_first=memory.get("order") != MONTH_FIRST))
-        if memory.get("order") == _UNTOLD:
+            state["order"] = self._order
+        elif EITHER_ORDER in stamps.kinds and "order" not in state:
+            state.update(_order_of_first(stamps))
+        parsed = _ParsedTimes(*stamps.read(day_first=state.get("order") != MONTH_FIRST))
+        if state.get("order") == _UNTOLD:
             rows = stamps.of_kind(EITHER_ORDER)
-            reading.times[rows], reading.local[rows] = UNREAD, False
+            parsed.times[rows], parsed.local[rows] = UNREAD, False
             for row in rows.tolist():
-                reading.causes[row] = (
+                parsed.causes[row] = (
                     f"{self._field} is {quoted(texts[row].strip())}, and the first such date "
                     "does not show whether the day or the month comes first; set `time.format` "
                     "to day-first or month-first"
                 )
         if YEARLESS in stamps.kinds:
             rows = stamps.of_kind(YEARLESS)
-            reading.times[rows] = with_years(reading.times[rows], memory, chunk)
-            reading.local &= reading.times != UNREAD
+            parsed.times[rows] = with_years(parsed.times[rows], state, chunk)
+            parsed.local &= parsed.times != UNREAD
         if EPOCH in stamps.kinds:
             rows = stamps.of_kind(EPOCH)
-            spelled = [texts[row].strip().replace(",", ".") for row in rows.tolist()]
-            reading.times[rows] = _from_epochs(to_numbers(spelled), self._unit)
-        return reading
+            from_text = [texts[row].strip().replace(",", ".") for row in rows.tolist()]
+            parsed.times[rows] = _from_epochs(to_numbers(from_text), self._unit)
+        return parsed
 
-    def _day_numbers(self, values: list[Any], memory: DecoderState) -> dict[int, str]:
-        """Input that begins at 46094.5 is a spreadsheet's, or else counts seconds from midnight."""
+    def _day_numbers(self, values: list[Any], state: TimeState) -> dict[int, str]:
+        """The cause for each ambiguous number: 46094.5 may count days, or seconds of a day."""
 
         def is_day_number(value: Any) -> bool:
             return 30_000 < to_number(_bare(value).replace(",", ".")) < 60_000
 
-        if not memory.setdefault("day numbers", is_day_number(values[0])):
+        if not state.setdefault("day_numbers", is_day_number(values[0])):
             return {}
         return {
             row: f"{self._field} is {_bare(value)}, which may count days or seconds; "
@@ -178,8 +183,8 @@ def _as_texts(values: list[Any]) -> list[str]:
     return values
 
 
-def _order_of_first(stamps: Stamps) -> DecoderState:
-    """The first date settles the order, so that a stream is never read partly in the wrong one."""
+def _order_of_first(stamps: TimestampColumn) -> TimeState:
+    """The order of day and month in the first valid date, which holds for the whole stream."""
     either = stamps.of_kind(EITHER_ORDER)
     day_first = stamps.read(day_first=True)[0][either] != UNREAD
     month_first = stamps.read(day_first=False)[0][either] != UNREAD
@@ -190,14 +195,14 @@ def _order_of_first(stamps: Stamps) -> DecoderState:
     return {}
 
 
-def _from_day_numbers(texts: list[str]) -> _Reading:
+def _from_day_numbers(texts: list[str]) -> _ParsedTimes:
     days = to_numbers([text.replace(",", ".") for text in texts]) - _DAY_NUMBER_OF_1970
     # A spreadsheet keeps milliseconds, so anything finer is rounding error.
     times = _from_epochs(np.rint(np.clip(days, -1e9, 1e9) * 86_400_000), EPOCH_UNITS["ms"])
-    return _Reading(times, times != UNREAD)
+    return _ParsedTimes(times, times != UNREAD)
 
 
-def _by_pattern(texts: list[str], pattern: str, memory: DecoderState, chunk: Chunk) -> _Reading:
+def _by_pattern(texts: list[str], pattern: str, state: TimeState, chunk: Chunk) -> _ParsedTimes:
     import polars as pl
 
     # polars spells a fraction of a second `%.f`, and takes a bare `%f` for nanoseconds.
@@ -210,20 +215,20 @@ def _by_pattern(texts: list[str], pattern: str, memory: DecoderState, chunk: Chu
     if yearless := lacks_year(pattern):
         translated, column = f"%Y {translated}", f"{LEAP_YEAR} " + column
     try:
-        parsed = column.str.to_datetime(translated, time_unit="us", strict=False, cache=False)
+        datetimes = column.str.to_datetime(translated, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"`time.format` {pattern!r} cannot be used: {reason}") from None
-    times = parsed.to_physical().fill_null(UNREAD).to_numpy(writable=True)
+    times = datetimes.to_physical().fill_null(UNREAD).to_numpy(writable=True)
     if yearless:
-        times = with_years(times, memory, chunk)
-    has_offset = parsed.dtype != pl.Datetime("us") or "%s" in pattern
-    return _Reading(times, (times != UNREAD) & (not has_offset))
+        times = with_years(times, state, chunk)
+    has_offset = datetimes.dtype != pl.Datetime("us") or "%s" in pattern
+    return _ParsedTimes(times, (times != UNREAD) & (not has_offset))
 
 
 @kernel
 def _from_epochs(numbers: Floats, unit: float) -> Ints:
-    """With no unit given, size tells it: each covers the years 1973 to 5138."""
+    """Epochs as times. With no unit given, size tells it: each covers the years 1973 to 5138."""
     times = np.full(len(numbers), UNREAD)
     for row, number in enumerate(numbers):
         size = abs(number)
@@ -239,7 +244,7 @@ def _from_epochs(numbers: Floats, unit: float) -> Ints:
 
 @kernel
 def _is_compact_date(number: float) -> bool:
-    """20260403 is more likely a date than a second of August 1970."""
+    """Whether a number reads as a date: 20260403 is hardly a second of August 1970."""
     if not 19_700_101 <= number <= 20_991_231 or number % 1:
         return False
     return 1 <= number // 100 % 100 <= 12 and 1 <= number % 100 <= 31

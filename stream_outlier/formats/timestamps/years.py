@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from stream_outlier.batch import DAY, Chunk, Ints
-from stream_outlier.formats.base import DecoderState
 from stream_outlier.formats.timestamps.layouts import LEAP_YEAR, UNREAD, calendar
+from stream_outlier.formats.timestamps.state import TimeState
 from stream_outlier.kernels.jit import kernel
 
 _YEAR = round(365.2425 * DAY)
@@ -17,7 +17,7 @@ _STRIDE = 30 * DAY
 """How far one stamp can move the anchor, so that a stray cannot take the others to another year."""
 
 
-def with_years(times: Ints, memory: DecoderState, chunk: Chunk) -> Ints:
+def with_years(times: Ints, state: TimeState, chunk: Chunk) -> Ints:
     """Move times that were read as of LEAP_YEAR, each to the year that is nearest to an anchor.
 
     A live stamp lies in the year before its arrival, which the journal keeps. In a file the first
@@ -25,11 +25,11 @@ def with_years(times: Ints, memory: DecoderState, chunk: Chunk) -> Ints:
     """
     if chunk.arrived is not None:
         return _follow(times, chunk.arrived - _LOOK_BACK, 0, calendar())[0]
-    if "anchor" not in memory:
+    if "anchor" not in state:
         if not len(first := times[times != UNREAD][:1]):
             return times
-        memory["anchor"] = _follow(first, _written(chunk) - _LOOK_BACK, _YEAR, calendar())[1]
-    times, memory["anchor"] = _follow(times, memory["anchor"], _STRIDE, calendar())
+        state["anchor"] = _follow(first, _written(chunk) - _LOOK_BACK, _YEAR, calendar())[1]
+    times, state["anchor"] = _follow(times, state["anchor"], _STRIDE, calendar())
     return times
 
 

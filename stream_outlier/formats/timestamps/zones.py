@@ -1,13 +1,14 @@
-"""Turns the readings of a local clock into instants, across changes of daylight-saving time."""
+"""Turns local times into instants, across changes of daylight-saving time."""
 
 import functools
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec.structs import astuple
 
 from stream_outlier.batch import DAY, HOUR, SECOND, Ints
-from stream_outlier.formats.base import DecoderState
+from stream_outlier.formats.timestamps.state import LocalClock, TimeState
 from stream_outlier.model.records import CALENDAR
 
 _DISORDER = 600 * SECOND
@@ -19,21 +20,24 @@ _CHANGING = DAY
 """In place of the offset of a day on which it changes."""
 
 
-def to_instants(readings: Ints, zone: ZoneInfo, memory: DecoderState) -> Ints:
-    """The hour that autumn repeats is read in order. One that spring skips is read as unchanged."""
-    first, last = readings.item(readings.argmin()) // DAY, readings.item(readings.argmax()) // DAY
+def to_instants(local_times: Ints, zone: ZoneInfo, state: TimeState) -> Ints:
+    """Local times as UTC. Autumn's repeated hour goes by row order; spring's gap, as before it."""
+    first, last = (
+        local_times.item(local_times.argmin()) // DAY,
+        local_times.item(local_times.argmax()) // DAY,
+    )
     if first == last and (offset := _steady_offset(zone, first)) != _CHANGING:
-        return readings - offset
-    days, places = np.unique(readings // DAY, return_inverse=True)
+        return local_times - offset
+    days, places = np.unique(local_times // DAY, return_inverse=True)
     offsets = np.array([_steady_offset(zone, day) for day in days.tolist()], np.int64)[places]
-    instants: Ints = readings - offsets
+    instants: Ints = local_times - offsets
     changing = (offsets == _CHANGING).nonzero()[0]
-    instants[changing] = [_follow(each, zone, memory) for each in readings[changing].tolist()]
+    instants[changing] = [_follow(each, zone, state) for each in local_times[changing].tolist()]
     return instants
 
 
-def _offset(zone: ZoneInfo, reading: int, fold: int) -> int:
-    clock = _EPOCH + _TICK * min(max(reading, _FIRST), _LAST)
+def _offset(zone: ZoneInfo, local: int, fold: int) -> int:
+    clock = _EPOCH + _TICK * min(max(local, _FIRST), _LAST)
     return (zone.utcoffset(clock.replace(fold=fold)) or timedelta()) // _TICK
 
 
@@ -48,18 +52,19 @@ def _both_offsets(zone: ZoneInfo, minute: int) -> tuple[int, int]:
     return _offset(zone, minute * 60 * SECOND, 0), _offset(zone, minute * 60 * SECOND, 1)
 
 
-def _follow(reading: int, zone: ZoneInfo, memory: DecoderState) -> int:
-    """The instant of a reading on a day of change, given the rows before it."""
-    first, second = _both_offsets(zone, reading // (60 * SECOND))
-    instant, later = reading - first, reading - second
-    # The last instant and the distinct one before it, each with its number of rows.
-    last, repeats, before, usual = memory.get("clock") or (_FIRST, 0, _FIRST, 0)
+def _follow(local: int, zone: ZoneInfo, state: TimeState) -> int:
+    """The instant of a local time on a day of change, given the rows before it."""
+    first, second = _both_offsets(zone, local // (60 * SECOND))
+    instant, later = local - first, local - second
+    last, repeats, before, usual = astuple(state.get("clock") or LocalClock(_FIRST, 0, _FIRST, 0))
     if later > instant:
         stepped_back = instant + _DISORDER < last <= later + HOUR
         # Hourly rows never step back: the stamp just comes more often than the one before it did.
         came_again = last == instant and last - before == later - instant and repeats >= usual
         if stepped_back or came_again:
             instant = later
-    same = instant == last
-    memory["clock"] = [last, repeats + 1, before, usual] if same else [instant, 1, last, repeats]
+    if instant == last:
+        state["clock"] = LocalClock(last, repeats + 1, before, usual)
+    else:
+        state["clock"] = LocalClock(instant, 1, last, repeats)
     return instant

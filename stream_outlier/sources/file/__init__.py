@@ -44,7 +44,7 @@ class FileOptions(TextSourceOptions):
         return any(pattern.matches(path.parent / name) for pattern in patterns for name in names)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.file.follower import FileTailSource
+        from stream_outlier.sources.file.source import FileTailSource
         from stream_outlier.sources.finite_files import FileSequence, existing_files
 
         if self._has_pipe() or (positions is None and not self.follow):

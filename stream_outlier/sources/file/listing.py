@@ -12,6 +12,8 @@ Inode = tuple[int, int]
 
 
 class Listed(NamedTuple):
+    """A file as a listing found it."""
+
     path: str
     origin: str
     """The path that the file had before it was rotated, or else its own."""
@@ -43,7 +45,7 @@ def list_folders(patterns: Sequence[Pattern]) -> list[Folder]:
 def list_files(
     folders: Sequence[Folder], origins: Container[str], sought: Container[Inode]
 ) -> dict[Inode, Listed]:
-    """`origins` are the paths followed so far. Files in `sought` are listed under any name."""
+    """The files that match or were rotated from `origins`, and those in `sought` by any name."""
     found: dict[Inode, Listed] = {}
     for pattern, folder, names in folders:
         for name in names:

@@ -15,17 +15,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_outlier.sources.base import Positions, SourceBatch
+from stream_outlier.sources.base import SourceBatch
 from stream_outlier.sources.file.listing import Inode, Listed, list_files, list_folders
 from stream_outlier.sources.file.tail import (
     DAMAGED_GZIP,
     SAMPLE_BYTES,
+    FileStamp,
     OpenFile,
-    Stamp,
     Tail,
     stamp,
 )
 from stream_outlier.sources.patterns import Pattern, is_gzip, name_of, oldest_first
+from stream_outlier.sources.positions import Position, Positions
 
 GRACE_SECONDS = 5.0
 """How long a deleted file may still be written to, and a lost one may turn up again."""
@@ -46,7 +47,28 @@ class _Opening(NamedTuple):
 _UNKNOWN = _Opening("", b"")
 
 
-class Streams:
+class KnownPattern(Position):
+    """Marks a pattern as listed before, so that rotated files which are new to it are read."""
+
+    kind = "pattern"
+    version_0_fields = ("listed",)
+
+    listed: bool = True
+
+
+class PassedFile(Position):
+    """A rotated file that is not to be read, named by a hash of its opening."""
+
+    kind = "passed"
+    version_0_fields = ("copy_of",)
+
+    copy_of: str
+    """The stream that it copies. Empty if the file was there before the first run."""
+
+
+class RotationTracker:
+    """Keeps a Tail for each stream, attached to whichever file holds that stream now."""
+
     def __init__(
         self,
         patterns: Sequence[Pattern],
@@ -59,19 +81,17 @@ class Streams:
         self._patterns = patterns
         self._encoding = encoding
         self._unreadable = unreadable
-        self._new_patterns = [each for each in patterns if f"pattern {each.path}" not in positions]
-        self._passed: dict[str, str] = {
-            name: owner for name, owner in positions.items() if name.startswith("passed ")
-        }
-        """Rotated files not to be read, by their opening, with the stream that each one copies."""
+        known = KnownPattern.find_all(positions)
+        self._new_patterns = [each for each in patterns if str(each.path) not in known]
+        self._passed = {name: each.copy_of for name, each in PassedFile.find_all(positions).items()}
         self._passed_seen = dict.fromkeys(self._passed, time.monotonic())
-        self._openings: dict[Stamp, _Opening] = {}
+        self._openings: dict[FileStamp, _Opening] = {}
         self._missed_a_generation = False
         self._has_listed = False
         self.changes = SourceBatch()
 
     def refresh(self) -> SourceBatch:
-        """Look at the folders again. The delivery holds the positions that changed."""
+        """Look at the folders again. The batch holds the positions that changed."""
         self.changes = SourceBatch()
         # A look taken in mid-rotation misses files, which would then be read out of turn.
         # Other changes may never end, as in a spool, and are given up on sooner.
@@ -84,12 +104,13 @@ class Streams:
         self._has_listed = self._has_listed or bool(self.listed)
         if self._has_listed:
             self._forget_finished()
-        self.changes.positions.update({f"pattern {new.path}": True for new in self._new_patterns})
+        for new in self._new_patterns:
+            self.changes.positions.update(KnownPattern().entry(str(new.path)))
         self._new_patterns = []
         return self.changes
 
     def _look(self) -> bool:
-        """Returns whether the folders stayed as they were meanwhile."""
+        """Match the files to the streams once. Returns whether the folders stayed the same."""
         # Before listing, so that the copy which precedes a truncation is sure to be listed.
         for tail in self.tails:
             if tail.file and _truncated(tail, tail.file):
@@ -109,10 +130,10 @@ class Streams:
             self._take_in(file)
         return folders == list_folders(self._patterns)
 
-    def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, Stamp]]:
-        """Oldest first, and each file's generations in the order in which they were written."""
+    def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, FileStamp]]:
+        """Sort changed files oldest first, and each one's generations as they were written."""
         changed.sort(key=lambda change: oldest_first(self._path(change[0]), change[1]))
-        families: dict[str, list[tuple[Tail, Stamp]]] = defaultdict(list)
+        families: dict[str, list[tuple[Tail, FileStamp]]] = defaultdict(list)
         for tail, status in changed:
             families[tail.origin].append((tail, stamp(status)))
         # Times alone will not do, since a copy can be younger than the file that follows it.
@@ -231,7 +252,8 @@ class Streams:
 
     def _pass_over(self, opening: bytes, owner: str) -> None:
         name = _passed_name(opening)
-        self._passed[name] = self.changes.positions[name] = owner
+        self._passed[name] = owner
+        self.changes.positions.update(PassedFile(owner).entry(name))
         self._passed_seen[name] = time.monotonic()
 
     def _forget_finished(self) -> None:
@@ -252,7 +274,7 @@ class Streams:
         for name, seen in list(self._passed_seen.items()):
             if now - seen > _MOVED_AWAY_SECONDS:
                 del self._passed[name], self._passed_seen[name]
-                self.changes.positions[name] = None
+                self.changes.positions.update(PassedFile.removal(name))
 
     def _open(self, listed: Listed) -> OpenFile | None:
         try:
@@ -307,7 +329,7 @@ def _opening(file: OpenFile) -> bytes:
 
 
 def _passed_name(opening: bytes) -> str:
-    return f"passed {hashlib.sha256(opening).hexdigest()[:16]}"
+    return hashlib.sha256(opening).hexdigest()[:16]
 
 
 def _plain_then_oldest(file: Listed) -> tuple[object, ...]:

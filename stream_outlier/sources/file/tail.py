@@ -13,21 +13,22 @@ from typing import Any
 from stream_outlier.batch import Chunk
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import whole_file_pieces
-from stream_outlier.sources.base import CHUNK_BYTES, Positions, SourceBatch
+from stream_outlier.sources.base import CHUNK_BYTES, SourceBatch
 from stream_outlier.sources.finite_files import read_block
-from stream_outlier.sources.framing import Lines
+from stream_outlier.sources.framing import FramerState, LineFramer
 from stream_outlier.sources.patterns import is_gzip
+from stream_outlier.sources.positions import Position, Positions
 
 SAMPLE_BYTES = 1_024
 """How much of a stream's start, and of what was read last, a file must repeat to continue it."""
 
 DAMAGED_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 
-Stamp = tuple[int, int, int]
+FileStamp = tuple[int, int, int]
 
 
-def stamp(status: os.stat_result) -> Stamp:
-    """Changes whenever a file's content does."""
+def stamp(status: os.stat_result) -> FileStamp:
+    """A file's inode, size and time, which change whenever its content does."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
@@ -64,17 +65,52 @@ class OpenFile:
         self._file.close()
 
 
+class FilePosition(Position):
+    """How far a stream has been read. The fields are those of Tail."""
+
+    kind = "file"
+    version_0_fields = (
+        *("origin", "name", "inode", "offset"),
+        *("recent_sum", "exhausted", "pieces_read", "framer"),
+    )
+
+    origin: bytes
+    name: str
+    inode: tuple[int, int]
+    offset: int
+    recent_sum: int
+    exhausted: FileStamp | None
+    pieces_read: int
+    framer: FramerState
+
+    @classmethod
+    def migrate(cls, saved: Any, version: int) -> dict[str, Any]:
+        fields = super().migrate(saved, version)
+        return fields | {"framer": FramerState(*fields["framer"])}
+
+
+class FileHead(Position):
+    """A stream's first bytes. They soon stop changing, so they are not saved with each read."""
+
+    kind = "head"
+    version_0_fields = ("data",)
+
+    data: bytes
+
+
 class Tail:
+    """The reader of one stream: its file, its offset, and the samples that identify it."""
+
     def __init__(self, stream: str, origin: str, name: str, encoding: str) -> None:
         self.stream = stream
         self.origin = origin
         """The path at which the file was written, before any rotation."""
-        self.lines = Lines(name, stream, encoding)
+        self.lines = LineFramer(name, stream, encoding)
         self.file: OpenFile | None = None
         self.inode = (0, 0)
         self.offset = 0
         self.head = b""
-        self.exhausted: Stamp | None = None
+        self.exhausted: FileStamp | None = None
         """The file's stamp when it was last read to its end."""
         self.active_at = time.monotonic()
         """When the stream last gave something, or lost its file."""
@@ -97,7 +133,7 @@ class Tail:
             return False
 
     def note_head(self) -> bool:
-        """Know an unread file by its start too. Returns whether it was unknown until now."""
+        """Sample the start of an unread file. Returns whether it had no sample until now."""
         if self.head or not self.file or self.file.compressed:
             return False
         self.head = self.file.read(0, SAMPLE_BYTES)
@@ -138,40 +174,38 @@ class Tail:
         return self._with_position(self.lines.flush(last=False))
 
     def position(self) -> Positions:
-        saved: Positions = {
-            f"file {self.stream}": [
-                *(os.fsencode(self.origin), self.lines.name, self.inode, self.offset),
-                *(self._recent_sum, self.exhausted, self._pieces_read, self.lines.dump()),
-            ]
-        }
-        if self._head_saved != len(self.head):  # It soon stops changing, so it is kept apart.
+        saved = FilePosition(
+            origin=os.fsencode(self.origin),
+            name=self.lines.name,
+            inode=self.inode,
+            offset=self.offset,
+            recent_sum=self._recent_sum,
+            exhausted=self.exhausted,
+            pieces_read=self._pieces_read,
+            framer=self.lines.dump(),
+        ).entry(self.stream)
+        if self._head_saved != len(self.head):
             self._head_saved = len(self.head)
-            saved[f"head {self.stream}"] = self.head
+            saved |= FileHead(self.head).entry(self.stream)
         return saved
 
     def forget(self) -> SourceBatch:
         self.detach()
-        delivery = self.lines.flush(last=True)
-        delivery.positions.update({f"file {self.stream}": None, f"head {self.stream}": None})
-        return delivery
+        batch = self.lines.flush(last=True)
+        batch.positions.update(FilePosition.removal(self.stream) | FileHead.removal(self.stream))
+        return batch
 
     @classmethod
     def restore(cls, positions: Positions, encoding: str) -> list["Tail"]:
-        return [
-            cls._restore(name.removeprefix("file "), saved, positions, encoding)
-            for name, saved in positions.items()
-            if name.startswith("file ")
-        ]
-
-    @classmethod
-    def _restore(cls, stream: str, saved: list[Any], positions: Positions, encoding: str) -> "Tail":
-        origin, name, inode, offset, recent_sum, exhausted, pieces_read, lines = saved
-        tail = cls(stream, os.fsdecode(origin), name, encoding)
-        tail.inode, tail.exhausted = tuple(inode), exhausted and tuple(exhausted)
-        tail.offset, tail._recent_sum, tail._pieces_read = offset, recent_sum, pieces_read
-        tail.head = positions[f"head {stream}"]
-        tail.lines.load(lines)
-        return tail
+        tails, heads = [], FileHead.find_all(positions)
+        for stream, saved in FilePosition.find_all(positions).items():
+            tail = cls(stream, os.fsdecode(saved.origin), saved.name, encoding)
+            tail.inode, tail.offset, tail.exhausted = saved.inode, saved.offset, saved.exhausted
+            tail._recent_sum, tail._pieces_read = saved.recent_sum, saved.pieces_read
+            tail.head = heads[stream].data
+            tail.lines.load(saved.framer)
+            tails.append(tail)
+        return tails
 
     def _read_recent(self, file: OpenFile) -> bytes:
         size = min(self.offset, SAMPLE_BYTES)
@@ -182,9 +216,9 @@ class Tail:
         self._recent_sum = zlib.crc32(self._recent)
         self.active_at = time.monotonic()
 
-    def _with_position(self, delivery: SourceBatch) -> SourceBatch:
-        delivery.positions.update(self.position())
-        return delivery
+    def _with_position(self, batch: SourceBatch) -> SourceBatch:
+        batch.positions.update(self.position())
+        return batch
 
     def _whole_file_pieces(
         self, file: OpenFile, format: FormatOptions | None
@@ -193,7 +227,7 @@ class Tail:
         return pieces and islice(pieces, self._pieces_read, None)
 
     def _read_piece(self, file: OpenFile, pieces: Iterator[bytes]) -> SourceBatch:
-        """A format without lines, such as Parquet, is read piece by piece and then passed over."""
+        """Read the next piece of a format without lines, such as Parquet, or move to its end."""
         self._pieces = None  # After a fault, such as a file not yet complete, start afresh.
         piece = next(pieces, None)
         self.head = file.read(0, SAMPLE_BYTES)

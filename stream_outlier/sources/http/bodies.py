@@ -18,6 +18,8 @@ _UNSCORED = b'{"score":null,"anomaly":false}'
 
 
 class Body(NamedTuple):
+    """The events of one request, and whether they came as a JSON array."""
+
     events: list[bytes]
     array: bool = False
 

@@ -35,6 +35,8 @@ Receive = Callable[[], Awaitable[Any]]
 
 
 class Post(NamedTuple):
+    """One request's events, waiting to be scored."""
+
     lines: bytes
     total: int
     answer: "asyncio.Future[tuple[list[bytes], bool]]"
@@ -51,6 +53,8 @@ class RefusalError(Exception):
 
 
 class Server:
+    """The ASGI application that queues posts, and the thread that serves it."""
+
     def __init__(self, options: HttpOptions) -> None:
         import uvicorn
 

@@ -11,7 +11,7 @@ from stream_outlier.sources.http.server import Post, Server
 
 
 class HttpSource(Source):
-    """Posts that wait together share one chunk, and so one sync of the disk."""
+    """Reads posted events. Posts that wait together share one chunk, and one sync of the disk."""
 
     acknowledges = True
 

@@ -27,6 +27,6 @@ class KafkaOptions(TopicOptions, MessageOptions):
         return sink.topic == self.topic and not set(self.brokers).isdisjoint(sink.brokers)
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.kafka.reader import KafkaSource
+        from stream_outlier.sources.kafka.source import KafkaSource
 
         return KafkaSource(self, self.group_for(pipeline), positions or {})

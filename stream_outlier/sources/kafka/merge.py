@@ -17,6 +17,8 @@ _STAMP_BITS = 43
 
 
 class Messages(NamedTuple):
+    """Kafka messages, as columns."""
+
     payloads: NDArray[np.object_]
     sizes: Ints
     partitions: Ints

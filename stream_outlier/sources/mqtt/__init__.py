@@ -80,7 +80,7 @@ class MqttOptions(MessageOptions):
         return self
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.mqtt.subscriber import MqttSource
+        from stream_outlier.sources.mqtt.source import MqttSource
 
         require("paho.mqtt.client", "mqtt")
         return MqttSource(self, positions or {})

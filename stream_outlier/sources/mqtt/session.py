@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from stream_outlier.errors import ConfigError
 from stream_outlier.sources.base import CHUNK_BYTES
-from stream_outlier.sources.connection_state import Link
+from stream_outlier.sources.connection_state import ConnectionState
 from stream_outlier.sources.mqtt import PORTS, MqttOptions, TlsOptions
 
 if TYPE_CHECKING:
@@ -40,13 +40,15 @@ class Message(NamedTuple):
 
 
 class Session:
+    """A persistent MQTT session, which reconnects by itself."""
+
     def __init__(
         self, options: MqttOptions, client_id: str, filters: Sequence[str], stale: Sequence[str]
     ) -> None:
         """`stale` are filters of an earlier config, which the broker may still hold."""
         url = urlsplit(options.url.get_secret_value())
         self._address = url.hostname or "", url.port or PORTS[url.scheme]
-        self.link = Link("MQTT broker {}:{}".format(*self._address))
+        self.connection = ConnectionState("MQTT broker {}:{}".format(*self._address))
         self.waited = 0.0
         """Seconds spent with nothing to read."""
         self.resumes = False
@@ -163,7 +165,7 @@ class Session:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _give_up(self, problem: str) -> None:
-        self.link.fails(problem)
+        self.connection.fails(problem)
         self.close()
         self._delay = min(max(2 * self._delay, _FIRST_RETRY), _LONGEST_RETRY)
         self._retry_at = time.monotonic() + self._delay
@@ -200,7 +202,7 @@ class Session:
                 self._refusal = f"it refuses the subscription to {each}: {reason}"
                 return
         self._delay = 0.0
-        self.link.works()
+        self.connection.works()
 
     def _on_disconnect(self, client: "Client", data: None, flags: Any, reason: Any, _: Any) -> None:
         if flags.is_disconnect_packet_from_server:

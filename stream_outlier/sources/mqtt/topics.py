@@ -8,6 +8,8 @@ import msgspec
 
 
 class TopicPattern:
+    """A topic filter, and the fields that its named wildcards give."""
+
     def __init__(self, text: str) -> None:
         segments = text.split("/")
         if not text or "\0" in text or len(text.encode()) > 65_535:
@@ -48,7 +50,7 @@ class TopicPattern:
 
 
 def without_overlaps(filters: Iterable[str]) -> list[str]:
-    """A broker may send a message once for each filter that matches, so such filters are merged."""
+    """Merge filters that overlap, since a broker may send a message once for each match."""
     merged = list(dict.fromkeys(filters))
     for one, other in combinations(merged, 2):
         if both := _cover(one, other):
@@ -71,7 +73,7 @@ def _cover(one: str, other: str) -> str | None:
 
 
 def with_members(line: bytes, members: bytes) -> bytes:
-    """They go last and so win: a broker can restrict who sends to a topic, but not what is sent."""
+    """Add the topic's fields to a line. They go last and win, as a payload is less trusted."""
     if not (members and line.startswith(b"{") and line.endswith(b"}")):
         return line
     inside = line[:-1].rstrip()

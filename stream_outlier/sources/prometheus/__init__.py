@@ -37,6 +37,6 @@ class PrometheusOptions(SourceOptions):
         return {"time": "time", "key": "series"}
 
     def build(self, pipeline: str, positions: Positions | None) -> Source:
-        from stream_outlier.sources.prometheus.poller import PrometheusSource
+        from stream_outlier.sources.prometheus.source import PrometheusSource
 
         return PrometheusSource(self, positions or {})

@@ -28,7 +28,7 @@ class _Reply(msgspec.Struct):
     data: _Matrix
 
 
-class _Complaint(msgspec.Struct, rename="camel"):
+class _ErrorReply(msgspec.Struct, rename="camel"):
     error_type: str
     error: str
 
@@ -42,10 +42,10 @@ class QueryError(Exception):
 
 
 class Api(Endpoint):
-    """Times are in milliseconds. An outage raises DeliveryError."""
+    """A client of the query API. Times are in milliseconds, and an outage raises DeliveryError."""
 
     def now(self) -> int:
-        """By its own clock. Were ours ahead, it would answer for the future with old samples."""
+        """The server's time. Were ours ahead, it would answer for the future with old samples."""
         reply = self.get("/api/v1/query?query=time()")
         try:
             return int(msgspec.json.decode(reply)["data"]["result"][0] * 1e3)
@@ -60,7 +60,7 @@ class Api(Endpoint):
         except DeliveryError as error:
             if error.fault == "message":
                 with suppress(msgspec.DecodeError):
-                    said = msgspec.json.decode(error.reply, type=_Complaint)
+                    said = msgspec.json.decode(error.reply, type=_ErrorReply)
                     raise QueryError(said.error, hopeless=said.error_type == "bad_data") from None
             raise
         with suppress(msgspec.DecodeError):
@@ -85,7 +85,7 @@ def as_events(matrix: list[Series]) -> list[bytes]:
 
 
 def _name(labels: dict[str, str]) -> str:
-    """As PromQL writes it, so that it can be pasted into a query."""
+    """A series' name as PromQL writes it, so that it can be pasted into a query."""
     pairs = ",".join(
         f"{name}={msgspec.json.encode(text).decode()}"
         for name, text in sorted(labels.items())

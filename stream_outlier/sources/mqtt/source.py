@@ -7,22 +7,42 @@ import secrets
 import time
 
 from stream_outlier.batch import Chunk
-from stream_outlier.sources.base import SESSION, Positions, Source, SourceBatch
+from stream_outlier.sources.base import SESSION, Source, SourceBatch
 from stream_outlier.sources.message_metadata import Envelopes
 from stream_outlier.sources.messages import as_line
 from stream_outlier.sources.mqtt import MqttOptions
 from stream_outlier.sources.mqtt.session import Message, Session
 from stream_outlier.sources.mqtt.topics import TopicPattern, with_members, without_overlaps
+from stream_outlier.sources.positions import Position, Positions
 
 log = logging.getLogger(__name__)
 
-_CLIENT_ID, _FILTERS = f"{SESSION}mqtt id", f"{SESSION}mqtt filters"
 _FIRST_MESSAGE_SECONDS = 30
 _PACE_SECONDS = 0.5
 _IDLE_SHARE = 0.05
 
 
+class ClientId(Position):
+    """The id under which the broker keeps our session."""
+
+    kind = f"{SESSION}mqtt"
+    version_0_fields = ("id",)
+
+    id: str
+
+
+class Subscriptions(Position):
+    """The topic filters that the broker may hold for that session."""
+
+    kind = f"{SESSION}mqtt"
+    version_0_fields = ("filters",)
+
+    filters: list[str]
+
+
 class MqttSource(Source):
+    """Subscribes to topics in a persistent session, and gives each message as one line."""
+
     acknowledges = True
 
     def __init__(self, options: MqttOptions, positions: Positions) -> None:
@@ -31,14 +51,14 @@ class MqttSource(Source):
         self._members = functools.lru_cache(1 << 17)(self._find_members)
         filters = without_overlaps(pattern.filter for pattern in self._patterns)
         # Two clients of one id would take each other's messages, so the pipeline's name won't do.
-        client_id = (
-            options.client_id or positions.get(_CLIENT_ID) or f"outlier{secrets.token_hex(8)}"
-        )
-        former = positions.get(_FILTERS, [])
-        stale = [each for each in former if each not in filters]
+        saved = ClientId.find(positions, "id")
+        client_id = options.client_id or (saved.id if saved else f"outlier{secrets.token_hex(8)}")
+        former = Subscriptions.find(positions, "filters") or Subscriptions([])
+        stale = [each for each in former.filters if each not in filters]
         self._session = Session(options, client_id, filters, stale)
-        self._session.resumes = positions.get(_CLIENT_ID) == client_id
-        self._unsaved: Positions = {_CLIENT_ID: client_id, _FILTERS: filters + stale}
+        self._session.resumes = saved == ClientId(client_id)
+        self._unsaved = ClientId(client_id).entry("id")
+        self._unsaved |= Subscriptions(filters + stale).entry("filters")
         self._taken: list[Message] = []
         self._count = 0
         self._backlog = True
@@ -52,7 +72,7 @@ class MqttSource(Source):
             positions, self._unsaved = self._unsaved, {}
             return SourceBatch(positions=positions, backlog=True)
         self._taken = self._session.receive(timeout)
-        self.up = self._session.link.up
+        self.up = self._session.connection.up
         self._expect_first_message()
         backlog = self._is_behind()
         lines, topics = [], []
@@ -81,7 +101,7 @@ class MqttSource(Source):
         return next((members for members in found if members is not None), None)
 
     def _expect_first_message(self) -> None:
-        """A broker accepts a misspelt topic, and then has nothing to say."""
+        """Warn if no message comes, since a broker accepts a misspelt topic in silence."""
         now = time.monotonic()
         if self._taken:
             self._expected_by = math.inf
@@ -96,11 +116,11 @@ class MqttSource(Source):
             )
 
     def _is_behind(self) -> bool:
-        """A broker does not say what it has queued, but we are behind if we never have to wait."""
+        """Whether there is a backlog. A broker does not say, so it shows by our never waiting."""
         session, now = self._session, time.monotonic()
-        if not session.link.up:
+        if not session.connection.up:
             self._backlog, self._paced_at, session.waited = True, now, 0.0
-            return bool(self._taken) or not session.link.problem
+            return bool(self._taken) or not session.connection.problem
         if now - self._paced_at >= _PACE_SECONDS:
             self._backlog = session.waited < _IDLE_SHARE * (now - self._paced_at)
             self._paced_at, session.waited = now, 0.0

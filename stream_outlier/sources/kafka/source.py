@@ -11,34 +11,46 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Chunk
-from stream_outlier.clients.kafka import open_client
+from stream_outlier.clients.kafka import BACKLOG_MESSAGES, open_client
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.extras import require
 from stream_outlier.model.results import Results
-from stream_outlier.sources.base import CHUNK_BYTES, Positions, Source, SourceBatch
-from stream_outlier.sources.connection_state import Link
+from stream_outlier.sources.base import CHUNK_BYTES, Source, SourceBatch
+from stream_outlier.sources.connection_state import ConnectionState
 from stream_outlier.sources.kafka import KafkaOptions
 from stream_outlier.sources.kafka.merge import Messages, merge
 from stream_outlier.sources.message_metadata import Envelopes
 from stream_outlier.sources.messages import as_lines
+from stream_outlier.sources.positions import Position, Positions
 
 _MOST_AT_ONCE = 30_000
 _LIST_LENGTH = 500
 _HELD_BYTES = 1 << 25
 _BYTES_TO_HOLD_ONE = 80
-_BACKLOG_MESSAGES = 10_000
 _COMMIT_SECONDS = 1.0
 _PROBE_SECONDS = 2.0
 _REPLY_SECONDS = 3.0
-_PATIENCE_SECONDS = 15.0
+_STALL_SECONDS = 15.0
+
+
+class PartitionPosition(Position):
+    """The next offset to read, named by group, topic and partition."""
+
+    kind = "kafka"
+    version_0_fields = ("offset",)
+
+    offset: int
 
 
 class KafkaSource(Source):
+    """Consumes a topic, merges its partitions by time, and commits what is on disk."""
+
     def __init__(self, options: KafkaOptions, group: str, positions: Positions) -> None:
         self._kafka = require("confluent_kafka", "kafka")
         self._topic, self._json = options.topic, options.is_json
-        self._prefix = f"kafka {group} {options.topic} "
-        self._positions = positions
+        self._group = group
+        saved = PartitionPosition.find_all(positions)
+        self._offsets = {name: position.offset for name, position in saved.items()}
         defaults = {
             "group.id": group,
             "enable.auto.commit": False,
@@ -50,7 +62,7 @@ class KafkaSource(Source):
             "on_commit": self._check_commit,
         }
         self._consumer, self._log = open_client("Consumer", options, defaults)
-        self._link = Link(f"Kafka topic {options.topic}")
+        self._connection = ConnectionState(f"Kafka topic {options.topic}")
         self._names: list[str] = []
         """Of the partitions that are assigned."""
         self._goals: dict[int, float] = {}
@@ -78,13 +90,13 @@ class KafkaSource(Source):
             self._follow_probe()
             if time.monotonic() - self._committed_at >= _COMMIT_SECONDS:
                 self._commit()
-            self._fetch(timeout if self._link.up else min(timeout, 0.02))
+            self._fetch(timeout if self._connection.up else min(timeout, 0.02))
         # Kafka forgets nothing, so in a backlog one sync a second is enough to commit by.
         synced_lately = time.monotonic() - self._synced_at < _COMMIT_SECONDS
         self.acknowledges = not (synced_lately and (self._backlog or len(self._ready) > 1))
         if not self._ready:
             return SourceBatch(backlog=self._backlog)
-        return self._deliver(self._ready.popleft())
+        return self._batch_of(self._ready.popleft())
 
     def acknowledge(self) -> None:
         self._uncommitted |= self._unsynced
@@ -100,11 +112,13 @@ class KafkaSource(Source):
         closer.start()
         closer.join(_REPLY_SECONDS)
 
-    def _deliver(self, messages: Messages) -> SourceBatch:
+    def _batch_of(self, messages: Messages) -> SourceBatch:
         offsets = messages.next_offsets()
         self._unsynced |= offsets
-        positions = {self._name_of(partition): offset for partition, offset in offsets.items()}
-        self._positions |= positions
+        positions: Positions = {}
+        for partition, offset in offsets.items():
+            self._offsets[name := self._name_of(partition)] = offset
+            positions |= PartitionPosition(offset).entry(name)
         if not messages.sizes.all():  # A tombstone only deletes its key.
             messages = messages.only(messages.sizes > 0)
         if not messages.total:
@@ -117,7 +131,7 @@ class KafkaSource(Source):
         return SourceBatch([chunk], positions, backlog=self._backlog, envelopes=envelopes)
 
     def _name_of(self, partition: int) -> str:
-        return f"{self._prefix}{partition}"
+        return f"{self._group} {self._topic} {partition}"
 
     def _close(self) -> None:
         self._commit()
@@ -125,7 +139,7 @@ class KafkaSource(Source):
         self._consumer.close()
 
     def _probe(self) -> None:
-        """Asking for the partitions finds new ones, and shows whether the cluster answers."""
+        """Poll the topic's metadata, to find new partitions and to see if the cluster answers."""
         while True:
             try:
                 topic = self._consumer.list_topics(self._topic, _REPLY_SECONDS).topics[self._topic]
@@ -137,16 +151,16 @@ class KafkaSource(Source):
 
     def _follow_probe(self) -> None:
         if isinstance(probed := self._probed, str):
-            self._link.fails(probed)
+            self._connection.fails(probed)
             self._unassign()
         elif probed and probed > len(self._names):
-            self._link.works()
+            self._connection.works()
             self._assign(range(len(self._names), probed))
-        self.up = self._link.up
+        self.up = self._connection.up
 
     def _assign(self, partitions: range) -> None:
         starts = {
-            partition: self._positions.get(self._name_of(partition), self._kafka.OFFSET_STORED)
+            partition: self._offsets.get(self._name_of(partition), self._kafka.OFFSET_STORED)
             for partition in partitions
         }
         self._consumer.incremental_assign(self._places(starts))
@@ -155,10 +169,10 @@ class KafkaSource(Source):
         self._goals |= dict.fromkeys(partitions, math.inf)
 
     def _unassign(self) -> None:
-        """So that the end of an outage is like a start, with every partition behind."""
+        """Drop every partition, so that after an outage all are behind, as at a start."""
         if self._names:
             self._names, self._goals, self._held = [], {}, Messages.of([])
-            self._pause_leaders()
+            self._pause_ahead()
             self._consumer.incremental_unassign(self._consumer.assignment())
 
     def _fetch(self, timeout: float) -> None:
@@ -169,29 +183,27 @@ class KafkaSource(Source):
         offsets = messages.next_offsets()
         self._set_goals(offsets, ends)
         # A quiet partition needs a position too, or a restart could take a new "latest" offset.
-        if quiet := [
-            p for p in ends if p not in offsets and self._name_of(p) not in self._positions
-        ]:
+        if quiet := [p for p in ends if p not in offsets and self._name_of(p) not in self._offsets]:
             last = [ends[partition] - 1 for partition in quiet]
             messages = Messages.joined([messages, Messages.empty(quiet, last, -1)])
-        self._backlog = was_behind or bool(self._goals) if self.up else not self._link.problem
+        self._backlog = was_behind or bool(self._goals) if self.up else not self._connection.problem
         if messages.total or self._held.total:
             due, self._held = merge(Messages.joined([self._held, messages]), self._goals)
             self._ready.extend(due.pieces(CHUNK_BYTES))
-            self._pause_leaders()
+            self._pause_ahead()
         self._drop_stalled_goals()
 
     def _drop_stalled_goals(self) -> None:
-        """A partition that sends nothing, as when it has no leader, must not hold up the others."""
+        """Stop waiting for partitions that send nothing, as when they have no leader."""
         if self._ready or not self._goals:
             self._stalled_at = math.inf
         elif self._stalled_at == math.inf:
             self._stalled_at = time.monotonic()
-        elif time.monotonic() - self._stalled_at > _PATIENCE_SECONDS:
+        elif time.monotonic() - self._stalled_at > _STALL_SECONDS:
             self._goals.clear()
 
     def _receive(self, timeout: float) -> Iterator[list[Any]]:
-        """In lists that are short enough to stay in the processor's cache."""
+        """The waiting messages, in lists short enough to stay in the processor's cache."""
         consume = self._consumer.consume
         # It waits until it has as many as were asked for, so only the first is waited for.
         yield (first := consume(1, timeout))
@@ -214,12 +226,12 @@ class KafkaSource(Source):
         return received
 
     def _set_goals(self, offsets: dict[int, int], ends: dict[int, int]) -> None:
-        """A partition that is far behind has caught up once it reaches what is now its end."""
+        """Give each partition that is far behind a goal: the offset that is now its end."""
         for partition, offset in offsets.items():
             place = self._kafka.TopicPartition(self._topic, partition)
             _, end = self._consumer.get_watermark_offsets(place, cached=True)
             goal = self._goals.pop(partition, 0)
-            if goal == math.inf or end - offset > _BACKLOG_MESSAGES:
+            if goal == math.inf or end - offset > BACKLOG_MESSAGES:
                 goal = end
             if offset < goal:
                 self._goals[partition] = goal
@@ -227,8 +239,8 @@ class KafkaSource(Source):
             if end >= offsets.get(partition, 0):
                 self._goals.pop(partition, None)
 
-    def _pause_leaders(self) -> None:
-        """Partitions that are ahead in time stop fetching, so that what is held stays bounded."""
+    def _pause_ahead(self) -> None:
+        """Pause the partitions that are ahead in time, so that what is held stays bounded."""
         ahead = set(np.unique(self._held.partitions).tolist())
         if self._held.sizes.sum() + _BYTES_TO_HOLD_ONE * self._held.total < _HELD_BYTES:
             ahead &= self._paused
@@ -239,7 +251,7 @@ class KafkaSource(Source):
 
     def _commit(self) -> None:
         self._committed_at = time.monotonic()
-        if self._uncommitted and self._usable and self._link.up:
+        if self._uncommitted and self._usable and self._connection.up:
             offsets, self._uncommitted = self._uncommitted, {}
             self._consumer.commit(offsets=self._places(offsets))
 

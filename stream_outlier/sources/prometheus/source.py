@@ -8,8 +8,9 @@ from stream_outlier.batch import Chunk, Rejection
 from stream_outlier.clients.http import DeliveryError
 from stream_outlier.errors import ConfigError
 from stream_outlier.model.records import rfc3339
-from stream_outlier.sources.base import CHUNK_BYTES, Positions, Source, SourceBatch
-from stream_outlier.sources.connection_state import Link
+from stream_outlier.sources.base import CHUNK_BYTES, Source, SourceBatch
+from stream_outlier.sources.connection_state import ConnectionState
+from stream_outlier.sources.positions import Position, Positions
 from stream_outlier.sources.prometheus import PrometheusOptions
 from stream_outlier.sources.prometheus.api import Api, QueryError, as_events
 
@@ -21,19 +22,30 @@ _MOST_STEPS = 4_096
 _RETRY_SECONDS = 5.0
 
 
+class QueryPosition(Position):
+    """The last instant that was read, and the last of history, in milliseconds."""
+
+    kind = "prometheus"
+    version_0_fields = ("done", "history_end")
+
+    done: int
+    history_end: int
+
+
 class PrometheusSource(Source):
+    """Polls a range query, in requests that grow while it is behind."""
+
     def __init__(self, options: PrometheusOptions, positions: Positions) -> None:
         self._api = Api(options.url, options.headers)
-        self._link = Link("Prometheus")
+        self._connection = ConnectionState("Prometheus")
         self._query = options.query
         self._step = max(round(options.every * 1e3), 1)
         self._history = 0
         if history := options.history:
             self._history = history.events * self._step or round(history.seconds * 1e3)
         # Another query has other series, whose history is yet to be learned.
-        self._name = f"prometheus {hashlib.sha256(options.query.encode()).hexdigest()[:16]}"
-        self._position: list[int] | None = positions.get(self._name)
-        """The last instant that was read, and the last of history, in milliseconds."""
+        self._name = hashlib.sha256(options.query.encode()).hexdigest()[:16]
+        self._position = QueryPosition.find(positions, self._name)
         self._steps = 8
         self._count = 0
         self._due_at = 0.0
@@ -45,15 +57,15 @@ class PrometheusSource(Source):
         if time.monotonic() < self._due_at:
             return SourceBatch()
         try:
-            delivery = self._poll()
-            self._link.works()
+            batch = self._poll()
+            self._connection.works()
         except DeliveryError as error:
-            self._link.fails(str(error))
+            self._connection.fails(str(error))
             self._steps = max(self._steps // 4, 1)  # It may have been too much to answer in time.
             self._due_at = time.monotonic() + min(self._step / 1e3, _RETRY_SECONDS)
-            delivery = SourceBatch()
-        self.up = self._link.up
-        return delivery
+            batch = SourceBatch()
+        self.up = self._connection.up
+        return batch
 
     def close(self) -> None:
         self._api.close()
@@ -63,7 +75,8 @@ class PrometheusSource(Source):
         settled = self._api.now() - min(step, _SCRAPE_MS)
         latest = settled - settled % step
         # The latest instant is no history, so that a first start has something to show.
-        done, history_end = self._position or (latest - step - self._history, latest - step)
+        position = self._position or QueryPosition(latest - step - self._history, latest - step)
+        done, history_end = position.done, position.history_end
         start = done - done % step + step
         history = start <= history_end
         end = min(start + (self._steps - 1) * step, history_end if history else latest)
@@ -89,10 +102,10 @@ class PrometheusSource(Source):
             self._steps = min(2 * self._steps, _MOST_STEPS)
         if history and end + step > history_end:
             log.info("Prometheus: learned %s samples of history", f"{self._count:,}")
-        self._position = [end, history_end]
+        self._position = QueryPosition(end, history_end)
         return SourceBatch(
             [chunk] if events else [],
-            {self._name: self._position},
+            self._position.entry(self._name),
             rejected,
             backlog=history or start < latest - step,
             history=history,

@@ -12,8 +12,8 @@ from pathlib import Path
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Positions, Source, SourceBatch
-from stream_outlier.sources.file.rotation import Streams
-from stream_outlier.sources.file.tail import Stamp, Tail, stamp
+from stream_outlier.sources.file.rotation import RotationTracker
+from stream_outlier.sources.file.tail import FileStamp, Tail, stamp
 from stream_outlier.sources.finite_files import UNREADABLE, cannot_read
 from stream_outlier.sources.patterns import Pattern
 
@@ -26,8 +26,8 @@ _BUSY_SECONDS = 10.0
 _BACKLOG_BYTES = 1 << 24
 
 
-class _Chore:
-    """Comes due at an interval, or less often where that would take over 0.3% of the time."""
+class _PeriodicTask:
+    """A task that is due at an interval, or less often if it would take over 0.3% of the time."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
@@ -39,7 +39,7 @@ class _Chore:
 
 
 class FileTailSource(Source):
-    """Polls, which works on every file system: busy files each millisecond, quiet ones rarely."""
+    """Tails files by polling, which works on every file system. Quiet ones are polled less."""
 
     def __init__(
         self,
@@ -54,19 +54,21 @@ class FileTailSource(Source):
         self._description = ", ".join(map(str, patterns))
         self._format = format
         self._follow = follow
-        self._streams = Streams(list(map(Pattern, patterns)), encoding, positions, self._unreadable)
-        self._queue: deque[tuple[Tail, Stamp]] = deque()
+        self._tracker = RotationTracker(
+            list(map(Pattern, patterns)), encoding, positions, self._unreadable
+        )
+        self._queue: deque[tuple[Tail, FileStamp]] = deque()
         """The files that have changed, oldest first, each with how far to read it this round."""
         self._busy: list[Tail] = []
-        self._sweep = _Chore(_SWEEP_SECONDS)
-        self._listing = _Chore(_LISTING_SECONDS)
+        self._sweep = _PeriodicTask(_SWEEP_SECONDS)
+        self._listing = _PeriodicTask(_LISTING_SECONDS)
         self._backlog = follow
         self._last_input = 0.0
         self._problems: dict[str, str] = {}
 
     def read(self, timeout: float) -> SourceBatch:
         deadline = time.monotonic() + timeout
-        while (delivery := self._next()) is None:
+        while (batch := self._next()) is None:
             now = time.monotonic()
             if not self._follow:
                 return self._finish()
@@ -75,10 +77,10 @@ class FileTailSource(Source):
                 return SourceBatch()
             pause = max((now - self._last_input) / 10, _SHORTEST_PAUSE)
             time.sleep(max(min(pause, self._sweep.due_at - now, deadline - now), 0))
-        return dataclasses.replace(delivery, backlog=self._backlog, at_rest=not self._follow)
+        return dataclasses.replace(batch, backlog=self._backlog, at_rest=not self._follow)
 
     def close(self) -> None:
-        for tail in self._streams.tails:
+        for tail in self._tracker.tails:
             tail.detach()
 
     def _next(self) -> SourceBatch | None:
@@ -89,21 +91,21 @@ class FileTailSource(Source):
                 self._plan_round()
             if not self._queue:
                 return None
-            if delivery := self._read_first():
-                return delivery
+            if batch := self._read_first():
+                return batch
 
     def _refresh(self) -> SourceBatch:
         started = time.monotonic()
         try:
-            changes = self._streams.refresh()
+            changes = self._tracker.refresh()
         except OSError as error:
             self._unreadable(str(error.filename or self._description), error)
-            changes = self._streams.changes
+            changes = self._tracker.changes
         self._listing.done(started)
         if changes.positions or self._queue:
             self._queue.clear()
             self._sweep.due_at = 0.0
-        up = any(tail.file for tail in self._streams.tails)
+        up = any(tail.file for tail in self._tracker.tails)
         if self.up and not up:
             log.info("waiting for %s to appear", self._description)
         self.up = up
@@ -114,14 +116,14 @@ class FileTailSource(Source):
         sweeping = started >= self._sweep.due_at
         changed = [
             (tail, status)
-            for tail in (self._streams.tails if sweeping else self._busy)
+            for tail in (self._tracker.tails if sweeping else self._busy)
             if tail.file and stamp(status := tail.file.status()) != tail.exhausted
         ]
-        self._queue.extend(self._streams.in_order(changed))
+        self._queue.extend(self._tracker.in_order(changed))
         if sum(size - tail.offset for tail, (_, size, _) in self._queue) > _BACKLOG_BYTES:
             self._backlog = self._follow
         if sweeping:
-            tails = self._streams.tails
+            tails = self._tracker.tails
             self._busy = [tail for tail in tails if started - tail.active_at < _BUSY_SECONDS]
             self._sweep.done(started)
 
@@ -133,29 +135,29 @@ class FileTailSource(Source):
             if tail.note_head():  # It was empty, so a whole generation may have passed unnoticed.
                 self._listing.due_at = 0.0
                 return None
-            delivery = tail.read(self._format)
+            batch = tail.read(self._format)
         except (*UNREADABLE, StreamOutlierError) as error:
             self._unreadable(file.path, error)
-            delivery = None
+            batch = None
         if not tail.file:  # Truncated. Its copy, if there is one, comes before anything newer.
             self._listing.due_at = 0.0
             return None
-        if delivery is None or (not file.compressed and tail.offset >= goal[1]):
+        if batch is None or (not file.compressed and tail.offset >= goal[1]):
             tail.exhausted = goal
             self._queue.popleft()
-        if delivery:
+        if batch:
             self._last_input = time.monotonic()
         # Saving the stamp spares the next run from decompressing the file to find its end.
-        return delivery or (SourceBatch(positions=tail.position()) if file.compressed else None)
+        return batch or (SourceBatch(positions=tail.position()) if file.compressed else None)
 
     def _finish(self) -> SourceBatch:
-        for tail in self._streams.tails:
+        for tail in self._tracker.tails:
             if tail.lines.unfinished:
                 return tail.flush()
         self.ended = True
         changes = SourceBatch()
-        for tail in [tail for tail in self._streams.tails if not tail.file]:
-            self._streams.forget(tail, changes)
+        for tail in [tail for tail in self._tracker.tails if not tail.file]:
+            self._tracker.forget(tail, changes)
         return changes
 
     def _unreadable(self, path: str, error: Exception) -> None:
@@ -168,7 +170,7 @@ class FileTailSource(Source):
 
 
 def _allow_many_open_files() -> None:
-    """Every followed file is held open, so that its last lines survive its deletion."""
+    """Raise the limit on open files. Each is held open, so that its lines outlast a deletion."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
