@@ -3,7 +3,9 @@
 Run it with `python -m benchmarks.formats`, and name some cases to run only those.
 """
 
+import functools
 import io
+import operator
 import random
 import resource
 import shutil
@@ -14,6 +16,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 from benchmarks.timing import rate_of, use_one_core
 
@@ -24,7 +27,10 @@ import polars as pl
 
 from stream_outlier.batch import Chunk
 from stream_outlier.cli.process import tune_process
+from stream_outlier.formats import jsonl as jsonl_format
 from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.csv import columns as csv_columns
+from stream_outlier.formats.csv import decoder as csv_decoder
 from stream_outlier.formats.fields import Fields, TimeOptions
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.sources.base import CHUNK_BYTES
@@ -212,6 +218,30 @@ def show_others():
         print(f"{name:36}{rate:>11,.0f}")
 
 
+def show_shortcuts():
+    """What each special path is worth: the rate with it, and with the plainer way in its place."""
+
+    def by_attrgetter(member):
+        getter = operator.attrgetter(jsonl_format._slot(member))
+        return lambda records: list(map(getter, records))
+
+    def show(name, job, rows, *replaced):
+        ours, plain = best_rates([job, patch.object(*replaced)(job)], rows)
+        print(f"{name:44}{ours:>11,.0f}{plain:>11,.0f}", flush=True)
+
+    case = CASES["jsonl"]
+    lines = list(map(case.write, case.events()))
+    plainer = jsonl_format, "_slot_reader", functools.cache(by_attrgetter)
+    show("jsonl: eval; attrgetter", case.decoding(lines), len(lines), *plainer)
+    case = CASES["csv"]
+    rows = [(event, case.write(event)) for event in case.events()]
+    job = case.decoding([line for _, line in rows[:300]], at_once=1)
+    show("csv, one row a chunk: Python; polars", job, 300, csv_decoder, "are_few", lambda *_: False)
+    job = case.decoding(spoiled(case, rows, FAULTS["null"], 2))
+    plainer = csv_columns, "are_few", lambda *_: True
+    show("csv, blanks in 50%: reread by polars; Python", job, len(rows), *plainer)
+
+
 def main(names):
     tune_process()
     cases = {name: case for name, case in CASES.items() if name in names or not names}
@@ -225,6 +255,8 @@ def main(names):
     if not names:
         print()
         show_others()
+        print()
+        show_shortcuts()
 
 
 if __name__ == "__main__":

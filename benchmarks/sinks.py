@@ -166,7 +166,7 @@ def table(folder, chosen):
         cpu_seconds(sections, {"metrics": "127.0.0.1:0", "sinks": {"type": "jsonl"}})
     for name, output in chosen.items():
         # A run ends with its input here. What the queues then hold is timed in `deliveries`.
-        with patch.object(network.Courier, "join"), patch.object(network, "CLOSING_TIME", 0):
+        with patch.object(network.Sender, "join"), patch.object(network, "CLOSING_TIME", 0):
             costs = [
                 cpu_seconds(sections, output) / shape.events * 1e6
                 for sections, shape in zip(prepared, SHAPES.values(), strict=True)

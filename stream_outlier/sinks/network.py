@@ -249,7 +249,8 @@ class NetworkSink(Sink):
         for sender in self._senders:
             with sender.changed:
                 saved.append(sender.outbox.dump())
-        return msgspec.msgpack.encode(Outboxes(saved))  # As bytes, a full queue is quick to copy.
+        # As bytes, a full queue is quick to copy.
+        return msgspec.msgpack.encode(Outboxes(saved).dump())
 
     def load(self, saved: Any) -> None:
         saved = Outboxes.load(msgspec.msgpack.decode(saved)).outboxes

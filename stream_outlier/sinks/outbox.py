@@ -87,8 +87,8 @@ class Outbox:
         self._queue += self._held.values()
         self._held, self._digest = {}, None
 
-    def peek(self, batch_size: int) -> list[Alert]:
-        return list(islice(self._queue, batch_size))
+    def peek(self, count: int) -> list[Alert]:
+        return list(islice(self._queue, count))
 
     def remove(self, count: int) -> None:
         """Remove the first `count` alerts, which were delivered or given up."""

@@ -168,3 +168,12 @@ def test_wide_records_are_read_alike_in_any_order(stranger):
     for number, record in enumerate(records, 1):
         chunk = Chunk(json.dumps(record).encode() + b"\n", "wide.jsonl", first_line=number)
         assert plain(reader.decode(chunk)) == ([tuple(range(50))], [record], [])
+
+
+def test_rows_taken_from_a_table_lead_back_to_their_lines():
+    data = b"bad\n" + b"".join(b'{"v":%d,"k":"k%d"}\n' % (n, n) for n in range(5))
+    table = ChunkReader(wanted("v", "k")).decode(Chunk(data, "a.jsonl"))
+    taken = table.take(table.numbers["v"] > 1).take(slice(1, None))
+    assert (plain(taken).rows, taken.rejected) == ([(3, "k3"), (4, "k4")], [])
+    assert taken.origin.event(1) == {"v": 4, "k": "k4"}
+    assert taken.origin.reject(0, "key", "").place == "a.jsonl:5"

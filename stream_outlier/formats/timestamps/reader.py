@@ -141,8 +141,8 @@ class TimeReader:
             parsed.local &= parsed.times != UNREAD
         if EPOCH in stamps.kinds:
             rows = stamps.of_kind(EPOCH)
-            from_text = [texts[row].strip().replace(",", ".") for row in rows.tolist()]
-            parsed.times[rows] = _from_epochs(to_numbers(from_text), self._unit)
+            epochs = [texts[row].strip().replace(",", ".") for row in rows.tolist()]
+            parsed.times[rows] = _from_epochs(to_numbers(epochs), self._unit)
         return parsed
 
     def _day_numbers(self, values: list[Any], state: TimeState) -> dict[int, str]:

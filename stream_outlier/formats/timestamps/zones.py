@@ -20,19 +20,19 @@ _CHANGING = DAY
 """In place of the offset of a day on which it changes."""
 
 
-def to_instants(local_times: Ints, zone: ZoneInfo, state: TimeState) -> Ints:
-    """Local times as UTC. Autumn's repeated hour goes by row order; spring's gap, as before it."""
-    first, last = (
-        local_times.item(local_times.argmin()) // DAY,
-        local_times.item(local_times.argmax()) // DAY,
-    )
+def to_instants(times: Ints, zone: ZoneInfo, state: TimeState) -> Ints:
+    """Local times as instants.
+
+    The hour that autumn repeats is read in order. One that spring skips is read as unchanged.
+    """
+    first, last = times.item(times.argmin()) // DAY, times.item(times.argmax()) // DAY
     if first == last and (offset := _steady_offset(zone, first)) != _CHANGING:
-        return local_times - offset
-    days, places = np.unique(local_times // DAY, return_inverse=True)
+        return times - offset
+    days, places = np.unique(times // DAY, return_inverse=True)
     offsets = np.array([_steady_offset(zone, day) for day in days.tolist()], np.int64)[places]
-    instants: Ints = local_times - offsets
+    instants: Ints = times - offsets
     changing = (offsets == _CHANGING).nonzero()[0]
-    instants[changing] = [_follow(each, zone, state) for each in local_times[changing].tolist()]
+    instants[changing] = [_follow(each, zone, state) for each in times[changing].tolist()]
     return instants
 
 
