@@ -3,7 +3,7 @@
 Times are whole microseconds since the Unix epoch. A blank number is NaN.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, get_args
 
@@ -60,9 +60,6 @@ class Rejection(msgspec.Struct, frozen=True, array_like=True, gc=False):
     def place(self) -> str:
         """Where the row was, as users see it: `pumps.csv:17`."""
         return self.stream if self.number is None else f"{self.stream}:{self.number}"
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.reason, self.place, self.cause, self.raw))
 
 
 class Text(NamedTuple):

@@ -14,9 +14,7 @@ from stream_outlier.options import Options
 
 log = logging.getLogger(__name__)
 
-BACKLOG_MESSAGES = 10_000
-"""A consumer that lags a partition's end by more than this is in a backlog."""
-
+_BACKLOG_MESSAGES = 10_000
 _SECRET = re.compile(r"password|passphrase|secret|username|token|pem|jaas|oauthbearer\.config")
 _OURS = {
     "bootstrap.servers": "write `brokers`",
@@ -100,6 +98,11 @@ class ClientLog:
     def warn(self, subject: str, text: str) -> None:
         if self._throttle.allows(subject):
             log.warning("Kafka: %s", self.redact(text))
+
+
+def is_backlog(offset: int, end: int) -> bool:
+    """Whether a consumer at this offset lags a partition's end by enough to be catching up."""
+    return end - offset > _BACKLOG_MESSAGES
 
 
 def open_client(

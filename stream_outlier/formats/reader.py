@@ -169,7 +169,7 @@ class ChunkReader:
                 untimed = {row: cause for row, cause in untimed.items() if not exempt[row]}
         else:
             times = None if chunk.arrived is None else np.full(rows.size, chunk.arrived)
-        numbers = dict(zip(names, block, strict=True))
+        numbers = {name: block[place] for place, name in enumerate(names)}
         table = Table(rows.size, numbers, texts, times, rows.origin, rows.rejected)
         if unfit := rows.faults.keys() | untimed.keys():
             table = table.take(np.delete(np.arange(rows.size), list(unfit)))
@@ -180,7 +180,8 @@ class ChunkReader:
                 else rows.origin.reject(row, "time", untimed[row])
                 for row in unfit
             )
-        table.rejected.sort(key=attrgetter("number"))
+        if table.rejected:
+            table.rejected.sort(key=attrgetter("number"))
         return table
 
     def _warn_of_unread_numbers(self, block: Floats, origin: Origin) -> None:

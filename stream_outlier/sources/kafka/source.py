@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Chunk
-from stream_outlier.clients.kafka import BACKLOG_MESSAGES, open_client
+from stream_outlier.clients.kafka import is_backlog, open_client
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.extras import require
 from stream_outlier.model.results import Results
@@ -231,7 +231,7 @@ class KafkaSource(Source):
             place = self._kafka.TopicPartition(self._topic, partition)
             _, end = self._consumer.get_watermark_offsets(place, cached=True)
             goal = self._goals.pop(partition, 0)
-            if goal == math.inf or end - offset > BACKLOG_MESSAGES:
+            if goal == math.inf or is_backlog(offset, end):
                 goal = end
             if offset < goal:
                 self._goals[partition] = goal
