@@ -10,8 +10,5 @@ def tune_process() -> None:
     # A chunk makes thousands of short-lived objects and no cycles. By default each 700 of them
     # would start a collection, and some of those would walk all that was ever imported.
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)  # Nor is a last walk of any use.
-    # Once glibc has freed a block this large, it serves smaller ones from a heap that it keeps,
-    # where it would otherwise map fresh pages, and fault each one in, for every chunk.
-    bytes(1 << 22)
+    atexit.register(gc.freeze)  # Skips the full collection at exit.
     jit.alone_in_process = True

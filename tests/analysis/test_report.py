@@ -72,8 +72,8 @@ def test_every_part_is_there_and_field_values_stay_text(open_report):
     assert page.locator("script, b, u, [onerror], h1 *").count() == 0
     assert page.inner_text("h1") == "<i>pumps"
     assert "<b>maybe</b>" in page.inner_text(".note")
-    assert sorted(page.locator(".series h2").all_inner_texts()) == sorted(set(columns["unit"]))
-    assert page.locator(".series h3").all_inner_texts() == [MARKUP, "y", "Score"] * 2
+    assert sorted(page.locator(".lane h2").all_inner_texts()) == sorted(set(columns["unit"]))
+    assert page.locator(".lane h3").all_inner_texts() == [MARKUP, "y", "Score"] * 2
     assert page.locator("#incidents tr").count() - 1 == found["incidents"] > 3
     assert page.inner_text("#incidents").count(MARKUP) > found["incidents"]
     assert f"{found['f1']:.3f}" in page.inner_text("dl")
@@ -87,7 +87,7 @@ def test_each_lone_spike_among_a_million_events_is_drawn(open_report):
     events = table(ts=START + np.arange(len(x)), x=x)
     page, found = open_report(config(time="ts", features="x", threshold=fixed(8)), events)
     assert page.locator("#incidents tr").count() - 1 == found["incidents"] == 50
-    assert [marks(image, "anomaly") for image in page.locator(".series img").all()] == [50, 50]
+    assert [marks(image, "anomaly") for image in page.locator(".lane img").all()] == [50, 50]
     assert page.locator(".close-up").count() == 3
 
 
@@ -104,8 +104,8 @@ def test_of_many_keys_and_features_those_that_matter_are_drawn(open_report):
     columns = {f"f{number}": column for number, column in enumerate(values.T)}
     events = table(unit=np.arange(len(values)) % 30, **columns)
     page, _ = open_report(config(key="unit", features=list(columns), threshold=fixed(100)), events)
-    assert page.locator(".series h2").first.inner_text() == "17"
-    assert "f123" in page.locator(".series").first.inner_text()
+    assert page.locator(".lane h2").first.inner_text() == "17"
+    assert "f123" in page.locator(".lane").first.inner_text()
     assert marks(page.locator("#keys img"), "anomaly") == 1
 
 

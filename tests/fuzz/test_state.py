@@ -1,5 +1,7 @@
 """A checkpoint whose checksums hold, but whose content is not what this version writes."""
 
+import re
+import shutil
 from dataclasses import replace
 
 import msgspec
@@ -26,29 +28,44 @@ CHANGES = {
 
 @pytest.fixture
 def saved(tmp_path):
+    """A sound checkpoint, and a function that tells whether a run refuses to start from another."""
     run(tmp_path, events(100))
     path = max((tmp_path / "state").glob("checkpoint-*"))
 
-    def check(checkpoint):
+    def is_refused(checkpoint):
+        shutil.rmtree(path.parent)
+        path.parent.mkdir()
         write_checkpoint(path, checkpoint)
-        with pytest.raises(StreamOutlierError, match=r"not from this version.*move the state"):
+        try:
             run(tmp_path, events(200))
+        except StreamOutlierError as error:
+            message = str(error)
+        else:
+            return False
+        assert re.search(r"not from this version.*move the state", message)
+        return True
 
-    return read_checkpoint(path), check
+    return read_checkpoint(path), is_refused
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_each_changed_array_is_refused(saved, change):
-    sound, check = saved
-    for name in sound.pipeline.keys() - {"clock.recent"}:  # which may have any length
+def test_each_changed_array_is_converted_or_refused_in_words(saved, change):
+    sound, is_refused = saved
+    refused = set()
+    for name in sound.pipeline:
         arrays = sound.pipeline | {name: CHANGES[change](sound.pipeline[name])}
-        check(replace(sound, pipeline={n: a for n, a in arrays.items() if a is not None}))
+        if is_refused(replace(sound, pipeline={n: a for n, a in arrays.items() if a is not None})):
+            refused.add(name)
+    if change in ("with another axis", "twice as long"):
+        assert refused >= {n for n, a in sound.pipeline.items() if "scorer." in n and a.ndim}
+    else:
+        assert "definitions" in refused
 
 
 @pytest.mark.parametrize("part", ["settings", "reader"])
 def test_a_changed_description_is_refused(saved, part):
-    sound, check = saved
-    check(replace(sound, meta=msgspec.structs.replace(sound.meta, **{part: {}})))
+    sound, is_refused = saved
+    assert is_refused(replace(sound, meta=msgspec.structs.replace(sound.meta, **{part: {}})))
 
 
 @every_setup

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaException, TopicPartition
 
+from stream_outlier.clients.kafka import is_backlog
 from stream_outlier.runtime.cluster.shuffle import Partitioner, PartitionWatermark
 from stream_outlier.sources.kafka.merge import Messages
 
 MOST_AT_ONCE = 10_000
 REPLY_SECONDS = 10.0
 _ROUND_SECONDS = 0.2
-_BACKLOG_MESSAGES = 10_000
 _UNSCORED_BYTES = 1 << 23
 _FURTHEST_AHEAD_MILLISECONDS = 10_000
 
@@ -110,7 +110,7 @@ class Router:
         _, end = self._consumer.get_watermark_offsets(state.place, cached=True)
         # Only the client's position passes the markers at the end of a transaction.
         position = max(state.offset, self._consumer.position([state.place])[0].offset)
-        if end - position > _BACKLOG_MESSAGES and position >= state.goal:
+        if is_backlog(position, end) and position >= state.goal:
             state.goal = end
         backlog = state.paused or position < state.goal
         behind = backlog or position < end

@@ -145,7 +145,8 @@ class Shard:
             self._write_snapshot()
 
     def close(self) -> None:
-        self._fanout.dump()  # Tells the sinks that another run will send what they cannot.
+        # So the sinks know that the next owner will send what they cannot.
+        self._fanout.prepare_checkpoint()
         self._fanout.close()
 
     def _snapshot_is_due(self) -> bool:

@@ -81,7 +81,11 @@ _MIGRATIONS = {1: _from_format_1}
 
 
 class _SparseFile(io.BufferedWriter):
-    """Leaves holes for zeros, which are much of the state of many keys. It must end in data."""
+    """A file that leaves holes for long runs of zeros. Its last write must not be one.
+
+    With 100,000 keys that halves both a checkpoint's disk space and the pause for it, against
+    `np.savez`. `python -m benchmarks.runtime pause` measures the pause.
+    """
 
     def write(self, data: Any) -> int:
         if len(data) < _PIECE_BYTES or np.frombuffer(data, np.uint8).max():
@@ -111,7 +115,7 @@ def write_checkpoint(
 
 
 def _write_arrays(file: _SparseFile, arrays: State) -> None:
-    """As `np.savez` does, but without its copy of each 16 MiB."""
+    """Write an .npz in pieces small enough to be holes, and without copying them."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, given in arrays.items():
             array = np.asarray(given, order="C")
