@@ -1,13 +1,16 @@
-"""Intake, eviction, and what survives a changed config."""
+"""Extraction, eviction, typed inputs, and dumps of very many keys."""
 
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from stream_outlier.batch import SECOND
+from stream_outlier.model.inputs import EndOfInput, Tick
+from stream_outlier.model.key_codes import KeyCodes
 from stream_outlier.model.limits import MAX_KEY_CHARACTERS
 from stream_outlier.model.results import join
-from stream_outlier.model.state import is_lent
+from stream_outlier.model.state import is_borrowed
 from tests.features.traffic import pipeline_of
 from tests.streams import openings, pipeline_for, table_of
 
@@ -92,85 +95,33 @@ def test_eviction_is_the_same_under_any_cuts_and_restarts(seed, windows):
     assert run(np.unique(rng.integers(1, size, 20)).tolist()) == whole
 
 
-JUMP = {"field": "f0", "transforms": "difference"}
-SLOW = {"field": "f0", "name": "slow", "transforms": "moving_mean"}
+def test_key_codes_outlast_the_slots_that_eviction_reuses():
+    pipeline, codes = pipeline_of("f0", key="k", memory="50KB", time=None), KeyCodes()
+    keys, lasting = [f"k{index % 400}" for index in range(800)], []
+    for start in range(0, 800, 50):
+        results = pipeline.process_table(table_of(np.ones(50), keys[start : start + 50]))
+        lasting += codes.of(results.key_codes, results.keys).tolist()
+    assert pipeline.keys_held < 400 == len(codes.keys)
+    assert [codes.keys[code]["k"] for code in lasting] == keys
 
 
-def changed(*features, **sections):
-    """A pipeline that takes over from one with an open incident, and what it discarded."""
-    values = np.r_[np.random.default_rng(0).normal(size=300), 50]
-    former = pipeline_of(JUMP, key="k")
-    (incident,) = former.process_table(table_of(values, ["a"] * 301, np.arange(301))).incidents
-    pipeline = pipeline_of(*features, **{"key": "k", **sections})
-    return pipeline, pipeline.load(former.dump()), incident
+def test_tables_ticks_and_the_end_of_input_enter_by_one_call():
+    pipeline = pipeline_of(COUNT, aggregate="1m")
+    table = table_of(np.ones(100), times=np.arange(40, 140))
+    entries = [table, Tick(0), Tick(40 * SECOND), EndOfInput()]
+    counts = [
+        [results.event(row)["count"] for row in range(len(results))]
+        for results in map(pipeline.apply, entries)
+    ]
+    assert counts == [[], [], [60], [40, 0]]
 
 
-def go_on(pipeline):
-    return pipeline.process_table(table_of([50.0], ["a"], [301]))
-
-
-def test_options_that_leave_state_its_meaning_discard_nothing():
-    feature = {**JUMP, "name": "level", "direction": "high", "min_deviation": 1}
-    pipeline, discarded, incident = changed(feature, where={"f0": {"min": 0}}, memory="1MB")
-    assert discarded == []
-    assert [each["id"] for each in pipeline.open_incidents()] == [incident["id"]]
-    assert go_on(pipeline).score_records()[0]["score"] is not None
-
-
-def test_a_new_threshold_keeps_the_models_and_a_new_scorer_the_incidents():
-    pipeline, discarded, _ = changed(JUMP, threshold={"type": "fixed", "value": 3})
-    assert discarded == ["the cut-offs start afresh, because `threshold` changed"]
-    assert pipeline.keys_warming == 0
-    pipeline, discarded, _ = changed(JUMP, scorer="knn")
-    assert discarded[0] == "the models start afresh, because `scorer` changed"
-    assert (pipeline.keys_warming, len(pipeline.open_incidents())) == (1, 1)
-
-
-def test_another_feature_leaves_a_transform_its_history():
-    pipeline, discarded, _ = changed(SLOW, JUMP)
-    assert "the models start afresh, because `features` changed" in discarded
-    state = pipeline.dump()
-    assert [state[name]["last"].tolist() for name in state if _is_difference(state[name])] == [[50]]
-
-
-def _is_difference(entry):
-    return entry.dtype.names == ("last", "met")
-
-
-@pytest.mark.parametrize(
-    ("features", "sections", "cause"),
-    [
-        (["f0", SLOW], {}, "`features`"),
-        ([JUMP], {"key": []}, "`key`"),
-        ([JUMP], {"aggregate": "1m"}, "`aggregate`"),
-    ],
-)
-def test_an_incident_that_cannot_go_on_is_resolved_once(features, sections, cause):
-    successor, discarded, incident = changed(*features, **sections)
-    assert all(cause in sentence for sentence in discarded)
-    assert any("open incidents" in sentence for sentence in discarded)
-    pipeline = type(successor)(successor.config)
-    pipeline.load(successor.dump())
-    results = go_on(pipeline)
-    assert results.first_seq == 301
-    assert results.incidents == [{**incident, "status": "resolved", "ended": incident["started"]}]
-    assert not go_on(pipeline).incidents
-
-
-def test_open_windows_survive_a_new_lateness():
-    former = pipeline_of(COUNT, aggregate="1h")
-    former.process_table(table_of(np.ones(20), times=np.arange(20)))
-    pipeline = pipeline_of(COUNT, aggregate={"every": "1h", "lateness": "5h"})
-    assert pipeline.load(former.dump()) == []
-    assert pipeline.finish().event(0)["count"] == 20
-
-
-def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_lent():
+def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_borrowed():
     pipeline, keys = pipeline_for(1, key="k"), np.arange(30_000)
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
     copied, lent = pipeline.dump(), pipeline.dump(lend=True)
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
-    assert is_lent(lent["scorer.heads"])
+    assert is_borrowed(lent["scorer.heads"])
     assert set(lent["scorer.heads"]["count"]) == {2}
     assert set(copied["scorer.heads"]["count"]) == {1}
     assert pipeline_for(1, key="k").load(copied) == []

@@ -176,11 +176,11 @@ class Config(Options):
 
     def _feature_problems(self) -> list[tuple[YamlPath, str]]:
         problems: list[tuple[YamlPath, str]] = []
-        names = set()
+        names: set[str] = set()
         for index, feature in enumerate(self.features):
-            if feature.title in names:
+            if twice := names & {feature.title, *feature.column_names}:
                 problems.append(
-                    (("features", index), f"{feature.title!r} is listed twice; give one a `name`")
+                    (("features", index), f"{min(twice)!r} is listed twice; give one a `name`")
                 )
             if self.label and feature.field == self.label.field:
                 problems.append((("features", index), "the label cannot also be a feature"))
@@ -188,11 +188,14 @@ class Config(Options):
             if one_sided and not self.scorer.takes_directions:
                 problem = f"{self.scorer.type} takes neither direction nor min_deviation"
                 problems.append((("features", index), problem))
-            names.add(feature.title)
+            names |= {feature.title, *feature.column_names}
+        columns = [name for feature in self.features for name in feature.column_names]
+        if len(columns) > MAX_FEATURES:
+            problems.append((("features",), f"these give over {MAX_FEATURES} columns; use fewer"))
         return problems + [
-            (("scorer",), f"{name!r} is no feature; {suggestion(name, names)}")
+            (("scorer",), f"{name!r} is no feature; {suggestion(name, columns)}")
             for name in self.scorer.named_features
-            if name not in names
+            if name not in columns
         ]
 
     def _window_problems(self) -> list[tuple[YamlPath, str]]:

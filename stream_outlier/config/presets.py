@@ -30,6 +30,13 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 
+PRESET_VERSIONS = {"metrics": 1, "sensors": 1, "transactions": 1}
+"""Raised with every change to a preset, and recorded in each dump.
+
+A preset may change `Tuning` options freely. For any other change to its scorer, the new scorer
+must be able to `seed` itself from the old one, so that nobody who changed nothing loses a model.
+"""
+
 
 def expand(config: dict[str, Any]) -> dict[str, Any]:
     """A config's plain data with its preset written out. Whatever the config sets itself wins.

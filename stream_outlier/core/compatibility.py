@@ -1,70 +1,181 @@
-"""Which options give stored state its meaning, and what is lost when they change."""
+"""Compatibility of stored state with a changed config: what is carried over, and what is lost."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from pydantic import ValidationError
 
-from stream_outlier.batch import Column
+from stream_outlier.batch import Ints
 from stream_outlier.config import Config
-from stream_outlier.core.key_index import KeyIndex
-from stream_outlier.features.conditions import definition_of
+from stream_outlier.config.presets import PRESET_VERSIONS
+from stream_outlier.features.conditions import fingerprint_of
 from stream_outlier.features.graph import FeatureGraph
-from stream_outlier.incidents.options import IncidentOptions
-from stream_outlier.incidents.tracker import Incidents
-from stream_outlier.kernels.watermark import NEVER
-from stream_outlier.model.records import IncidentRecord, rfc3339
-from stream_outlier.model.state import State
+from stream_outlier.model.state import NEW_COLUMN, KeyedState, State, unnest
+from stream_outlier.scorers.base import Scorer, ScorerOptions
 
 Definitions = dict[str, Any]
+"""What a dump records of its config: a fingerprint of each section that gives state its meaning."""
 
-_ROWS = ["aggregate", "where"]
-_COLUMNS = [*_ROWS, "features"]
-_DEPENDENCIES = {
-    "windows": ("open windows", _COLUMNS),
-    "scorer": ("the models", [*_COLUMNS, "scorer"]),
-    "threshold": ("the cut-offs", [*_COLUMNS, "scorer", "threshold"]),
-    "incidents": ("open incidents", _COLUMNS),
-    "waiting": ("the events that wait for labels", [*_COLUMNS, "label"]),
-    "chains": ("", _COLUMNS),
+_SECTIONS = "key", "aggregate", "where", "features", "label", "scorer", "threshold"
+
+
+@runtime_checkable
+class Seedable(Protocol):
+    """A scorer that can start from the models of another, when `scorer` or a preset changes."""
+
+    def seed(self, slots: Ints, former: Scorer) -> bool:
+        """Build these keys' models from those of `former`, which has the same slots and columns.
+
+        Returns False, having changed nothing, if it can make no use of that scorer.
+        """
+
+
+class _Rule(NamedTuple):
+    """When one part's state is lost."""
+
+    what: str
+    """What to call it when it is, or nothing if users need not know."""
+    sections: tuple[str, ...] = ()
+    """It starts afresh if any of these has changed, or any of _EVERY_PART."""
+    layout: str | None = None
+    """Its state has an entry for each of the `features` (columns), or of their `inputs`."""
+
+
+_EVERY_PART = "aggregate", "where"
+_RULES = {
+    "windows": _Rule("open windows", layout="inputs"),
+    "label_join": _Rule("the events that wait for labels", ("label",), "features"),
+    "graph": _Rule("", layout="features"),
+    "scorer": _Rule("the models", ("scorer",), "features"),
+    "threshold": _Rule("the cut-offs", ("features", "scorer", "threshold")),
+    "incidents": _Rule("open incidents", layout="inputs"),
 }
+_TRANSFORM = _Rule("the transforms")
+"""The rule of any other part. A transform is stored under a hash of its options."""
 
 
-def definitions_of(config: Config, chains: FeatureGraph) -> Definitions:
+def definitions_of(config: Config, graph: FeatureGraph) -> Definitions:
     return {
         "key": list(config.key),
         # A filter changes what a window means, but not what an event does.
-        "where": definition_of(config.where) if config.aggregate else [],
+        "where": fingerprint_of(config.where) if config.aggregate else [],
         "aggregate": config.aggregate.every if config.aggregate else None,
-        "features": [chain.steps[-1] for chain in chains.chains],
+        "features": graph.column_ids,
+        "names": [column.name for column in graph.columns],
+        "inputs": graph.input_ids,
         "label": [config.label.id, config.label.wait] if config.label else None,
-        "scorer": config.scorer.definition(),
-        "threshold": config.threshold.definition(),
+        "scorer": config.scorer.state_fingerprint(),
+        "scorer_options": config.scorer.model_dump(mode="json", by_alias=True),
+        "threshold": config.threshold.state_fingerprint(),
+        "preset": config.preset and [config.preset, PRESET_VERSIONS[config.preset]],
     }
 
 
 def changes(before: Definitions, now: Definitions) -> set[str]:
-    return {section for section in now if before.get(section) != now[section]}
+    """The sections whose fingerprints differ."""
+    return {section for section in _SECTIONS if before[section] != now[section]}
 
 
-def loss_of(stage: str, changed: set[str]) -> str | None:
-    """None if a stage's state survives. Otherwise what to tell the user, which may be nothing."""
-    # Any other stage is a transform, whose name is its definition.
-    what, sections = _DEPENDENCIES.get(stage, ("the transforms", _ROWS))
-    if not (causes := [f"`{section}`" for section in sections if section in changed]):
+class CarryOver:
+    """Loads the parts of a dump under a config that may have changed, and notes what is lost."""
+
+    def __init__(self, before: Definitions, now: Definitions, config: Config) -> None:
+        self._before, self._now = before, now
+        self.changed = changes(before, now)
+        for section in ("scorer", "threshold"):
+            if getattr(config, section).keeps_state_of(before[section]):
+                self.changed.discard(section)
+        self._maps = {each: _column_map(before[each], now[each]) for each in ("features", "inputs")}
+        if sorted(before["features"]) == sorted(now["features"]):
+            self._causes = self.changed - {"features"}  # The same columns give the same scores.
+        else:
+            self._causes = set(self.changed)
+        self.losses: list[str] = []
+        """A sentence for each thing that starts afresh."""
+
+    def restore(
+        self, parts: Mapping[str, KeyedState], stored: Sequence[str], slots: Ints, state: State
+    ) -> set[str]:
+        """Load each part that can go on. Returns the names of the stored ones that could not."""
+        lost = set()
+        for name in stored:
+            rule, part, own = _RULES.get(name, _TRANSFORM), parts.get(name), unnest(name, state)
+            causes = [each for each in (*_EVERY_PART, *rule.sections) if each in self._causes]
+            if causes == ["scorer"] and isinstance(part, Scorer) and self._seed(part, slots, own):
+                continue
+            columns = self._maps.get(rule.layout or "")
+            if not causes and (part is None or part.restore_state(slots, own, columns)):
+                continue
+            lost.add(name)
+            if rule.what and (own.keys() - {"version"} or _must_learn(name, part)):
+                self._lose(f"{rule.what} start afresh", causes or ["features"])
+        if "scorer" not in lost:
+            self._name_changed_columns()
+        return lost
+
+    def has_feature(self, name: str) -> bool:
+        """Whether the feature that a stored record names is still scored, and in the same way."""
+        names, ids = self._before["names"], self._before["features"]
+        gone = (
+            each for each, id in zip(names, ids, strict=True) if id not in self._now["features"]
+        )
+        # A record adds the category to a name, as in `country=FR`.
+        return not any(name == each or name.startswith(f"{each}=") for each in gone)
+
+    def preset_of_models(self) -> Any:
+        """The preset and version to record: the stored ones for as long as their scorer goes on."""
+        before, now = self._before["preset"], self._now["preset"]
+        same = before and now and before[0] == now[0] and "scorer" not in self.changed
+        return before if same else now
+
+    def _seed(self, scorer: Scorer, slots: Ints, state: State) -> bool:
+        """Rebuild the stored scorer, and offer it to the new one."""
+        columns = scorer.columns
+        if not isinstance(scorer, Seedable):
+            return False
+        try:
+            options = ScorerOptions.model_validate(self._before["scorer_options"])
+        except ValidationError:  # Its type is no longer installed.
+            return False
+        if not set(options.named_features) <= {column.name for column in columns}:
+            return False
+        former = options.build(columns)
+        former.reserve(scorer.capacity)
+        loaded = former.restore_state(slots, state, self._maps["features"])
+        return loaded and scorer.seed(slots, former)
+
+    def _name_changed_columns(self) -> None:
+        before, now = self._before, self._now
+        if fresh := _names_missing_from(now, before):
+            self._lose(f"the history of {', '.join(fresh)} starts afresh", ["features"])
+        if gone := [each for each in _names_missing_from(before, now) if each not in fresh]:
+            self._lose(f"the history of {', '.join(gone)} is dropped", ["features"])
+
+    def _lose(self, what: str, causes: list[str]) -> None:
+        sentence = f"{what}, because {' and '.join(f'`{each}`' for each in causes)} changed"
+        before, now = self._before["preset"], self._now["preset"]
+        if "scorer" in causes and before and now and before[0] == now[0] and before != now:
+            sentence += f" (the preset {now[0]} has gone from version {before[1]} to {now[1]})"
+        if sentence not in self.losses:
+            self.losses.append(sentence)
+
+
+def _column_map(before: list[str], now: list[str]) -> list[int] | None:
+    """Each present id's place among the stored ones, or None if nothing has moved."""
+    if before == now:
         return None
-    return what and f"{what} start afresh, because {' and '.join(causes)} changed"
+    places: dict[str, list[int]] = {}
+    for place, id in enumerate(before):
+        places.setdefault(id, []).append(place)
+    return [places[id].pop(0) if places.get(id) else NEW_COLUMN for id in now]
 
 
-def resolve_abandoned(state: State, before: Definitions, now: int) -> list[IncidentRecord]:
-    """The closing records of the incidents in a dump that cannot be carried on."""
-    columns = [Column("")] * len(before["features"])
-    former = Incidents(IncidentOptions(), pipeline="", columns=columns, keys=KeyIndex(()))
-    former.reserve(len(state["keys"]))
-    former.load(np.arange(len(state["keys"])), state)
-    records = former.open_records()
-    for record in records:
-        record["status"] = "resolved"
-        if started := record["started"]:
-            ended = started if now <= NEVER else rfc3339(now)
-            record["ended"] = max(started, ended, key=lambda time: time.removesuffix("Z"))
-    return records
+def _names_missing_from(these: Definitions, others: Definitions) -> list[str]:
+    columns = zip(these["names"], these["features"], strict=True)
+    return [f"`{name}`" for name, id in columns if name and id not in others["features"]]
+
+
+def _must_learn(name: str, part: KeyedState | None) -> bool:
+    """Whether it is a threshold that learns, which matters even if the stored one did not."""
+    return name == "threshold" and part is not None and bool(part.dump(np.empty(0, np.int64)))

@@ -1,4 +1,4 @@
-"""The memory budget: when it is looked at, and which keys have to go."""
+"""The memory limit, which is kept by evicting the least recently used keys."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,74 +8,82 @@ from stream_outlier.batch import Ints
 from stream_outlier.core.key_index import KeyIndex
 from stream_outlier.model.state import KeyedState
 
-# Between two looks at the budget, new keys can take half of what is left, or this share of it.
+# Between two checks, new keys can take half of the memory that is left, or this share of the limit.
 _OVERSHOOT = 1 / 16
 _KEPT_AFTER_EVICTION = 0.9
 _NEVER = 1 << 62
 
 
 class MemoryLimit:
-    """Goes by counted bytes and counted rows, so that batch cuts cannot move an eviction."""
+    """Counts the bytes that keys hold, and evicts some when there are too many.
+
+    It checks at set counts of rows, so batch cuts cannot move an eviction. `spared` gives the keys
+    that must stay. `first_event_bytes` is what a key takes by its first event, beyond its arrays.
+    """
 
     def __init__(
-        self, memory: int, keys: KeyIndex, stages: Sequence[KeyedState], extra: int = 0
+        self,
+        memory: int,
+        keys: KeyIndex,
+        parts: Sequence[KeyedState],
+        spared: Callable[[], Ints],
+        first_event_bytes: int,
     ) -> None:
-        """`extra` is what a key's first event adds to a key not seen yet."""
         self.rows = 0
-        self._memory, self._keys, self._stages = memory, keys, [*stages, keys]
+        self._memory, self._keys, self._parts, self._spared = memory, keys, [*parts, keys], spared
         self._reserved = 0
         keys.reserve(1)
         self.make_room()
-        self._fresh_key = max(int(self._sizes(np.zeros(1, np.int64))[0]) + extra, 1)
-        self.due = self._next_look(0)
+        self._fresh_key = max(int(self._sizes(np.zeros(1, np.int64))[0]) + first_event_bytes, 1)
+        self.next_check = self._check_after(0)
 
-    def resume(self, rows: int, due: int) -> None:
-        """Go on from a dump, which may have been made under a larger budget."""
+    def resume(self, rows: int, next_check: int) -> None:
+        """Go on from a dump, which may have been made under a larger limit."""
         self.rows = rows
-        self.due = min(due, self._next_look(0))
+        self.next_check = min(next_check, self._check_after(0))
 
     def make_room(self) -> None:
-        """Let every stage hold every key."""
+        """Let every part hold every key."""
         if self._reserved < self._keys.capacity:
             self._reserved = self._keys.capacity
-            for stage in self._stages:
-                stage.reserve(self._reserved)
+            for part in self._parts:
+                part.reserve(self._reserved)
 
-    def stretches(self, size: int) -> Iterator[slice]:
-        """Cut an input's rows where the budget is due. Each piece must then be `spent`."""
+    def segments(self, size: int) -> Iterator[slice]:
+        """Cut an input's rows where a check is due. Call `evict_if_due` after each segment."""
         start = 0
         while start < size:
-            stop = min(start + self.due - self.rows, size)
+            stop = min(start + self.next_check - self.rows, size)
             yield slice(start, stop)
             start = stop
 
-    def spent(self, rows: slice, spared: Callable[[], Ints]) -> int:
-        """Past the budget, forget the keys unseen for longest. Returns how many."""
-        self.rows += rows.stop - rows.start
-        if self.rows < self.due:
+    def evict_if_due(self, segment: slice) -> int:
+        """Count a segment's rows, and evict keys if a check is due and fails. Returns how many."""
+        self.rows += segment.stop - segment.start
+        if self.rows < self.next_check:
             return 0
         slots = self._keys.held()
         total = self._sizes(slots).sum()
-        self.due = self._next_look(total)
+        self.next_check = self._check_after(total)
         if total <= self._memory:
             return 0
         slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])][:-1]
-        slots = slots[~np.isin(slots, spared())]
+        slots = slots[~np.isin(slots, self._spared())]
         excess = total - _KEPT_AFTER_EVICTION * self._memory
         slots = slots[: np.searchsorted(np.cumsum(self._sizes(slots)), excess) + 1]
         self.drop(slots)
         return len(slots)
 
     def drop(self, slots: Ints) -> None:
-        for stage in self._stages:
-            stage.drop(slots)
+        for part in self._parts:
+            part.drop(slots)
 
-    def _next_look(self, total: int) -> int:
+    def _check_after(self, total: int) -> int:
         if not self._keys.objects.fields:  # The only key is never evicted.
             return _NEVER
         room = max((self._memory - total) / 2, self._memory * _OVERSHOOT)
         return self.rows + max(int(room / self._fresh_key), 1)
 
     def _sizes(self, slots: Ints) -> Ints:
-        sizes: Ints = np.sum([stage.sizes(slots) for stage in self._stages], 0)
+        sizes: Ints = np.sum([part.sizes(slots) for part in self._parts], 0)
         return sizes

@@ -1,24 +1,29 @@
-"""Take the rows of a table that are fit to score, and say why the others are not."""
+"""Extraction: the row stage that reads each row's features, label and key from its fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints, Key, Rejection, Table, Text
+from stream_outlier.batch import Batch, Bools, Floats, Ints, Key, Reason, Table, Text
 from stream_outlier.config import Config
-from stream_outlier.core.key_index import combine
+from stream_outlier.core.eviction import MemoryLimit
+from stream_outlier.core.key_index import KeyIndex, combine
 from stream_outlier.features.conditions import fields_of, select
 from stream_outlier.features.labels import LateLabels, read_labels
 from stream_outlier.features.options import FeatureOptions
+from stream_outlier.features.row_stage import Frame, RowStage
 from stream_outlier.formats.fields import Fields
 from stream_outlier.kernels.hashing import identify
 from stream_outlier.model.limits import MAX_KEY_CHARACTERS
+from stream_outlier.model.results import InputReport
 
 _NO_ROWS = np.empty(0, np.int64)
 
 
 class ExtractedRows(NamedTuple):
+    """The rows of a table that are fit to score."""
+
     rows: Ints
     """The table's rows that were taken. The other arrays have an entry for each."""
     values: Floats
@@ -27,16 +32,15 @@ class ExtractedRows(NamedTuple):
     labels: Floats | None
     key_codes: Ints
     keys: list[Key]
-    rejected: list[Rejection]
-    blanks: dict[str, int]
-    filtered: int
     late: LateLabels | None
-    selected: Bools
-    """Which of the table's rows meet `where`."""
+    selected: Ints
+    """The table's rows that earlier stages left in."""
+    size: int
 
     def positions(self) -> Ints:
         """Where each row that was taken stands among those that were not rejected."""
-        kept = ~self.selected
+        kept = np.ones(self.size, np.bool_)
+        kept[self.selected] = False
         kept[self.rows] = True
         if self.late:
             kept[self.late.rows] = True
@@ -44,7 +48,7 @@ class ExtractedRows(NamedTuple):
 
 
 def fields_for(config: Config) -> Fields:
-    """What a config needs of its input."""
+    """The fields that a config needs of its input."""
     numbers = [each.field for each in config.features if each.reads == "number" and each.field]
     texts = [*config.key, *config.categories, *config.entities]
     for where in (config.where, *(feature.where for feature in config.features)):
@@ -61,12 +65,53 @@ def fields_for(config: Config) -> Fields:
     )
 
 
-def extract(table: Table, config: Config) -> ExtractedRows:
+class Extraction(RowStage):
+    """Rejects unfit rows and gives the others' keys their slots, within the memory limit.
+
+    It cuts the table wherever the limit is due for a check, and evicts once the rows before that
+    are scored. With `counts_all_rows`, the rows that were left out count towards a check too.
+    """
+
+    def __init__(
+        self, config: Config, keys: KeyIndex, limit: MemoryLimit, *, counts_all_rows: bool
+    ) -> None:
+        super().__init__()
+        self._config, self._keys, self._limit = config, keys, limit
+        self._counts_all_rows = counts_all_rows
+
+    def process(self, frame: Frame, report: InputReport, training: bool) -> Iterable[Frame]:
+        table = frame.table
+        taken = _extract(table, frame.rows, self._config, report)
+        count = len(taken.rows)
+        report.read += count
+        report.positions = taken.positions
+        for segment in self._limit.segments(table.size if self._counts_all_rows else count):
+            if self._counts_all_rows:
+                span, part = segment, slice(*taken.rows.searchsorted((segment.start, segment.stop)))
+            else:
+                span = slice(taken.rows[segment.start], taken.rows[segment.stop - 1] + 1)
+                part = segment
+            yield self._admit(table, taken, part, span)
+            report.evicted += self._limit.evict_if_due(segment)
+        if taken.late and len(taken.late.rows):
+            # Labels may follow the last event.
+            yield self._admit(table, taken, slice(count, count), slice(table.size, table.size))
+
+    def _admit(self, table: Table, taken: ExtractedRows, part: slice, span: slice) -> Frame:
+        slots = self._keys.admit(taken.key_codes[part], taken.keys, self._limit.rows)
+        self._limit.make_room()
+        times = None if taken.times is None else taken.times[part]
+        labels = None if taken.labels is None else taken.labels[part]
+        batch = Batch(taken.values[part], slots, times, None, labels)
+        return Frame(table, taken.rows[part], span, batch, taken.late and taken.late.within(part))
+
+
+def _extract(table: Table, selected: Ints, config: Config, report: InputReport) -> ExtractedRows:
     features, values = config.features, np.empty((table.size, len(config.features)))
     for index, feature in enumerate(features):
         values[:, index] = _input_of(feature, table)
-    blank, selected = np.isnan(values), select(config.where, table)
-    rejected, taken = list(table.rejected), selected.copy()
+    blank, taken = np.isnan(values), np.zeros(table.size, np.bool_)
+    taken[selected if len(selected) < table.size else slice(None)] = True
     labels = read_labels(table.texts[config.label.field]) if config.label else None
     ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
     late_rows = _NO_ROWS
@@ -75,17 +120,17 @@ def extract(table: Table, config: Config) -> ExtractedRows:
         bare = blank[:, [feature.field is not None for feature in features]].all(axis=1)
         late_rows = np.flatnonzero(~np.isnan(ids + labels) & bare)
         taken[late_rows] = False
-    filtered = int(table.size - np.count_nonzero(taken) - len(late_rows))
+    report.filtered += int(table.size - np.count_nonzero(taken) - len(late_rows))
     for unfit, reason, cause in _faults(table, config.key, blank):
         rows = np.flatnonzero(unfit & taken)
-        rejected += (table.origin.reject(row, reason, cause) for row in rows.tolist())
+        report.rejected += (table.origin.reject(row, reason, cause) for row in rows.tolist())
         taken[rows] = False
-    blanks = {}
     if np.count_nonzero(blank):
         counts = blank[taken].sum(axis=0).tolist()
-        blanks = {each.title: count for each, count in zip(features, counts, strict=True) if count}
-    if config.aggregate:
-        _apply_conditions(values, features, table)
+        report.blanks = {
+            each.title: count for each, count in zip(features, counts, strict=True) if count
+        }
+    _apply_conditions(values, features, table)
     (rows,), times = taken.nonzero(), table.times
     key_columns = [table.texts[field] for field in config.key]
     if len(rows) < table.size:
@@ -97,12 +142,10 @@ def extract(table: Table, config: Config) -> ExtractedRows:
         late = LateLabels(ids[rows], late_rows, before, ids[late_rows], labels[late_rows])
     labels = None if labels is None else labels[rows]
     codes, keys = combine(key_columns, len(rows))
-    return ExtractedRows(
-        rows, values, times, labels, codes, keys, rejected, blanks, filtered, late, selected
-    )
+    return ExtractedRows(rows, values, times, labels, codes, keys, late, selected, table.size)
 
 
-def _faults(table: Table, key: Sequence[str], blank: Bools) -> Iterator[tuple[Bools, str, str]]:
+def _faults(table: Table, key: Sequence[str], blank: Bools) -> Iterator[tuple[Bools, Reason, str]]:
     """Rows that cannot be scored, with the reason and the cause."""
     for field in key:
         codes, texts = table.texts[field]
@@ -130,9 +173,8 @@ def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:
 
 
 def _apply_conditions(values: Floats, features: tuple[FeatureOptions, ...], table: Table) -> None:
-    """A share is the mean of ones and zeros. Other aggregates pass over what is not selected."""
+    """Apply each feature's own `where`: ones and zeros for a share, and otherwise blanks."""
     for index, feature in enumerate(features):
-        if feature.aggregate == "share":
-            values[:, index] = select(feature.where, table)
-        elif feature.where:
-            values[:, index] = np.where(select(feature.where, table), values[:, index], np.nan)
+        if feature.where:
+            met, share = select(feature.where, table), feature.aggregate == "share"
+            values[:, index] = met if share else np.where(met, values[:, index], np.nan)

@@ -1,4 +1,4 @@
-"""The keys that a pipeline holds, and the slot of each in every stage's state."""
+"""The key index: the keys that a pipeline holds, and the slot of each in every part's state."""
 
 from collections.abc import Sequence
 from itertools import repeat
@@ -40,6 +40,8 @@ def combine(columns: Sequence[Text], size: int) -> tuple[Ints, list[Key]]:
 
 
 class KeyIndex(KeyedState):
+    """Maps keys to slots, reuses the slots of dropped keys, and notes when each was last seen."""
+
     def __init__(self, fields: Sequence[str]) -> None:
         super().__init__()
         self._slots: dict[Key, int] = {}
@@ -93,11 +95,12 @@ class KeyIndex(KeyedState):
         names = pack([self.objects.keys[slot] for slot in slots.tolist()])
         return {"names": names, "last_seen": self.arrays["last_seen"][slots]}
 
-    def restore(self, state: State) -> Ints:
-        """Take back a dump, and return the slots that its keys have now."""
-        slots = self.add(list(map(tuple, unpack(state["names"]))))
+    def add_stored(self, state: State) -> Ints:
+        """Add the keys of a dump, and return the slots into which every part is to load it."""
+        return self.add(list(map(tuple, unpack(state["names"]))))
+
+    def load(self, slots: Ints, state: State) -> None:
         self.arrays["last_seen"][slots] = state["last_seen"]
-        return slots
 
     def drop(self, slots: Ints) -> None:
         super().drop(slots)

@@ -1,6 +1,8 @@
-"""Events that wait for a label which comes later, as a chargeback does."""
+"""Late labels: a stream join of events with labels that come later, as chargebacks do."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,16 +10,48 @@ from stream_outlier.batch import Batch, Floats, Ints, Structs
 from stream_outlier.features.labels import LateLabels
 from stream_outlier.features.transforms.entity_table import ENTRY, WAYS, claim, find
 from stream_outlier.kernels.jit import kernel
+from stream_outlier.model.results import InputReport
 from stream_outlier.model.state import KeyedState, State
-from stream_outlier.scorers.base import Scored, Scorer
 
 _WAITING = np.dtype([("seq", "i8"), ("slot", "i8"), ("anomalous", "?")])
 _MATCH = np.dtype([("found", "?"), ("changed", "?"), ("seq", "i8"), ("slot", "i8")])
 _NO_SLOT = -1
 
 
-class LabelJoinBuffer(KeyedState):
-    """The latest events of all keys together, in a ring, with an index of their ids."""
+class Relabel(NamedTuple):
+    """A changed label of an event that was learned, which takes effect before a row of a batch."""
+
+    before: int
+    slot: int
+    values: Floats
+    anomalous: bool
+
+
+class _Buffer(NamedTuple):
+    """The state of `LabelJoinBuffer`, as its kernel takes it."""
+
+    added: Ints
+    """How many events have ever been added."""
+    events: Structs
+    values: Floats
+    ids: Structs
+
+
+class LabelJoin(KeyedState):
+    """Finds the events that late labels belong to. This base keeps no events, so it finds none."""
+
+    def match(
+        self, batch: Batch, late: LateLabels | None, first_seq: int, report: InputReport
+    ) -> Sequence[Relabel]:
+        """Add a batch's events, report its late labels, and return those that change a label.
+
+        History, which has no seq, comes with a negative `first_seq`.
+        """
+        return ()
+
+
+class LabelJoinBuffer(LabelJoin):
+    """Keeps the latest events of all keys in one ring buffer, with an index of their ids."""
 
     def __init__(self, events: int, features: int) -> None:
         super().__init__()
@@ -27,32 +61,28 @@ class LabelJoinBuffer(KeyedState):
         # So roomy that a bucket hardly ever overflows with events that are still waiting.
         self._index = np.zeros(max(1 << (4 * events - 1).bit_length(), WAYS), ENTRY)
 
-    def score(
-        self, scorer: Scorer, batch: Batch, first_seq: int, late: LateLabels, learn: bool
-    ) -> tuple[Scored, dict[int, float], int]:
-        """Score a batch and let it wait, with each late label taking effect where it stands.
-
-        Also returns the labels by their events' `seq`, and how many found no event. History, which
-        has no seq, comes with a negative `first_seq`.
-        """
+    def match(
+        self, batch: Batch, late: LateLabels | None, first_seq: int, report: InputReport
+    ) -> Sequence[Relabel]:
+        assert late
+        assert batch.labels is not None
         matches = np.zeros(len(late.ids), _MATCH)
         values = np.empty((len(late.ids), batch.values.shape[1]))
-        assert batch.labels is not None
-        events = (batch.values, batch.slots, batch.labels, late.event_ids, first_seq)
-        _match(
-            events, late, (self._count, self._events, self._values, self._index), matches, values
-        )
-        scored, start = Scored.blank(len(batch), values.shape[1], explain=True), 0
-        for label in [*np.flatnonzero(matches["changed"] & learn).tolist(), None]:
-            rows = slice(start, len(batch) if label is None else late.before[label])
-            piece = Batch(batch.values[rows], batch.slots[rows], labels=batch.labels[rows])
-            scorer.run(piece, Scored._make(array[rows] for array in scored), True, learn)
-            if label is not None:
-                scorer.relabel(matches["slot"][label], values[label], late.labels[label] == 1)
-            start = rows.stop
+        buffer = _Buffer(self._count, self._events, self._values, self._index)
+        _match(buffer, batch.values, batch.slots, batch.labels, first_seq, late, matches, values)
         own = matches["found"] & (matches["seq"] >= 0)
-        labels = dict(zip(matches["seq"][own].tolist(), late.labels[own].tolist(), strict=True))
-        return scored, labels, int(np.count_nonzero(~matches["found"]))
+        report.late_labels.update(
+            zip(matches["seq"][own].tolist(), late.labels[own].tolist(), strict=True)
+        )
+        report.unmatched_labels += int(np.count_nonzero(~matches["found"]))
+        return [
+            Relabel(late.before[each], matches["slot"][each], values[each], late.labels[each] == 1)
+            for each in np.flatnonzero(matches["changed"]).tolist()
+        ]
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        # A scorer finds the event to relabel by its values, so all of them must be known.
+        return None if (columns < 0).any() else state | {"values": state["values"][:, columns]}
 
     def dump(self, slots: Ints) -> State:
         held = min(int(self._count[0]), len(self._events))
@@ -77,14 +107,18 @@ class LabelJoinBuffer(KeyedState):
 
 @kernel
 def _match(
-    events: tuple[Floats, Ints, Floats, Floats, int],
+    buffer: _Buffer,
+    values: Floats,
+    slots: Ints,
+    labels: Floats,
+    first_seq: int,
     late: LateLabels,
-    waiting: tuple[Ints, Structs, Floats, Structs],
     matches: Structs,
     matched_values: Floats,
 ) -> None:
-    values, slots, labels, ids, first_seq = events
-    count, ring, ring_values, index = waiting
+    """Go through events and labels in their order, so that a label finds only earlier events."""
+    count, ring, ring_values, index = buffer.added, buffer.events, buffer.values, buffer.ids
+    ids = late.event_ids
     label = 0
     for row in range(len(slots) + 1):
         while label < len(late.ids) and late.before[label] == row:

@@ -1,27 +1,29 @@
-"""The core: tables and the passing of time go in, results come out. No I/O and no clock."""
+"""The pipeline: tables and ticks go in, and results come out. It does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Ints, Key, Table, Text
+from stream_outlier.batch import Ints, Key, Table
 from stream_outlier.config import Config, load_config
-from stream_outlier.core.compatibility import changes, definitions_of, loss_of, resolve_abandoned
-from stream_outlier.core.eviction import MemoryLimit
-from stream_outlier.core.extract import ExtractedRows, extract, fields_for
+from stream_outlier.core.compatibility import CarryOver, definitions_of
+from stream_outlier.core.dump_format import FORMAT, Counters, upgraded
+from stream_outlier.core.extract import fields_for
 from stream_outlier.core.key_index import KeyIndex
+from stream_outlier.core.row_stages import build_row_stages
 from stream_outlier.core.scoring import Scoring
 from stream_outlier.errors import ConfigError
-from stream_outlier.features.windowing.stage import Aggregation, Closed
+from stream_outlier.features.row_stage import Frame
 from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.incidents.tracker import resolve_stored
 from stream_outlier.kernels.watermark import Watermark
 from stream_outlier.model.inputs import EndOfInput, Input, Tick
-from stream_outlier.model.records import IncidentRecord, rfc3339
-from stream_outlier.model.results import Results, join
-from stream_outlier.model.state import State, is_lent, nest, pack, unnest, unpack
+from stream_outlier.model.records import IncidentRecord
+from stream_outlier.model.results import InputReport, Results, ScoredRows
+from stream_outlier.model.state import State, is_borrowed, nest, pack, unnest, unpack
 
 
 class Pipeline:
@@ -34,36 +36,28 @@ class Pipeline:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.fields = fields_for(config)
-        self._keys = KeyIndex(config.key)
-        self._clock = Watermark()
-        self._windows = config.aggregate and Aggregation(
-            config.aggregate, config.features, labelled=bool(config.label)
-        )
+        self._keys, self._watermark = KeyIndex(config.key), Watermark()
         self._scoring = scoring = Scoring(config, self._keys)
-        self.columns, self.scorer, self.threshold = (
-            scoring.chains.columns,
-            scoring.scorer,
-            scoring.threshold,
+        self.columns, self.scorer = scoring.graph.columns, scoring.scorer
+        self.threshold, self._incidents = scoring.threshold, scoring.incidents
+        self._stages, self._limit = build_row_stages(
+            config,
+            self._keys,
+            self._watermark,
+            [*scoring.parts.values()],
+            self._incidents.open_slots,
         )
-        self._incidents = scoring.incidents
-        self._abandoned: list[IncidentRecord] = []
-        self._stages = ({"windows": self._windows} if self._windows else {}) | scoring.stages
-        first_window = self._windows.cell_bytes if self._windows else 0
-        self._budget = MemoryLimit(
-            config.memory, self._keys, [*self._stages.values()], first_window
-        )
-        self._definitions = definitions_of(config, scoring.chains)
-        self._texts = config.entities + config.categories
+        self._parts = {stage.name: stage for stage in self._stages if stage.name} | scoring.parts
+        self._definitions = definitions_of(config, scoring.graph)
         self._needs_times = config.first_to_need_times()
+        self._training = False
+        self._orphans: list[IncidentRecord] = []
+        """The closing records of incidents that a changed config could not carry on."""
 
     @classmethod
     def from_yaml(cls, path: str | Path) -> Self:
         """The core of a config file. Its source, sinks, `train` file and state are left to you."""
         return cls(load_config(path))
-
-    def process(self, events: Iterable[Mapping[str, Any]]) -> Results:
-        """Score and learn events that are given as dicts."""
-        return self.process_table(self._reader.decode_records(events))
 
     def apply(self, entry: Input) -> Results:
         """Take one input: a table of events, a tick of the wall clock, or the end of the input."""
@@ -75,30 +69,36 @@ class Pipeline:
             case EndOfInput():
                 return self.finish()
 
+    def process(self, events: Iterable[Mapping[str, Any]]) -> Results:
+        """Score and learn events that are given as dicts.
+
+        Decoding them is all that ever reads the wall clock here: to date stamps without a year.
+        """
+        return self.process_table(self._reader.decode_records(events))
+
     def process_table(self, table: Table) -> Results:
-        return self._run(table, training=False)
+        """Score and learn events that are decoded already."""
+        return self._take(table, training=False)
 
     def train(self, events: Table | Iterable[Mapping[str, Any]]) -> Results:
         """Learn from history, which opens no incident and takes no `seq`."""
         table = events if isinstance(events, Table) else self._reader.decode_records(events)
-        return self._run(table, training=True)
+        return self._take(table, training=True)
 
     def advance(self, now: int) -> Results:
         """Tell the pipeline the wall clock, in microseconds, when no event is waiting."""
-        first_seq, parts = self.seq, self._begin(training=False)
-        if self._windows:
-            parts.append(self._score_windows(self._windows.advance(now), training=False))
-        else:
-            self._clock.advance(now)
-        parts.append(Results(self.seq, incidents=self._incidents.advance(self._now)))
-        return join(first_seq, parts)
+        first_seq, report = self.seq, self._begin(training=False)
+        self._watermark.advance(now)
+        scored = []
+        for following, stage in enumerate(self._stages, 1):
+            scored += self._push(stage.tick(report), following, report)
+        report.incidents += self._incidents.advance(self._now)
+        return Results.of(first_seq, scored, report)
 
     def finish(self) -> Results:
         """Tell the pipeline that its input has ended, which closes every window."""
-        first_seq, parts = self.seq, self._begin(training=False)
-        if self._windows:
-            parts.append(self._score_windows(self._windows.finish(), training=False))
-        return join(first_seq, parts)
+        first_seq, report = self.seq, self._begin(training=False)
+        return Results.of(first_seq, self._flush(report), report)
 
     @property
     def seq(self) -> int:
@@ -117,49 +117,68 @@ class Pipeline:
         return self._incidents.open_records()
 
     def dump(self, keys: Sequence[Key] | None = None, *, lend: bool = False) -> State:
-        """The state of these keys, or of all. If lent, it holds only until the next input."""
+        """The state of these keys, or of all.
+
+        With `lend`, large arrays are views instead of copies, and hold only until the next input.
+        """
         slots = self._keys.held() if keys is None else self._slots_of(keys)
+        limit = self._limit
+        counters = Counters(self.seq, limit.rows, limit.next_check, self._now, self._training)
         state = {
-            "counts": np.array([self.seq, self._budget.rows, self._budget.due, self._now]),
+            "format": np.array(FORMAT),
+            "counters": pack(counters._asdict()),
             "definitions": pack(self._definitions),
-            "stages": pack(list(self._stages)),
-            "abandoned": pack(self._abandoned),
-            **nest("keys", self._keys.dump(slots)),
-            **nest("clock", self._clock.dump()),
+            "parts": pack(list(self._parts)),
+            "orphans": pack(self._orphans),
         }
-        for name, stage in self._stages.items():
-            state |= nest(name, stage.dump(slots))
+        for name, part in (
+            {"keys": self._keys, "watermark": self._watermark} | self._parts
+        ).items():
+            state |= nest(name, part.save_state(slots))
         return {
-            name: np.array(entry) if is_lent(entry) and not lend else entry
+            name: np.array(entry) if is_borrowed(entry) and not lend else entry
             for name, entry in state.items()
         }
 
     def load(self, state: State) -> list[str]:
-        """Take back what a dump still has to say under this config, and explain what it has not.
+        """Go on from a dump of this or an earlier release, made under this or another config.
 
-        Open incidents that cannot go on are resolved in the next results.
+        Returns a sentence for each thing that starts afresh. Open incidents that cannot go on are
+        resolved in the next results.
         """
-        self._scoring.seq, rows, due, now = state["counts"].tolist()
-        self._budget.resume(rows, due)
-        self._clock.load(unnest("clock", state))
-        before = unpack(state["definitions"])
-        changed = changes(before, self._definitions)
-        self._abandoned = unpack(state["abandoned"])
-        if "key" in changed or loss_of("incidents", changed):
-            self._abandoned += resolve_abandoned(unnest("incidents", state), before, now)
-        if "key" in changed:
+        state = upgraded(state, self._scoring.graph)
+        counters, before = Counters(**unpack(state["counters"])), unpack(state["definitions"])
+        self._scoring.seq, self._training = counters.seq, counters.training
+        self._limit.resume(counters.counted_rows, counters.next_memory_check)
+        self._orphans = unpack(state["orphans"])
+        carry = CarryOver(before, self._definitions, self.config)
+        if "key" in carry.changed:
+            self._orphans += resolve_stored(unnest("incidents", state), counters.now)
             return ["all models and open incidents start afresh, because `key` has changed"]
-        slots = self._keys.restore(unnest("keys", state))
-        self._budget.make_room()
-        losses = {name: loss_of(name, changed) for name in unpack(state["stages"])}
-        for name, stage in self._stages.items():
-            if name in losses and losses[name] is None:
-                stage.load(slots, unnest(name, state))
-        return list(dict.fromkeys(filter(None, losses.values())))
+        slots = self._keys.add_stored(unnest("keys", state))
+        self._keys.restore_state(slots, unnest("keys", state))
+        self._limit.make_room()
+        if "incidents" in carry.restore(self._parts, unpack(state["parts"]), slots, state):
+            # The rows are other rows now, so the watermark starts afresh with the incidents.
+            self._orphans += resolve_stored(unnest("incidents", state), counters.now)
+            return carry.losses
+        self._watermark.restore_state(slots, unnest("watermark", state))
+        self._definitions["preset"] = carry.preset_of_models()
+        if ended := self._incidents.resolve_unless(carry.has_feature, counters.now):
+            self._orphans += ended
+            carry.losses.append(
+                "open incidents of changed features end, because `features` changed"
+            )
+        return carry.losses
+
+    def changes_since(self, state: State) -> set[str]:
+        """The sections of the config that differ from a dump's in more than their tuning."""
+        before = unpack(upgraded(state, self._scoring.graph)["definitions"])
+        return CarryOver(before, self._definitions, self.config).changed
 
     def drop(self, keys: Sequence[Key]) -> None:
         """Forget these keys."""
-        self._budget.drop(self._slots_of(keys))
+        self._limit.drop(self._slots_of(keys))
 
     @cached_property
     def _reader(self) -> ChunkReader:
@@ -167,95 +186,55 @@ class Pipeline:
 
     @property
     def _now(self) -> int:
-        return (self._windows or self._clock).now
+        """The watermark of the rows that come out of the last stage."""
+        now = self._watermark.now
+        for stage in self._stages:
+            now = stage.output_watermark(now)
+        return now
 
     def _slots_of(self, keys: Sequence[Key]) -> Ints:
         slots = self._keys.find(keys)
         return slots[slots >= 0]
 
-    def _begin(self, *, training: bool) -> list[Results]:
-        """Settle what is left over from history, or from an earlier config."""
-        if self._windows and self._windows.training != training:
-            self._score_windows(self._windows.finish(training=training), training=True)
-        if training or not self._abandoned:
-            return []
-        resolved, self._abandoned = self._abandoned, []
-        return [Results(self.seq, incidents=resolved)]
-
-    def _run(self, table: Table, *, training: bool) -> Results:
+    def _take(self, table: Table, *, training: bool) -> Results:
         if self._needs_times and table.times is None and table.size:
             raise ConfigError(
                 f"{self._needs_times[1]} needs times, and this input has none; set `time`"
             )
-        intake = extract(table, self.config)
-        first_seq, parts = self.seq, self._begin(training=training)
-        take = self._take_into_windows if self._windows else self._take_events
-        for rows in self._budget.stretches(table.size if self._windows else len(intake.rows)):
-            parts += take(table, intake, rows, training)
-            if evicted := self._budget.spent(rows, self._incidents.open_slots):
-                parts.append(Results(self.seq, evicted=evicted))
-        if intake.late:
-            parts += self._take_events(table, intake, slice(*[len(intake.rows)] * 2), training)
-        results = join(first_seq, parts)
-        results.rejected = [*intake.rejected, *results.rejected]
-        results.filtered, results.blanks = intake.filtered, intake.blanks
-        if not self._windows:
-            results.read, results.positions = len(intake.rows), intake.positions
-        return results
+        first_seq, report = self._scoring.seq, self._begin(training=training)
+        report.rejected += table.rejected
+        frame = Frame(table, np.arange(table.size), slice(0, table.size))
+        return Results.of(first_seq, self._push((frame,), 0, report), report)
 
-    def _admit(self, intake: ExtractedRows, rows: slice, *, stamp: bool = False) -> Batch:
-        slots = self._keys.admit(intake.key_codes[rows], intake.keys, self._budget.rows)
-        self._budget.make_room()
-        times = None if intake.times is None else intake.times[rows]
-        labels = None if intake.labels is None else intake.labels[rows]
-        watermarks = self._clock.stamp(times) if stamp and times is not None else None
-        return Batch(intake.values[rows], slots, times, watermarks, labels)
+    def _begin(self, *, training: bool) -> InputReport:
+        """Start an input's report, with the incidents that an earlier config left open."""
+        if training != self._training:
+            # History and live events share no window, and what is cut short here is only learned.
+            self._training = True
+            self._flush(InputReport())
+            self._training = training
+        if training or not self._orphans:
+            return InputReport()
+        orphans, self._orphans = self._orphans, []
+        return InputReport(orphans)
 
-    def _take_events(
-        self, table: Table, intake: ExtractedRows, rows: slice, training: bool
-    ) -> list[Results]:
-        batch, origins = self._admit(intake, rows, stamp=not training), intake.rows[rows]
-        texts = {
-            field: Text(table.texts[field].codes[origins], table.texts[field].values)
-            for field in self._texts
-        }
-        late = intake.late and intake.late.within(rows)
-        return [
-            self._scoring.run(
-                batch, texts, lambda row: table.origin.event(int(origins[row])), training, late
-            )
-        ]
+    def _flush(self, report: InputReport) -> list[ScoredRows]:
+        """Score all the rows that the stages hold back."""
+        scored = []
+        for following, stage in enumerate(self._stages, 1):
+            scored += self._push(stage.finish(report), following, report)
+        return scored
 
-    def _take_into_windows(
-        self, table: Table, intake: ExtractedRows, span: slice, training: bool
-    ) -> list[Results]:
-        assert self._windows
-        assert table.times is not None
-        rows = slice(*np.searchsorted(intake.rows, (span.start, span.stop)).tolist())
-        batch, origins = self._admit(intake, rows), intake.rows[rows]
-        closed, late = self._windows.gather(table.times[span], origins - span.start, batch)
-        cause = "its window had closed; raise `aggregate.lateness`, or sort the input by time"
-        rejected = [table.origin.reject(row, "late", cause) for row in origins[late].tolist()]
-        taken = Results(self.seq, read=len(batch) - len(rejected), rejected=rejected)
-        return [taken, self._score_windows(closed, training)]
+    def _push(self, frames: Iterable[Frame], stage: int, report: InputReport) -> list[ScoredRows]:
+        """Take frames through the stages from this one on, and score what comes out.
 
-    def _score_windows(self, closed: Closed, training: bool) -> Results:
-        if not len(closed.batch):
-            return Results(self.seq, rejected=closed.rejected)
-        event = partial(_window_event, self.config, self._keys.objects, closed)
-        results = self._scoring.run(closed.batch, {}, event, training)
-        results.rejected = closed.rejected
-        return results
-
-
-def _window_event(
-    config: Config, keys: Sequence[dict[str, str]], closed: Closed, row: int
-) -> dict[str, Any]:
-    batch = closed.batch
-    assert batch.times is not None
-    values = zip(config.features, closed.values[row].tolist(), strict=True)
-    return {
-        config.time.field if config.time else "time": rfc3339(batch.times[row]),
-        **keys[batch.slots[row]],
-        **{feature.title: value if value == value else None for feature, value in values},
-    }
+        It goes depth first, so a stage can rely on each frame being scored before it makes another.
+        """
+        scored = []
+        for frame in frames:
+            if stage == len(self._stages):
+                scored.append(self._scoring.run(frame, report, self._training))
+            else:
+                made = self._stages[stage].process(frame, report, self._training)
+                scored += self._push(made, stage + 1, report)
+        return scored

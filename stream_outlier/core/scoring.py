@@ -1,23 +1,23 @@
-"""A batch's way through the transforms, the scorer, the threshold and the incidents."""
+"""Scoring: the way of a frame through the transforms, scorer, threshold and incident tracker."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from stream_outlier.batch import Batch, Column, Text
 from stream_outlier.config import Config
 from stream_outlier.core.key_index import KeyIndex
-from stream_outlier.core.late_labels import LabelJoinBuffer
+from stream_outlier.core.late_labels import LabelJoin, LabelJoinBuffer, Relabel
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.graph import FeatureGraph, Trace
-from stream_outlier.features.labels import LateLabels
-from stream_outlier.features.transforms.base import Rows, TransformContext
+from stream_outlier.features.row_stage import Frame
+from stream_outlier.features.transforms.base import RowContext, TransformContext
 from stream_outlier.incidents.tracker import Incidents, KeyNames
 from stream_outlier.kernels.hashing import identify
-from stream_outlier.model.results import Results
+from stream_outlier.model.results import InputReport, ScoredRows
 from stream_outlier.model.state import KeyedState
+from stream_outlier.scorers.base import Scored
 
 _NO_TIMES = np.empty(0, np.int64)
 
@@ -32,72 +32,94 @@ def build_incidents(config: Config, keys: KeyNames, columns: Sequence[Column] = 
 
 
 class Scoring:
+    """Scores, judges and numbers the rows that come out of the row stages."""
+
     def __init__(self, config: Config, keys: KeyIndex) -> None:
         self.seq = 0
         self._keys, self._learn, self._entities = keys, config.learn, config.entities
+        self._text_fields = config.entities + config.categories
         zone = config.time.zone if config.time else "UTC"
-        self.chains = FeatureGraph(config.features, TransformContext(zone, bool(config.key)))
-        columns = self.chains.columns
+        self.graph = FeatureGraph(config.features, TransformContext(zone, bool(config.key)))
+        columns, label = self.graph.columns, config.label
         self.scorer = config.scorer.build(columns)
         self.threshold = config.threshold.build(columns)
-        self.incidents = build_incidents(config, keys, columns)
-        label = config.label
-        self._waiting = LabelJoinBuffer(label.wait, len(columns)) if label and label.id else None
-        self.stages: dict[str, KeyedState] = {
-            **({"waiting": self._waiting} if self._waiting else {}),
-            **self.chains.transforms,
-            "chains": self.chains,
+        inputs = [Column(feature.title) for feature in config.features]
+        self.incidents = build_incidents(config, keys, inputs)
+        self._labels = (
+            LabelJoinBuffer(label.wait, len(columns)) if label and label.id else LabelJoin()
+        )
+        self.parts: dict[str, KeyedState] = {
+            "label_join": self._labels,
+            **self.graph.transforms,
+            "graph": self.graph,
             "scorer": self.scorer,
             "threshold": self.threshold,
             "incidents": self.incidents,
         }
+        """Everything that holds state, by the name under which it is stored."""
 
-    def run(
-        self,
-        inputs: Batch,
-        texts: Mapping[str, Text],
-        event: Callable[[int], dict[str, Any]],
-        training: bool,
-        late: LateLabels | None = None,
-    ) -> Results:
-        learn = training or self._learn
+    def run(self, frame: Frame, report: InputReport, training: bool) -> ScoredRows:
+        """History is always learned, opens no incident and takes no `seq`."""
+        table, rows, _, inputs, late_labels = frame
+        learn, first_seq = training or self._learn, self.seq
+        texts = {
+            field: Text(table.texts[field].codes[rows], table.texts[field].values)
+            for field in self._text_fields
+        }
         batch, traces = self._transform(inputs, texts, learn)
-        results = Results(
-            self.seq,
-            times=batch.times,
-            key_codes=batch.slots,
-            keys=self._keys.objects,
-            event=event,
-            labels=batch.labels,
-        )
-        if late and self._waiting:
-            first_seq = -1 if training else self.seq
-            scored, results.late_labels, results.unmatched_labels = self._waiting.score(
-                self.scorer, batch, first_seq, late, learn
-            )
-        else:
-            scored = self.scorer.process(batch, learn=learn)
-        scores = results.scores = scored.scores
-        explanation = Explanation(
-            self.chains, batch.values, traces, texts, scores, scored.attributions
-        )
+        relabels = self._labels.match(batch, late_labels, -1 if training else first_seq, report)
+        scores, resolutions, attributions = self._score(batch, relabels if learn else (), learn)
+        explanation = Explanation(self.graph, batch.values, traces, texts, scores, attributions)
         explanation.ignore_small_deviations()
-        results.explain, results.bands = explanation.features, explanation.bands
-        results.cutoffs = self.threshold.cutoffs(batch, scores, scored.resolutions, learn)
-        results.anomalous = scores > results.cutoffs
+        cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
+        anomalous = scores > cutoffs
         if not training:
-            results.incidents = self.incidents.process(
-                self.chains.readings(inputs), scores, results.anomalous, self.seq, results.explain
+            report.incidents += self.incidents.process(
+                self.graph.sensor_values(inputs), scores, anomalous, first_seq, explanation.features
             )
             self.seq += len(batch)
-        return results
+        return ScoredRows(
+            first_seq,
+            scores,
+            cutoffs,
+            anomalous,
+            batch.times,
+            batch.slots,
+            self._keys.objects,
+            explanation.features,
+            lambda row: table.origin.event(rows.item(row)),
+            batch.labels,
+            explanation.bands,
+        )
 
     def _transform(
         self, inputs: Batch, texts: Mapping[str, Text], learn: bool
     ) -> tuple[Batch, list[Trace]]:
-        if not self.chains.transforms:
+        if not self.graph.transforms:
             return inputs, []
         entities = {field: identify(texts[field]) for field in self._entities}
-        rows = Rows(inputs.slots, _NO_TIMES if inputs.times is None else inputs.times, entities)
-        values, traces = self.chains.apply(inputs.values, rows, learn)
+        times = _NO_TIMES if inputs.times is None else inputs.times
+        values, traces = self.graph.apply(
+            inputs.values, RowContext(inputs.slots, times, entities), learn
+        )
         return replace(inputs, values=values), traces
+
+    def _score(self, batch: Batch, relabels: Sequence[Relabel], learn: bool) -> Scored:
+        """Score and learn a batch, with each changed label taking effect where it stood."""
+        scored = rest_scored = Scored.blank(len(batch), len(self.graph.columns), explain=True)
+        rest, start = batch, 0
+        for before, slot, values, anomalous in relabels:
+            self.scorer.run(*_part(batch, scored, slice(start, before)), True, learn)
+            self.scorer.relabel(slot, values, anomalous)
+            start = before
+        if start:
+            rest, rest_scored = _part(batch, scored, slice(start, None))
+        self.scorer.run(rest, rest_scored, True, learn)
+        return scored
+
+
+def _part(batch: Batch, scored: Scored, rows: slice) -> tuple[Batch, Scored]:
+    optional = batch.times, batch.watermarks, batch.labels
+    rest = [None if column is None else column[rows] for column in optional]
+    part = Batch(batch.values[rows], batch.slots[rows], *rest)  # type: ignore[arg-type]
+    return part, Scored._make(array[rows] for array in scored)

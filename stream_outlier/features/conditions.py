@@ -90,7 +90,7 @@ class Condition(Options):
 
     @cached_property
     def _numbers(self) -> bytes:
-        """In order. As bytes, unlike an array, they leave options comparable."""
+        """The listed numbers, sorted. They are bytes, as an array would break `==` on options."""
         return np.sort(np.fromiter(filter(_is_number, self.one_of), np.float64)).tobytes()
 
     @cached_property
@@ -112,17 +112,18 @@ def fields_of(where: Where, kind: str) -> list[str]:
     return [field for field, condition in where.items() if kind in condition.kinds()]
 
 
-def definition_of(where: Where) -> list[Any]:
-    return [[field, where[field].model_dump(mode="json")] for field in sorted(where)]
+def fingerprint_of(where: Where) -> list[Any]:
+    """The `state_fingerprint` of each condition, in an order that the config's does not affect."""
+    return [[field, where[field].state_fingerprint()] for field in sorted(where)]
 
 
 def _is_number(value: object) -> bool:
-    """Long ids are compared as text, since neighbours share a float."""
+    """Whether to compare a value as a number. Long ids are text, since neighbours share a float."""
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < _LARGEST_EXACT)
 
 
 def _are_among(values: Floats, ordered: Floats) -> Bools:
-    """`np.isin` would take twenty times as long to start."""
+    """`np.isin` by binary search, which has a twentieth of its overhead for each call."""
     found: Bools = ordered.take(ordered.searchsorted(values), mode="clip") == values
     return found
 

@@ -1,4 +1,4 @@
-"""Runs each feature through its transforms, and keeps the way back to the user's units."""
+"""The graph of transforms from the features' inputs to the scored columns, and the way back."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,21 +10,57 @@ import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints
 from stream_outlier.features.options import FeatureOptions
-from stream_outlier.features.transforms.base import Rows, Transform, TransformContext, Transformed
+from stream_outlier.features.transforms.base import (
+    RowContext,
+    Transform,
+    TransformContext,
+    Transformed,
+)
 from stream_outlier.kernels.jit import kernel, lean
-from stream_outlier.model.state import KeyedState
+from stream_outlier.model.state import KeyedState, PerColumn
+
+
+class Step(NamedTuple):
+    """A node of the graph: a feature's input, or one output of a transform."""
+
+    source: str
+    """The id of the input or the transform: a hash of all the options that lead up to it."""
+    output: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}/{self.output}" if self.output else self.source
 
 
 class Chain(NamedTuple):
+    """The path through the graph that ends in one scored column."""
+
     feature: FeatureOptions
-    steps: list[str]
-    """Names for its input and for each transform's output, which say how they were made."""
+    origin: int
+    """The index of that feature, and so of the input column."""
+    steps: list[Step]
     shown: int
     """The step that explanations show. Every later one can be undone."""
 
 
+def paths_of(
+    feature: FeatureOptions, context: TransformContext, source: object
+) -> list[list[Step]]:
+    """The steps to each of a feature's columns, from an input with the fingerprint `source`."""
+    paths = [[Step(_hash(source))]]
+    for options in feature.transforms:
+        # A step that is shared must be fed the same values, whatever `range` hides.
+        own = [feature.range, options.fingerprint_in(context)]
+        paths = [
+            [*path, Step(_hash([path[-1].id, *own]), output)]
+            for path in paths
+            for output in range(len(options.outputs) or 1)
+        ]
+    return paths
+
+
 class Trace(NamedTuple):
-    """One feature over one batch."""
+    """The values along one chain over one batch, which explanations need."""
 
     steps: list[Transformed]
     """From the step that explanations show to the one that is scored."""
@@ -41,24 +77,33 @@ class Trace(NamedTuple):
 
 
 class FeatureGraph(KeyedState):
-    """Features that start alike share those steps, and a step's state goes by its name."""
+    """Runs the features' transforms. Features that start alike share those steps.
 
-    def __init__(self, features: Sequence[FeatureOptions], setting: TransformContext) -> None:
+    A transform's state is stored under its id, so editing one feature leaves the others' alone.
+    """
+
+    def __init__(self, features: Sequence[FeatureOptions], context: TransformContext) -> None:
         super().__init__()
+        self.context = context
         self.transforms: dict[str, Transform] = {}
-        self.chains = [self._chain(feature, setting) for feature in features]
+        self.chains: list[Chain] = []
+        for origin, feature in enumerate(features):
+            self._add_chains(feature, origin)
+        self.input_ids = list({chain.origin: chain.steps[0].id for chain in self.chains}.values())
+        self.column_ids = [chain.steps[-1].id for chain in self.chains]
         # A scorer can apply min_deviation only where it sees the user's units.
         self.columns = [
-            Column(each.title, each.direction, 0.0 if each.transforms else each.min_deviation)
+            Column(name, each.direction, 0.0 if each.transforms else each.min_deviation)
             for each in features
+            for name in each.column_names
         ]
         self.min_deviations = {
-            column: feature.min_deviation
-            for column, feature in enumerate(features)
-            if feature.transforms and feature.min_deviation
+            column: chain.feature.min_deviation
+            for column, chain in enumerate(self.chains)
+            if chain.feature.transforms and chain.feature.min_deviation
         }
         """By column, those that the scorer cannot apply."""
-        quantities = [steps[shown] for _, steps, shown in self.chains]
+        quantities = [chain.steps[chain.shown] for chain in self.chains]
         self.aliases = {
             column: first
             for column, first in enumerate(map(quantities.index, quantities))
@@ -67,37 +112,37 @@ class FeatureGraph(KeyedState):
         """For each column that shows the same quantity as an earlier one, the first of those."""
         # A frozen sensor shows in the input alone. Counts and categories may well repeat.
         sensors: dict[str, int] = {}
-        for index, (feature, steps, _) in enumerate(self.chains):
+        for index, feature in enumerate(features):
             if feature.reads == "number" and not feature.adds_up:
-                sensors.setdefault(steps[0], index)
+                sensors.setdefault(self.input_ids[index], index)
         self._no_sensor = ~np.isin(np.arange(len(features)), list(sensors.values()))
         self._all_sensors = len(sensors) == len(features)
         if self.transforms:
-            self.per_key("signed", np.bool_, len(features))
+            self.per_key("signed", np.bool_, PerColumn(len(self.chains)))
 
-    def _chain(self, feature: FeatureOptions, setting: TransformContext) -> Chain:
-        steps, shown = [_name(feature.source)], 0
-        for options in feature.transforms:
-            # A step that is shared must be fed the same values, whatever `range` hides.
-            steps.append(_name([steps[-1], feature.range, options.meaning(setting)]))
-            if steps[-1] not in self.transforms:
-                self.transforms[steps[-1]] = options.build(setting)
-            if not options.reversible:
-                shown = len(steps) - 1
-        return Chain(feature, steps, shown)
+    def _add_chains(self, feature: FeatureOptions, origin: int) -> None:
+        for steps in paths_of(feature, self.context, feature.input_fingerprint()):
+            shown = 0
+            for index, options in enumerate(feature.transforms, 1):
+                if steps[index].source not in self.transforms:
+                    self.transforms[steps[index].source] = options.build(self.context)
+                if not options.reversible:
+                    shown = index
+            self.chains.append(Chain(feature, origin, steps, shown))
 
-    def apply(self, inputs: Floats, rows: Rows, learn: bool) -> tuple[Floats, list[Trace]]:
+    def apply(self, inputs: Floats, rows: RowContext, learn: bool) -> tuple[Floats, list[Trace]]:
         """The columns to score, from one column of input for each feature."""
-        done: dict[str, Transformed] = {}
-        paths, quantities = [], []
-        for (_, steps, shown), column in zip(self.chains, inputs.T.copy(), strict=True):
-            path = [Transformed(column)]
-            for step in steps[1:]:
-                if step not in done:
+        done: dict[str, list[Transformed]] = {}
+        paths, quantities, by_feature = [], [], inputs.T.copy()
+        for _, origin, steps, shown in self.chains:
+            path = [Transformed(by_feature[origin])]
+            for source, output in steps[1:]:
+                if source not in done:
                     if len(path) > 1:
                         _blank_overflows(path[-1].values)
-                    done[step] = self.transforms[step].apply(path[-1].values, rows, learn)
-                path.append(done[step])
+                    made = self.transforms[source].apply(path[-1].values, rows, learn)
+                    done[source] = made if isinstance(made, list) else [made]
+                path.append(done[source][output])
             paths.append(path[shown:])
             quantity, inverse = path[shown]
             quantities.append(inverse(quantity, slice(None)) if inverse else quantity)
@@ -107,15 +152,15 @@ class FeatureGraph(KeyedState):
         signed = _note_signs(shown_values, rows.slots, self.arrays["signed"])
         return np.ascontiguousarray(values.T), list(map(Trace, paths, shown_values, signed))
 
-    def readings(self, inputs: Batch) -> Batch:
+    def sensor_values(self, inputs: Batch) -> Batch:
         """The inputs, with blanks for those that are not watched for freezing."""
         if self._all_sensors:
             return inputs
         return replace(inputs, values=np.where(self._no_sensor, np.nan, inputs.values))
 
 
-def _name(definition: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(definition), digest_size=8).hexdigest()
+def _hash(fingerprint: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(fingerprint), digest_size=8).hexdigest()
 
 
 @lean

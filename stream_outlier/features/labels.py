@@ -1,4 +1,4 @@
-"""Labels say whether an event really was an anomaly."""
+"""Labels, which say whether an event really was an anomaly: their options and their reading."""
 
 from typing import NamedTuple
 

@@ -1,10 +1,11 @@
 """The options of `aggregate`, and of one entry of `features`."""
 
+from itertools import product
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
-from stream_outlier.features.conditions import Condition, definition_of
+from stream_outlier.features.conditions import Condition, fingerprint_of
 from stream_outlier.features.transforms.base import TransformOptions
 from stream_outlier.options import Duration, OneOrMore, Options, invalid_at
 
@@ -77,9 +78,14 @@ class FeatureOptions(Options):
         return self.aggregate in ("count", "sum")
 
     @property
-    def source(self) -> list[Any]:
-        """What defines the value that goes into the transforms."""
-        return [self.field, self.aggregate or "mean", self.q, definition_of(self.where)]
+    def column_names(self) -> list[str]:
+        """The names of its scored columns: its title alone, unless a transform gives several."""
+        forks = [each.outputs for each in self.transforms if each.outputs]
+        return [".".join(parts) for parts in product([self.title], *forks)]
+
+    def input_fingerprint(self) -> list[Any]:
+        """The options that define the value which goes into the transforms, as plain data."""
+        return [self.field, self.aggregate or "mean", self.q, fingerprint_of(self.where)]
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -1,4 +1,6 @@
-"""The pass over a batch that applies every rule, and meets deadlines row by row."""
+"""The incident state machine: one pass over a batch that applies every rule and deadline."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,24 +8,24 @@ from stream_outlier.batch import DAY, Bools, Floats, Ints, Struct, Structs
 from stream_outlier.incidents.anomalies import (
     anomaly_fires,
     closing_time,
-    end_spell,
+    end_run,
     note_peaks,
-    quiet_ends_spell,
+    quiet_ends_run,
 )
 from stream_outlier.incidents.cadence import (
+    CADENCE_FIELDS,
     PAUSE_FIELDS,
-    RHYTHM_FIELDS,
     is_regular,
     is_steady,
     learn_interval,
-    patience,
+    silence_timeout,
 )
 from stream_outlier.incidents.silence import (
     count_missing,
     feed_returns,
-    hear,
     is_missing,
     judge_absence,
+    note_arrival,
 )
 from stream_outlier.incidents.stuck import is_frozen, learn_value
 from stream_outlier.incidents.timers import earliest, earliest_slot, set_timer, timer
@@ -35,16 +37,16 @@ from stream_outlier.incidents.transitions import (
     RESOLVED,
     SILENCE,
     STUCK,
-    Notices,
-    no_notices,
-    notify,
+    Transitions,
+    add_transition,
+    no_transitions,
 )
 from stream_outlier.kernels.jit import inlined, kernel
 from stream_outlier.kernels.watermark import FOREVER, LAG
 
 KEY = np.dtype(
     [
-        *RHYTHM_FIELDS,
+        *CADENCE_FIELDS,
         ("watched", "?"),  # it is expected to report by `silent_at`
         ("silent", "?"),  # its silence is an incident, until `silent_at`
         ("firing", "?"),
@@ -52,14 +54,14 @@ KEY = np.dtype(
         ("seq", "i8"),  # of its last event
         ("silent_at", "i8"),
         ("stuck_events", "i8"),  # since a feature froze
-        # The present spell of anomalies, which is an incident once it is `firing`.
+        # The present run of anomalies, which is an incident once it is `firing`.
         ("anomalies", "i8"),
         ("started", "i8"),
         ("ended", "i8"),
         ("lasted", "i8"),
         ("quiet_events", "i8"),
         ("quiet_time", "i8"),
-        ("close_wait", "i8"),  # how long after its last event it ends, in feed time
+        ("close_wait", "i8"),  # how long after its last event it ends, by the watermark
         ("close_at", "i8"),
         ("peak", "f8"),
         ("peak_seq", "i8"),
@@ -73,7 +75,7 @@ FEED = np.dtype(
         ("returned", "i8"),  # from its last outage
         ("shared", "i8"),  # when one key's event last followed another's
         ("started", "?"),
-        ("stopped", "?"),  # a key is overdue, and no other has been heard since
+        ("stopped", "?"),  # a key is overdue, and no other has sent since
         ("silent", "?"),  # that is an incident
     ],
     align=True,
@@ -86,21 +88,26 @@ RULES = np.dtype(
 """The options. Of each span one half is zero, and of the default `close_after` both are."""
 
 
+class TrackerState(NamedTuple):
+    """The options and state of the incident tracker, as kernels take them."""
+
+    rules: Structs
+    feed: Structs
+    keys: Structs
+    repeats: Structs
+    timers: Ints
+
+
 @kernel
 def track_rows(
-    settings: Structs,
-    feeds: Structs,
-    keys: Structs,
-    repeats: Structs,
-    timers: Ints,
-    rows: tuple[Floats, Ints, Ints, Ints, Floats, Bools],
-    first_seq: int,
-) -> Notices:
-    """Run a batch. Its two arrays of times are empty when events have none."""
-    rules, feed = settings[0], feeds[0]
+    state: TrackerState, rows: tuple[Floats, Ints, Ints, Ints, Floats, Bools], first_seq: int
+) -> Transitions:
+    """Apply the rules to a batch. Its two arrays of times are empty when events have none."""
+    rules, feed = state.rules[0], state.feed[0]
+    keys, repeats, timers = state.keys, state.repeats, state.timers
     values, slots, stamps, watermarks, scores, anomalous = rows
     timed = len(stamps) > 0
-    notices = no_notices()
+    transitions = no_transitions()
     for row in range(len(slots)):
         slot, seq = slots[row], first_seq + row
         key = keys[slot]
@@ -109,63 +116,70 @@ def track_rows(
             stamp, now = stamps[row], watermarks[row]
             was_silent = feed.silent
             if earliest(timers) < now:
-                _meet_deadlines(notices, feed, keys, timers, now, row, seq)
+                _meet_deadlines(transitions, feed, keys, timers, now, row, seq)
             if feed.stopped:
-                feed_returns(notices, feed, row, stamp if was_silent else now, now)
+                feed_returns(transitions, feed, row, stamp if was_silent else now, now)
             gap = learn_interval(key, stamp)
-            hear(feed, key, seq, now)
+            note_arrival(feed, key, seq, now)
             if key.silent:
                 key.silent = False
-                notify(notices, row, FOREVER, slot, SILENCE, RESOLVED, stamp, key, 0)
+                add_transition(transitions, row, FOREVER, slot, SILENCE, RESOLVED, stamp, key, 0)
         key.events += 1
         key.seq = seq
 
-        if key.anomalies and quiet_ends_spell(rules, key, gap, anomalous[row], timed):
-            end_spell(notices, row, FOREVER, slot, key)
+        if key.anomalies and quiet_ends_run(rules, key, gap, anomalous[row], timed):
+            end_run(transitions, row, FOREVER, slot, key)
         if anomalous[row] and anomaly_fires(rules, key, scores[row], stamp):
-            notify(notices, row, FOREVER, slot, ANOMALY, FIRED, key.started, key, key.anomalies)
+            add_transition(
+                transitions, row, FOREVER, slot, ANOMALY, FIRED, key.started, key, key.anomalies
+            )
 
         frozen = False
         if rules.stuck:
             for column in range(values.shape[1]):
                 frozen |= learn_value(repeats[slot, column], values[row, column])
         if frozen != (key.stuck_events > 0):
-            _freeze_or_thaw(notices, row, slot, key, repeats)
+            _freeze_or_thaw(transitions, row, slot, key, repeats)
         key.stuck_events += frozen
 
         if timed:
             _set_deadlines(rules, feed, key, now)
             if _deadline(key) < timer(timers, slot):
                 set_timer(timers, slot, _deadline(key))
-    note_peaks(notices, keys, slots, anomalous, first_seq)
-    return notices
+    note_peaks(transitions, keys, slots, anomalous, first_seq)
+    return transitions
 
 
 @kernel
-def track_time(feed: Structs, keys: Structs, timers: Ints, now: int) -> Notices:
-    notices = no_notices()
-    _meet_deadlines(notices, feed[0], keys, timers, now, NO_ROW, FOREVER)
-    return notices
+def track_time(state: TrackerState, now: int) -> Transitions:
+    """Meet the deadlines that the watermark has passed with no event."""
+    transitions = no_transitions()
+    _meet_deadlines(transitions, state.feed[0], state.keys, state.timers, now, NO_ROW, FOREVER)
+    return transitions
 
 
 @kernel
-def _freeze_or_thaw(notices: Notices, row: int, slot: int, key: Struct, repeats: Structs) -> None:
+def _freeze_or_thaw(
+    transitions: Transitions, row: int, slot: int, key: Struct, repeats: Structs
+) -> None:
     if key.stuck_events:
-        notify(notices, row, FOREVER, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events)
+        add_transition(
+            transitions, row, FOREVER, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events
+        )
         key.stuck_events = 0
         return
     for column in range(repeats.shape[1]):
         feature = repeats[slot, column]
         if is_frozen(feature):
-            notices.append((row, FOREVER, slot, STUCK, FROZE, 0, 0, column, feature.value, 0))
-    notify(notices, row, FOREVER, slot, STUCK, FIRED, key.stamp, key, 1)
+            transitions.append((row, FOREVER, slot, STUCK, FROZE, 0, 0, column, feature.value, 0))
+    add_transition(transitions, row, FOREVER, slot, STUCK, FIRED, key.stamp, key, 1)
 
 
 @inlined
 def _set_deadlines(rules: Struct, feed: Struct, key: Struct, now: int) -> None:
-    """Decide, in feed time, what happens if this key's event was its last."""
+    """Decide, by the watermark, what happens if this key's event was its last."""
     key.watched = rules.silence and is_regular(key)
-    key.silent_at = now + patience(key)
+    key.silent_at = now + silence_timeout(key)
     if key.anomalies:
         span = DAY if rules.close_events else closing_time(rules, key)
         key.close_wait = span if rules.close_events else span - key.quiet_time
@@ -178,7 +192,7 @@ def _set_deadlines(rules: Struct, feed: Struct, key: Struct, now: int) -> None:
 
 @inlined
 def _thaw_at(key: Struct) -> int:
-    return int(key.heard + max(DAY, 2 * key.interval))
+    return int(key.last_seen + max(DAY, 2 * key.interval))
 
 
 @inlined
@@ -193,7 +207,13 @@ def _deadline(key: Struct) -> int:
 
 @kernel
 def _meet_deadlines(
-    notices: Notices, feed: Struct, keys: Structs, timers: Ints, now: int, row: int, seq: int
+    transitions: Transitions,
+    feed: Struct,
+    keys: Structs,
+    timers: Ints,
+    now: int,
+    row: int,
+    seq: int,
 ) -> None:
     """Act on every deadline before `now`. No key's outcome depends on which is met first."""
     missing = -1
@@ -201,19 +221,21 @@ def _meet_deadlines(
         slot = earliest_slot(timers)
         key = keys[slot]
         if key.anomalies and key.close_at < now and seq - key.seq <= LAG:
-            # Feed time may only now be catching up with this key's last stamp.
+            # The watermark may only now be catching up with this key's last stamp.
             key.close_at = max(key.close_at, min(key.stamp, now) + key.close_wait)
         if key.anomalies and key.close_at < now:
-            end_spell(notices, row, key.seq, slot, key)
+            end_run(transitions, row, key.seq, slot, key)
         if key.stuck_events and _thaw_at(key) < now:
-            notify(notices, row, key.seq, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events)
+            add_transition(
+                transitions, row, key.seq, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events
+            )
             key.stuck_events = 0
         if key.watched and key.silent_at < now:
             if missing < 0 and is_missing(feed, key):
                 missing = count_missing(feed, keys)
-            judge_absence(notices, feed, row, slot, key, now, missing)
+            judge_absence(transitions, feed, row, slot, key, now, missing)
         if key.silent and key.silent_at < now:
             key.silent = False
-            retired = key.stamp + key.silent_at - key.heard
-            notify(notices, row, key.seq, slot, SILENCE, RESOLVED, retired, key, 0)
+            retired = key.stamp + key.silent_at - key.last_seen
+            add_transition(transitions, row, key.seq, slot, SILENCE, RESOLVED, retired, key, 0)
         set_timer(timers, slot, _deadline(key))

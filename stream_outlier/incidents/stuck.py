@@ -1,4 +1,4 @@
-"""Whether a feature has frozen, judged by its own history of repeats."""
+"""Stuck-value detection: a run of one value that is far longer than the feature's earlier runs."""
 
 import numpy as np
 

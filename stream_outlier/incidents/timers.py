@@ -1,4 +1,4 @@
-"""A timer for each slot, in a binary tree whose nodes hold the earliest time beneath them.
+"""A timer for each slot, in a tournament tree, whose nodes hold the earliest time beneath them.
 
 A timer only says when to look at a key, and may ring early. So a deadline that moves later, as
 it does with nearly every event, costs nothing here, and the tree need not be saved.

@@ -1,11 +1,11 @@
-"""The stage that turns anomalies, silences and frozen values into incident records."""
+"""The incident tracker, which turns anomalies, silences and frozen values into incident records."""
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import itemgetter
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 import msgspec
 import numpy as np
@@ -24,11 +24,12 @@ from stream_outlier.incidents.transitions import (
     SILENCE,
     STUCK,
     WHOLE_FEED,
-    Notices,
     Transition,
+    Transitions,
 )
+from stream_outlier.kernels.watermark import NEVER
 from stream_outlier.model.records import FeatureRecord, IncidentRecord, rfc3339
-from stream_outlier.model.state import KeyedState, State, pack, unpack
+from stream_outlier.model.state import KeyedState, PerColumn, State, pack, unpack
 from stream_outlier.options import Length
 
 Explain = Callable[[int], list[FeatureRecord]]
@@ -45,7 +46,18 @@ class KeyNames(Protocol):
 
 
 class Incidents(KeyedState):
-    """Kernels decide what opens and closes. This class keeps the records of what is open."""
+    """Keeps the records of open incidents. The kernels of `rules` decide what opens and closes.
+
+    `columns` names the values that are watched for getting stuck.
+    """
+
+    renamed_fields: ClassVar = {
+        "heard": "last_seen",
+        "beats": "regularity",
+        "rest": "daily_gap",
+        "rest_began": "daily_gap_began",
+        "rests_daily": "gap_recurs",
+    }
 
     def __init__(
         self, options: IncidentOptions, *, pipeline: str, columns: Sequence[Column], keys: KeyNames
@@ -62,42 +74,38 @@ class Incidents(KeyedState):
         self._open: dict[tuple[int, int], IncidentRecord] = {}
         self._peak_features: dict[int, list[FeatureRecord]] = {}
         self.per_key("keys", rules.KEY)
-        self.per_key("repeats", REPEATS, len(columns))
+        self.per_key("repeats", REPEATS, PerColumn(len(columns)))
 
     def process(
         self, batch: Batch, scores: Floats, anomalous: Bools, first_seq: int, explain: Explain
     ) -> list[IncidentRecord]:
         """The incidents that fire or resolve during these rows, in the order in which they do."""
-        keys = self.arrays["keys"]
         stamps = _NO_TIMES if batch.times is None else batch.times
         watermarks = stamps if batch.watermarks is None else batch.watermarks
         rows = (batch.values, batch.slots, stamps, watermarks, scores, anomalous)
-        notices = rules.track_rows(
-            self._rules, self._feed, keys, self.arrays["repeats"], self._timers, rows, first_seq
-        )
-        return self._records(notices, batch, first_seq, cache(explain)) if notices else []
+        transitions = rules.track_rows(self._state(), rows, first_seq)
+        return self._records(transitions, batch, first_seq, cache(explain)) if transitions else []
 
     def advance(self, now: int) -> list[IncidentRecord]:
-        """The incidents that fire or resolve because feed time has moved on with no event."""
+        """The incidents that fire or resolve because the watermark has moved on with no event."""
         if not self.capacity:
             return []
-        return self._records(rules.track_time(self._feed, self.arrays["keys"], self._timers, now))
+        return self._records(rules.track_time(self._state(), now))
 
     def open_records(self) -> list[IncidentRecord]:
         """The open incidents, oldest first, with their peak and count so far."""
-        slots = [slot for slot, _ in self._open]
-        keys = self.arrays["keys"][slots][["peak", "anomalies", "stuck_events"]].tolist()
-        records = []
-        for ((slot, kind), fired), (peak, anomalies, stuck) in zip(
-            self._open.items(), keys, strict=True
-        ):
-            record = fired.copy()
-            if kind == ANOMALY:
-                record["peak"], record["count"] = peak, anomalies
-                record["features"] = self._peak_features[slot]
-            elif kind == STUCK:
-                record["count"] = stuck
-            records.append(record)
+        return _up_to_date(self._open, self.arrays["keys"], self._peak_features)
+
+    def resolve_unless(self, goes_on: Callable[[str], bool], now: int) -> list[IncidentRecord]:
+        """End each run of anomalies for whose leading feature, by name, `goes_on` is false."""
+        keys, peaks = self.arrays["keys"], self._peak_features
+        slots = [slot for slot, peak in peaks.items() if peak and not goes_on(peak[0]["name"])]
+        ids = [(slot, ANOMALY) for slot in slots]
+        fired = {each: self._open.pop(each) for each in ids if each in self._open}
+        records = [_resolved(record, now) for record in _up_to_date(fired, keys, peaks)]
+        keys["anomalies"][slots], keys["firing"][slots] = 0, False
+        for slot in slots:
+            del peaks[slot]
         return records
 
     def open_slots(self) -> Ints:
@@ -143,81 +151,119 @@ class Incidents(KeyedState):
         held: Ints = super().sizes(slots) + _open_count(keys) * _RECORD_BYTES + explanations
         return held
 
+    def _state(self) -> rules.TrackerState:
+        keys, repeats = self.arrays["keys"], self.arrays["repeats"]
+        return rules.TrackerState(self._rules, self._feed, keys, repeats, self._timers)
+
     def _records(
         self,
-        notices: Notices,
+        transitions: Transitions,
         batch: Batch | None = None,
         first_seq: int = 0,
         explain: Explain | None = None,
     ) -> list[IncidentRecord]:
         records = []
         frozen: list[Transition] = []
-        for notice in map(Transition._make, sorted(notices, key=itemgetter(0, 1))):
-            if notice.change == FROZE:
-                frozen.append(notice)
-            elif notice.change == LAPSED:
-                self._peak_features.pop(notice.slot, None)
-            elif notice.change == PEAKED and explain:
-                self._peak_features[notice.slot] = explain(notice.row)
-            elif notice.change == FIRED:
-                record = self._fire(notice, batch, first_seq)
-                if notice.kind == STUCK:
+        for transition in map(Transition._make, sorted(transitions, key=itemgetter(0, 1))):
+            if transition.change == FROZE:
+                frozen.append(transition)
+            elif transition.change == LAPSED:
+                self._peak_features.pop(transition.slot, None)
+            elif transition.change == PEAKED and explain:
+                self._peak_features[transition.slot] = explain(transition.row)
+            elif transition.change == FIRED:
+                record = self._fire(transition, batch, first_seq)
+                if transition.kind == STUCK:
                     record["features"], frozen = self._name_frozen(frozen), []
-                elif notice.kind == ANOMALY and explain:
-                    record["features"] = explain(notice.row)
-                self._open[notice.slot, notice.kind] = record
+                elif transition.kind == ANOMALY and explain:
+                    record["features"] = explain(transition.row)
+                self._open[transition.slot, transition.kind] = record
                 records.append(record.copy())
             else:
-                record = self._resolve(notice)
-                if notice.kind == ANOMALY:
-                    earlier = self._peak_features.pop(notice.slot, [])
-                    row = notice.peak_seq - first_seq
+                record = self._resolve(transition)
+                if transition.kind == ANOMALY:
+                    earlier = self._peak_features.pop(transition.slot, [])
+                    row = transition.peak_seq - first_seq
                     record["features"] = explain(row) if explain and row >= 0 else earlier
                 records.append(record)
         return records
 
-    def _fire(self, notice: Transition, batch: Batch | None, first_seq: int) -> IncidentRecord:
-        slot = notice.tally if notice.slot == WHOLE_FEED else notice.slot
+    def _fire(self, transition: Transition, batch: Batch | None, first_seq: int) -> IncidentRecord:
+        slot = transition.number if transition.slot == WHOLE_FEED else transition.slot
         key = {} if slot == WHOLE_FEED else self._keys.as_object(slot)
-        kind = _KINDS[notice.kind]
-        identity = msgspec.json.encode([self._pipeline, key, kind, notice.events, notice.time])
+        kind = _KINDS[transition.kind]
+        identity = msgspec.json.encode(
+            [self._pipeline, key, kind, transition.events, transition.time]
+        )
         timed = batch is None or batch.times is not None
         if batch is not None and not timed:
             # Counts start again when a key is forgotten, so the values stand in for the time.
-            identity += msgspec.json.encode(batch.values[notice.row].tolist())
+            identity += msgspec.json.encode(batch.values[transition.row].tolist())
         return {
             "id": hashlib.blake2b(identity, digest_size=8).hexdigest(),
             "status": "firing",
             "kind": kind,
-            "seq": None if notice.kind == SILENCE else first_seq + notice.row,
+            "seq": None if transition.kind == SILENCE else first_seq + transition.row,
             "key": key,
-            "started": rfc3339(notice.time) if timed else None,
+            "started": rfc3339(transition.time) if timed else None,
             "ended": None,
-            "peak": notice.peak if notice.kind == ANOMALY else None,
-            "count": 0 if notice.kind == SILENCE else notice.tally,
+            "peak": transition.peak if transition.kind == ANOMALY else None,
+            "count": 0 if transition.kind == SILENCE else transition.number,
             "features": [],
         }
 
-    def _resolve(self, notice: Transition) -> IncidentRecord:
-        record = self._open.pop((notice.slot, notice.kind))
-        record["status"], record["count"] = "resolved", notice.tally
-        if started := record["started"]:
-            # Without its Z, the text of a time sorts as the time does, fraction or none.
-            record["ended"] = max(started[:-1], rfc3339(notice.time)[:-1]) + "Z"
-        if notice.kind == ANOMALY:
-            record["peak"] = notice.peak
+    def _resolve(self, transition: Transition) -> IncidentRecord:
+        record = _resolved(self._open.pop((transition.slot, transition.kind)), transition.time)
+        record["count"] = transition.number
+        if transition.kind == ANOMALY:
+            record["peak"] = transition.peak
         return record
 
     def _name_frozen(self, frozen: list[Transition]) -> list[FeatureRecord]:
         return [
             {
-                "name": self._columns[each.tally].name,
+                "name": self._columns[each.number].name,
                 "value": each.peak,
                 "expected": [each.peak, each.peak],
                 "share": 1 / len(frozen),
             }
             for each in frozen
         ]
+
+
+def resolve_stored(state: State, now: int) -> list[IncidentRecord]:
+    """The closing records of all the open incidents in a dump that cannot be carried on."""
+    fired = {(place, kind): record for place, kind, record in unpack(state["open"])}
+    records = _up_to_date(fired, state["keys"], dict(unpack(state["peaks"])))
+    return [_resolved(record, now) for record in records]
+
+
+def _up_to_date(
+    fired: Mapping[tuple[int, int], IncidentRecord],
+    keys: Structs,
+    peak_features: Mapping[int, list[FeatureRecord]],
+) -> list[IncidentRecord]:
+    """Copies of the records that fired, by slot and kind, with their peak and count so far."""
+    progress = keys[[slot for slot, _ in fired]][["peak", "anomalies", "stuck_events"]].tolist()
+    records = [record.copy() for record in fired.values()]
+    for (slot, kind), record, (peak, anomalies, stuck) in zip(
+        fired, records, progress, strict=True
+    ):
+        if kind == ANOMALY:
+            record["peak"], record["count"] = peak, anomalies
+            record["features"] = peak_features[slot]
+        elif kind == STUCK:
+            record["count"] = stuck
+    return records
+
+
+def _resolved(record: IncidentRecord, time: int) -> IncidentRecord:
+    record["status"] = "resolved"
+    if started := record["started"]:
+        ended = started if time <= NEVER else rfc3339(time)
+        # Without its Z, the text of a time sorts as the time does, fraction or none.
+        record["ended"] = max(started[:-1], ended[:-1]) + "Z"
+    return record
 
 
 def _microseconds(span: Length) -> int:

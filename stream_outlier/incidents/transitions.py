@@ -1,4 +1,4 @@
-"""What kernels leave for Python each time that an incident changes."""
+"""Transitions: the changes of incidents that kernels find, from which Python makes records."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ NO_ROW = -1
 
 
 class Transition(NamedTuple):
-    """Sorted by the first two fields, notices are in an order that owes nothing to slots."""
+    """One change of an incident. The first two fields sort them, whatever slots the keys have."""
 
     row: int
     order: int
@@ -24,7 +24,7 @@ class Transition(NamedTuple):
     change: int
     time: int
     events: int
-    tally: int
+    number: int
     """The incident's count; for FROZE, the column; for the feed's silence, the slot of its only
     key, or WHOLE_FEED."""
     peak: float
@@ -32,17 +32,17 @@ class Transition(NamedTuple):
     peak_seq: int
 
 
-Notices = list[tuple[int, int, int, int, int, int, int, int, float, int]]
+Transitions = list[tuple[int, int, int, int, int, int, int, int, float, int]]
 
 
 @kernel
-def no_notices() -> Notices:
+def no_transitions() -> Transitions:
     return [(0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0) for _ in range(0)]
 
 
 @kernel
-def notify(
-    notices: Notices,
+def add_transition(
+    transitions: Transitions,
     row: int,
     order: int,
     slot: int,
@@ -50,8 +50,8 @@ def notify(
     change: int,
     time: int,
     key: Struct,
-    tally: int,
+    number: int,
 ) -> None:
-    notices.append(
-        (row, order, slot, kind, change, time, key.events, tally, key.peak, key.peak_seq)
+    transitions.append(
+        (row, order, slot, kind, change, time, key.events, number, key.peak, key.peak_seq)
     )

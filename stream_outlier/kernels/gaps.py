@@ -1,4 +1,4 @@
-"""The longest recent pause of something that usually goes on, in any one unit."""
+"""A decaying maximum of the gaps in a stream, measured in time or in events."""
 
 from stream_outlier.batch import Struct
 from stream_outlier.kernels.jit import inlined
@@ -11,7 +11,10 @@ _LENGTHS_REMEMBERED = 4
 
 @inlined
 def remember_pause(record: Struct, length: int, now: int, at_most: int) -> None:
-    """For a few times its length: a habit, such as the night, renews it, and one outage fades."""
+    """Keep the longest pause for a few times its length.
+
+    One that recurs, such as the night, is renewed, and a single outage is forgotten.
+    """
     if length >= record.pause or now > record.pause_until:
         record.pause = length
     if 2 * length >= record.pause:

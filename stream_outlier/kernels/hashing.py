@@ -1,4 +1,4 @@
-"""Numbers that stand for texts, the same in every batch and every run."""
+"""Hashes of texts and numbers, which are the same in every batch and every run."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,10 +1,13 @@
-"""Feed time: one clock for the whole feed, which a few wrong stamps cannot move."""
+"""The watermark: how far event time has got, judged so that a few wrong stamps cannot move it.
+
+The user docs call it feed time.
+"""
 
 import numpy as np
 
 from stream_outlier.batch import DAY, Ints
 from stream_outlier.kernels.jit import kernel
-from stream_outlier.model.state import State
+from stream_outlier.model.state import KeyedState, State
 
 NEVER = -(1 << 61)
 """Earlier than any stamp, with room left to subtract it from one."""
@@ -13,11 +16,11 @@ CLOCK_FAULT = 366 * DAY
 """A step of time that is longer than this is a wrong clock."""
 
 LAG = 7
-"""How many rows feed time is behind stamps that arrive in order."""
+"""How many rows the watermark is behind stamps that arrive in order."""
 _RECENT = 2 * LAG + 1
 
 
-class Watermark:
+class Watermark(KeyedState):
     """The running maximum of the median of the last 15 stamps.
 
     Between calls of `advance` it moves at least as far as the wall clock. It never jumps to the
@@ -26,22 +29,27 @@ class Watermark:
     """
 
     def __init__(self) -> None:
+        super().__init__()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all stamps, so that the watermark can start again from an earlier time."""
         self._recent = np.empty(0, np.int64)
         self._now = NEVER
         self._offset = NEVER
-        """The most that feed time has been ahead of the wall clock."""
+        """The most that the watermark has been ahead of the wall clock."""
 
     @property
     def now(self) -> int:
-        """Feed time, which is NEVER until an event has arrived."""
+        """The watermark, which is NEVER until an event has arrived."""
         return self._now
 
     def stamp(self, times: Ints) -> Ints:
-        """The feed time once each of these events has arrived."""
+        """The watermark once each of these events has arrived."""
         if not len(times):
             return times
         stamps = np.concatenate((self._recent, times))
-        watermarks = _feed_times(stamps, len(self._recent), self._now)
+        watermarks = _watermarks(stamps, len(self._recent), self._now)
         if len(self._recent) <= LAG and watermarks.min() < self._now:
             self._offset = NEVER
         self._recent = stamps[1 - _RECENT :]
@@ -54,20 +62,20 @@ class Watermark:
             self._offset = max(self._offset, self._now - now)
             self._now = now + self._offset
 
-    def dump(self) -> State:
+    def dump(self, slots: Ints) -> State:
         return {
             "recent": self._recent.copy(),
             "now": np.array(self._now),
             "offset": np.array(self._offset),
         }
 
-    def load(self, state: State) -> None:
+    def load(self, slots: Ints, state: State) -> None:
         self._recent = state["recent"].copy()
         self._now, self._offset = int(state["now"]), int(state["offset"])
 
 
 @kernel
-def _feed_times(stamps: Ints, first: int, now: int) -> Ints:
+def _watermarks(stamps: Ints, first: int, now: int) -> Ints:
     watermarks = np.empty(len(stamps) - first, np.int64)
     in_order = 0
     for row in range(len(stamps)):

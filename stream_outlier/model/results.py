@@ -1,16 +1,17 @@
-"""What the core gives back for one input. Records are built only when they are asked for."""
+"""Results: what the core gives back for one input. Records are built only when asked for."""
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import accumulate
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Rejection
+from stream_outlier.model.key_codes import KeyCodes
 from stream_outlier.model.records import (
     AnomalyRecord,
     FeatureRecord,
@@ -20,53 +21,99 @@ from stream_outlier.model.records import (
 )
 
 
+def no_positions() -> Ints:
+    return np.empty(0, np.int64)
+
+
 def _no_row(row: int) -> Any:
     raise IndexError(row)
 
 
+# Each field below names one of these rules, by which `join` makes one value of the parts' values.
+def _concatenate(arrays: list[Any], starts: list[int]) -> Any:
+    return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+
+def _by_row(getters: list[Callable[[int], Any]], starts: list[int]) -> Callable[[int], Any]:
+    def get(row: int) -> Any:
+        part = bisect_right(starts, row) - 1
+        return getters[part](row - starts[part])
+
+    return get
+
+
+def _side_by_side(bands: list[Callable[[], Floats]], starts: list[int]) -> Callable[[], Floats]:
+    return lambda: np.concatenate([part() for part in bands], axis=1)
+
+
+_ARRAY, _GETTER, _BANDS = {"join": _concatenate}, {"join": _by_row}, {"join": _side_by_side}
+_SUM = {"join": sum}
+_LIST = {"join": lambda lists: list(chain.from_iterable(lists))}
+_COUNTS = {"join": lambda counts: sum(map(Counter, counts), Counter[str]())}
+_UNION = {"join": lambda maps: {key: value for each in maps for key, value in each.items()}}
+
+
 @dataclass
-class Results:
-    """One entry in each array for every row that reached the scorer."""
+class ScoredRows:
+    """The rows that reached the scorer, with one entry in each array for every row."""
 
     first_seq: int = 0
-    scores: Floats = field(default_factory=lambda: np.empty(0))
+    scores: Floats = field(default_factory=partial(np.empty, 0), metadata=_ARRAY)
     """NaN during warm-up."""
-    cutoffs: Floats = field(default_factory=lambda: np.empty(0))
+    cutoffs: Floats = field(default_factory=partial(np.empty, 0), metadata=_ARRAY)
     """The score above which each row was an anomaly."""
-    anomalous: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
-    times: Ints | None = None
+    anomalous: Bools = field(default_factory=lambda: np.empty(0, np.bool_), metadata=_ARRAY)
+    times: Ints | None = field(default=None, metadata=_ARRAY)
     key_codes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """Each row's key, as an index into `keys`."""
+    """Each row's key, as an index into `keys`. `KeyCodes` gives codes that outlast that list."""
     keys: Sequence[dict[str, str]] = ()
-    explain: Callable[[int], list[FeatureRecord]] = _no_row
+    explain: Callable[[int], list[FeatureRecord]] = field(default=_no_row, metadata=_GETTER)
     """A row's features, largest share first."""
-    event: Callable[[int], dict[str, Any]] = _no_row
+    event: Callable[[int], dict[str, Any]] = field(default=_no_row, metadata=_GETTER)
     """A row's input record."""
-    labels: Floats | None = None
+    labels: Floats | None = field(default=None, metadata=_ARRAY)
     """One for an anomaly, zero for a normal event, NaN for unknown."""
-    late_labels: Mapping[int, float] = field(default_factory=dict)
-    """The labels that came for earlier events, by `seq`."""
-    unmatched_labels: int = 0
-    """How many late labels found no event waiting."""
-    bands: Callable[[], Floats] = lambda: np.empty((3, 0, 0))
-    """The value, and the low and high end of its usual range, of each row and column, in the
+    bands: Callable[[], Floats] = field(default=lambda: np.empty((3, 0, 0)), metadata=_BANDS)
+    """The value, and the low and high end of its expected range, of each row and column, in the
     user's units."""
-    incidents: Sequence[IncidentRecord] = ()
-    """The incidents that fired or resolved, in the order in which they did."""
-    rejected: Sequence[Rejection] = ()
-    blanks: Mapping[str, int] = field(default_factory=dict)
-    """How many values of each feature were filled in."""
-    evicted: int = 0
-    """How many keys were forgotten to stay within the memory budget."""
-    read: int = 0
-    """How many input rows were taken in. Only aggregation makes that differ from `len`."""
-    filtered: int = 0
-    """How many input rows `where` left out."""
-    positions: Callable[[], Ints] = lambda: np.empty(0, np.int64)
-    """Where each row stood among the input rows that were not rejected. Windows have none."""
 
     def __len__(self) -> int:
         return len(self.scores)
+
+
+@dataclass
+class InputReport:
+    """All that one input led to besides scores. The stages add to it as the input passes."""
+
+    incidents: list[IncidentRecord] = field(default_factory=list, metadata=_LIST)
+    """The incidents that fired or resolved, in the order in which they did."""
+    rejected: list[Rejection] = field(default_factory=list, metadata=_LIST)
+    blanks: Mapping[str, int] = field(default_factory=dict, metadata=_COUNTS)
+    """How many values of each feature were filled in."""
+    late_labels: dict[int, float] = field(default_factory=dict, metadata=_UNION)
+    """The labels that came for earlier events, by `seq`."""
+    unmatched_labels: int = field(default=0, metadata=_SUM)
+    """How many late labels found no event waiting."""
+    evicted: int = field(default=0, metadata=_SUM)
+    """How many keys were forgotten to stay within the memory limit."""
+    read: int = field(default=0, metadata=_SUM)
+    """How many input rows were taken in. Only aggregation makes that differ from `len`."""
+    filtered: int = field(default=0, metadata=_SUM)
+    """How many input rows `where` left out."""
+    positions: Callable[[], Ints] = no_positions
+    """Where each row stood among the input rows that were not rejected. Windows have none, and
+    nor do joined results."""
+
+
+@dataclass
+class Results(InputReport, ScoredRows):
+    """The scored rows and the report of one input, and the records that are made of them."""
+
+    @staticmethod
+    def of(first_seq: int, parts: Sequence[ScoredRows], report: InputReport) -> "Results":
+        """The results of an input whose rows were scored in these parts."""
+        rows = parts[0] if len(parts) == 1 else _join_rows(first_seq, parts)
+        return Results(**vars(rows), **vars(report))
 
     def score_records(self) -> list[ScoreRecord]:
         return self._score_records(np.arange(len(self)))
@@ -102,59 +149,24 @@ class Results:
 
 def join(first_seq: int, parts: Sequence[Results]) -> Results:
     """The results of consecutive inputs as one."""
-    if len(parts) == 1:
-        return parts[0]
-    scored = [part for part in parts if len(part)]
-    whole = _join_rows(scored) if len(scored) > 1 else scored[0] if scored else Results(first_seq)
-    return replace(
-        whole,
-        incidents=[incident for part in parts for incident in part.incidents],
-        rejected=[rejection for part in parts for rejection in part.rejected],
-        blanks=sum((Counter(part.blanks) for part in parts), Counter()),
-        late_labels={seq: label for part in parts for seq, label in part.late_labels.items()},
-        unmatched_labels=sum(part.unmatched_labels for part in parts),
-        evicted=sum(part.evicted for part in parts),
-        read=sum(part.read for part in parts),
-        filtered=sum(part.filtered for part in parts),
-    )
+    report = InputReport(**_joined_fields(InputReport, parts))
+    return Results.of(first_seq, [_join_rows(first_seq, parts)], report)
 
 
-def _join_rows(parts: Sequence[Results]) -> Results:
-    starts = list(accumulate(map(len, parts), initial=0))
-
-    def owner(row: int) -> tuple[Results, int]:
-        index = bisect_right(starts, row) - 1
-        return parts[index], row - starts[index]
-
-    def explain(row: int) -> list[FeatureRecord]:
-        part, row = owner(row)
-        return part.explain(row)
-
-    def event(row: int) -> dict[str, Any]:
-        part, row = owner(row)
-        return part.event(row)
-
-    def column(name: str) -> Any:
-        arrays = [getattr(part, name) for part in parts]
-        return None if any(array is None for array in arrays) else np.concatenate(arrays)
-
-    keys, key_codes = parts[0].keys, column("key_codes")
+def _join_rows(first_seq: int, parts: Sequence[ScoredRows]) -> ScoredRows:
+    if not (parts := [part for part in parts if len(part)]):
+        return ScoredRows(first_seq)
+    keys, codes = parts[0].keys, [part.key_codes for part in parts]
     if any(part.keys is not keys for part in parts):
-        keys = []
-        for part, start in zip(parts, starts, strict=False):
-            used, codes = np.unique(part.key_codes, return_inverse=True)
-            key_codes[start : start + len(part)] = codes + len(keys)
-            keys += [part.keys[code] for code in used.tolist()]
-    return Results(
-        parts[0].first_seq,
-        column("scores"),
-        column("cutoffs"),
-        column("anomalous"),
-        column("times"),
-        key_codes,
-        keys,
-        explain,
-        event,
-        column("labels"),
-        bands=lambda: np.concatenate([part.bands() for part in parts], axis=1),
-    )
+        lasting = KeyCodes()
+        keys, codes = lasting.keys, [lasting.of(part.key_codes, part.keys) for part in parts]
+    joined = _joined_fields(ScoredRows, parts, list(accumulate(map(len, parts), initial=0)))
+    return ScoredRows(parts[0].first_seq, key_codes=np.concatenate(codes), keys=keys, **joined)
+
+
+def _joined_fields(kind: Any, parts: Sequence[object], *extra: object) -> dict[str, Any]:
+    return {
+        each.name: rule([getattr(part, each.name) for part in parts], *extra)
+        for each in fields(kind)
+        if (rule := each.metadata.get("join"))
+    }

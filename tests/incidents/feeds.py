@@ -40,10 +40,10 @@ class Feed:
         return {"id": str(self.names[slot])}
 
     def restart(self, rng):
-        clock, stage = self.clock.dump(), self.stage.dump(self.slots)
+        clock, stage = self.clock.dump(self.slots), self.stage.dump(self.slots)
         self.slots = rng.permutation(self.slots)
         self._start()
-        self.clock.load(clock)
+        self.clock.load(self.slots, clock)
         self.stage.load(self.slots, stage)
 
     def send(self, seconds=None, keys=None, scores=None, values=None):

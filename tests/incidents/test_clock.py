@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from stream_outlier.kernels.watermark import NEVER, Watermark
 
+NO_KEYS = np.empty(0, np.int64)
+
 
 def slow_feed_times(stamps):
     times = [min(stamps[: row + 1]) for row in range(min(len(stamps), 8))]
@@ -16,12 +18,12 @@ def slow_feed_times(stamps):
 def test_it_is_the_running_maximum_of_medians_across_cuts_and_restarts(jitter, slope, data):
     stamps = np.arange(len(jitter)) * slope + jitter
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stamps)), max_size=6)))
-    saved, times = Watermark().dump(), []
+    saved, times = Watermark().save_state(NO_KEYS), []
     for part in np.split(stamps, cuts):
         clock = Watermark()
-        clock.load(saved)
+        clock.restore_state(NO_KEYS, saved)
         times += clock.stamp(part).tolist()
-        saved = clock.dump()
+        saved = clock.save_state(NO_KEYS)
     assert times == slow_feed_times(stamps.tolist())
 
 

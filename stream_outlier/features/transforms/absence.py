@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -32,7 +32,7 @@ class AbsenceOptions(TransformOptions):
 
     type: Literal["absence"] = "absence"
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return Absence()
 
 
@@ -42,8 +42,8 @@ class Absence(Transform):
         self.per_key("keys", _KEY)
         self.per_key("recent", np.float64, _RECENT)
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        return Transformed(_run(values, rows.slots, *self.arrays.values()))
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
+        return Transformed(_run(values, rows.slots, self.arrays["keys"], self.arrays["recent"]))
 
 
 @kernel

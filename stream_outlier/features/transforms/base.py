@@ -1,4 +1,4 @@
-"""What every transform provides."""
+"""The base classes of transforms: stateful functions from a feature's column to new columns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,13 +8,13 @@ from stream_outlier.batch import Floats, Ints
 from stream_outlier.model.state import KeyedState
 from stream_outlier.options import Component
 
-Undo = Callable[[Floats, slice], Floats]
+Inverse = Callable[[Floats, slice], Floats]
 """Takes levels of a transform's output, whose last axis is these rows of the batch, back to the
 user's units. It must keep their order: higher stays higher."""
 
 
-class Rows(NamedTuple):
-    """What a transform may know of each row besides its value."""
+class RowContext(NamedTuple):
+    """Each row's key, time and entities, which a transform may use besides its value."""
 
     slots: Ints
     times: Ints
@@ -24,32 +24,41 @@ class Rows(NamedTuple):
 
 
 class Transformed(NamedTuple):
+    """One output column of a transform, and the way back from it to the user's units."""
+
     values: Floats
     """NaN where there is none."""
-    inverse: Undo | None = None
+    inverse: Inverse | None = None
 
 
 class TransformContext(NamedTuple):
-    """What a transform may know of the rest of the config."""
+    """The options outside a transform that it may depend on."""
 
     zone: str
     keyed: bool
 
 
 class Transform(KeyedState, ABC):
+    """One step of a feature, with its history for each key."""
+
     @abstractmethod
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(
+        self, values: Floats, rows: RowContext, learn: bool
+    ) -> Transformed | list[Transformed]:
         """Transform a column, in which NaN is a blank, and leave it as it is.
 
+        A transform whose options declare `outputs` returns a list, with an entry for each.
         Without `learn` a transform still follows its input, but fits nothing to it.
         """
 
 
 class TransformOptions(Component):
+    """The options of a transform, which also declare what it reads and gives."""
+
     reads: ClassVar[Literal["number", "category", "nothing"]] = "number"
     """A category arrives as a number that stands for its text, and nothing as ones."""
     reversible: ClassVar[bool] = False
-    """Its `undo` leads back to its input, which is what explanations show. Any other transform
+    """Its `inverse` leads back to its input, which is what explanations show. Any other transform
     makes a new quantity, such as a rate, and they show that."""
     needs_times: ClassVar[bool] = False
 
@@ -58,9 +67,14 @@ class TransformOptions(Component):
         """The field by which it keeps history, pooled over all keys."""
         return None
 
-    def meaning(self, setting: TransformContext) -> object:
-        """Whatever gives its stored state its meaning."""
-        return self.definition()
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of its columns, if it gives several. Each is scored as FEATURE.NAME."""
+        return ()
+
+    def fingerprint_in(self, context: TransformContext) -> object:
+        """`state_fingerprint`, with whatever of the context its stored state depends on."""
+        return self.state_fingerprint()
 
     @abstractmethod
-    def build(self, setting: TransformContext) -> Transform: ...
+    def build(self, context: TransformContext) -> Transform: ...

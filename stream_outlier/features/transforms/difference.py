@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -23,7 +23,7 @@ class DifferenceOptions(TransformOptions):
 
     type: Literal["difference"] = "difference"
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return Difference()
 
 
@@ -32,7 +32,7 @@ class Difference(Transform):
         super().__init__()
         self.per_key("keys", np.dtype([("last", "f8"), ("met", "?")]))
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         changes, previous = _run(values, rows.slots, self.arrays["keys"])
         return Transformed(changes, lambda levels, at: levels + previous[at])
 

@@ -1,4 +1,4 @@
-"""Tables of bounded size for what transforms remember of cards, users or categories.
+"""A set-associative cache with LRU eviction, for what is remembered of cards or categories.
 
 A name has one bucket of a few entries. When that is full, the entry unused for longest makes way,
 so what is forgotten depends on the events alone. A bucket takes memory once it is written.
@@ -14,7 +14,7 @@ from pydantic import Field
 from stream_outlier.batch import Ints, Structs
 from stream_outlier.features.transforms.base import Transform, TransformOptions
 from stream_outlier.kernels.jit import inlined, lean
-from stream_outlier.kernels.page_pool import Pages, Pool, page_to_write
+from stream_outlier.kernels.page_pool import PagePool, PageTable, page_to_write
 from stream_outlier.model.state import State
 
 ENTRY_FIELDS = [("name", "i8"), ("used", "i8")]
@@ -25,6 +25,8 @@ ENTITY_BUCKETS = 1 << 18
 
 
 class ByEntityOptions(TransformOptions):
+    """The options of a transform that can keep its history by entity."""
+
     by: str | None = Field(None, min_length=1)
     """Keep the history for each value of this field, such as a card, instead of for each key."""
 
@@ -38,11 +40,11 @@ class ByEntity(Transform, ABC):
 
     def __init__(self, entry: np.dtype[np.void]) -> None:
         super().__init__()
-        self._pool = Pool(contents=np.dtype((entry, WAYS)))
+        self._pool = PagePool(contents=np.dtype((entry, WAYS)))
         self._pages: NDArray[Any] = np.zeros(ENTITY_BUCKETS, np.int32)
         self.seen = np.zeros(1, np.int64)
 
-    def with_room(self, writes: int) -> Pages:
+    def with_room(self, writes: int) -> PageTable:
         return self._pool.pages(self._pages, writes)
 
     def dump(self, slots: Ints) -> State:
@@ -56,16 +58,18 @@ class ByEntity(Transform, ABC):
 
 
 @inlined
-def page_of(table: Pages, name: int, writing: bool) -> int:
+def page_of(table: PageTable, name: int, writing: bool) -> int:
     """The page that holds a name's bucket. A table has a power of two of them."""
     place = name & (len(table.numbers) - 1)
     return (
-        page_to_write(table.numbers, place, table.ledger) if writing else int(table.numbers[place])
+        page_to_write(table.numbers, place, table.free_list)
+        if writing
+        else int(table.numbers[place])
     )
 
 
 @lean
-def refill(table: Pages, entries: Structs) -> None:
+def refill(table: PageTable, entries: Structs) -> None:
     for entry in entries:
         bucket = table.contents[page_of(table, entry.name, True)]
         bucket[claim(bucket, entry.name, entry.used)] = entry
@@ -83,7 +87,10 @@ def find(buckets: Structs, name: int) -> int:
 
 @inlined
 def claim(buckets: Structs, name: int, now: int) -> int:
-    """The place of a name. If it is new, the rest of its entry is stale. `now` counts from 1."""
+    """Find or insert a name, and return its place. `now` counts from 1.
+
+    The other fields of a new entry are stale, so the caller must set them.
+    """
     place = find(buckets, name)
     if place < 0:
         place = start = name * WAYS & (len(buckets) - 1)

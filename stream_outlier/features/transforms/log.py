@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -32,7 +32,7 @@ class LogOptions(TransformOptions):
 
     type: Literal["log"] = "log"
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return Log()
 
 
@@ -41,7 +41,7 @@ class Log(Transform):
         super().__init__()
         self.per_key("keys", _KEY)
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         logs, units, origins = _run(values, rows.slots, self.arrays["keys"], learn)
         return Transformed(logs, lambda levels, at: units[at] * np.sinh(levels + origins[at]))
 

@@ -1,14 +1,14 @@
 """The mean of a key's latest values."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from stream_outlier.batch import Floats, Ints
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -24,13 +24,23 @@ class MovingMeanOptions(TransformOptions):
     over: int = Field(16, ge=2, le=10_000)
     """How many values are averaged."""
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return MovingMean(self.over)
 
 
-class MovingMean(Transform):
-    """Nothing is ever subtracted from a sum, so a huge value leaves no trace once it has passed.
+class _Rings(NamedTuple):
+    """The state of `MovingMean`, by slot."""
 
+    seen: Ints
+    laps: Floats
+    """The sum of the present lap round the ring."""
+    rings: Floats
+
+
+class MovingMean(Transform):
+    """A sliding sum by the two-stacks method, in one ring buffer.
+
+    Nothing is ever subtracted from a sum, so a huge value leaves no trace once it has passed.
     The ring holds this lap's values up to its position, and beyond that the last lap's sums from
     each place to the end.
     """
@@ -41,12 +51,13 @@ class MovingMean(Transform):
         self.per_key("laps", np.float64)
         self.per_key("rings", np.float64, over)
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        return Transformed(_run(values, rows.slots, *self.arrays.values()))
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
+        return Transformed(_run(values, rows.slots, _Rings(**self.arrays)))
 
 
 @kernel
-def _run(values: Floats, slots: Ints, seen: Ints, laps: Floats, rings: Floats) -> Floats:
+def _run(values: Floats, slots: Ints, state: _Rings) -> Floats:
+    seen, laps, rings = state.seen, state.laps, state.rings
     means, over = np.full(len(values), np.nan), rings.shape[1]
     for row, slot in enumerate(slots):
         if math.isnan(values[row]):

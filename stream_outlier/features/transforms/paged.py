@@ -6,21 +6,21 @@ import numpy as np
 
 from stream_outlier.batch import Ints
 from stream_outlier.features.transforms.base import Transform
-from stream_outlier.kernels.page_pool import Pages, Pool
+from stream_outlier.kernels.page_pool import PagePool, PageTable
 
 
 class Paged(Transform, ABC):
-    """Each key has a list of `pages`, with a zero at every place that it has not written yet.
+    """A transform with a page table for each key, in which zero is a page not written yet.
 
     Page numbers mean nothing to another process, so a dump holds what is on the pages instead.
     """
 
     def __init__(self, page: np.dtype[np.generic], places: int) -> None:
         super().__init__()
-        self.pool = Pool(contents=page)
+        self.pool = PagePool(contents=page)
         self.per_key("pages", np.int32, places)
 
-    def with_room(self, writes: int) -> Pages:
+    def with_room(self, writes: int) -> PageTable:
         return self.pool.pages(self.arrays["pages"], writes)
 
     def drop(self, slots: Ints) -> None:

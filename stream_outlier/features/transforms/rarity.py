@@ -1,6 +1,6 @@
 """How rare a category is: "one in N", which is scored as the logarithm of N.
 
-With `by`, an owner's own history counts as it is, and everybody's counts as one more event. So a
+With `by`, an entity's own history counts as it is, and everybody's counts as one more event. So a
 country that is new for a card is the rarer, the longer the card's history and the fewer go there.
 """
 
@@ -10,7 +10,12 @@ from typing import Literal
 import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Structs
-from stream_outlier.features.transforms.base import Rows, Transform, TransformContext, Transformed
+from stream_outlier.features.transforms.base import (
+    RowContext,
+    Transform,
+    TransformContext,
+    Transformed,
+)
 from stream_outlier.features.transforms.entity_table import (
     ENTRY_FIELDS,
     WAYS,
@@ -24,13 +29,13 @@ from stream_outlier.features.transforms.entity_table import (
 from stream_outlier.features.transforms.paged import Paged
 from stream_outlier.kernels.hashing import mix
 from stream_outlier.kernels.jit import inlined, lean
-from stream_outlier.kernels.page_pool import Pages
+from stream_outlier.kernels.page_pool import PageTable
 from stream_outlier.model.state import State
 
 _ENTRY = np.dtype([*ENTRY_FIELDS, ("events", "i8"), ("weight", "f8")])
-"""An owner's count of events or, for a category, its weight as of so many of its owner's."""
+"""An entity's count of events or, for a category, its weight as of so many of its entity's."""
 _MEMORY = 10_000
-"""After so many of its owner's events, an event's weight has fallen by a factor of e."""
+"""After so many of its entity's events, an event's weight has fallen by a factor of e."""
 _CATEGORIES_OF_A_KEY = 256
 _CATEGORIES_WITHOUT_KEYS = 16_384
 _UNKNOWN = 0.5
@@ -44,21 +49,23 @@ class RarityOptions(ByEntityOptions):
 
     type: Literal["rarity"] = "rarity"
 
-    def meaning(self, setting: TransformContext) -> object:
-        return [self.definition(), setting.keyed]
+    def fingerprint_in(self, context: TransformContext) -> object:
+        return [self.state_fingerprint(), context.keyed]
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         if self.by:
             return RarityBy(self.by)
-        return Rarity(_CATEGORIES_OF_A_KEY if setting.keyed else _CATEGORIES_WITHOUT_KEYS)
+        return Rarity(_CATEGORIES_OF_A_KEY if context.keyed else _CATEGORIES_WITHOUT_KEYS)
 
 
 class Rarity(Paged):
+    """Exponentially decayed counts of each key's categories, in a set-associative cache."""
+
     def __init__(self, categories: int) -> None:
         super().__init__(np.dtype((_ENTRY, WAYS)), categories // WAYS)
         self.per_key("seen", np.int64)
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         surprises, tables = np.empty(len(values)), self.with_room(len(values))
         _by_key(values, rows.slots, learn, tables, self.arrays["seen"], surprises)
         return Transformed(surprises, _one_in)
@@ -74,19 +81,21 @@ class Rarity(Paged):
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         self.arrays["seen"][slots] = state["seen"]
-        entities = np.repeat(slots, state["counts"])
-        _refill(self.with_room(len(entities)), entities, state["entries"])
+        entry_slots = np.repeat(slots, state["counts"])
+        _refill(self.with_room(len(entry_slots)), entry_slots, state["entries"])
 
 
 class RarityBy(ByEntity):
+    """The same counts for each entity, smoothed towards those of all entities."""
+
     def __init__(self, by: str) -> None:
         super().__init__(_ENTRY)
         self._by = by
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
-        # A row claims its category, its owner and the pair.
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
+        # A row claims its category, its entity and the pair.
         surprises, table = np.empty(len(values)), self.with_room(3 * len(values))
-        _by_owner(values, rows.entities[self._by], learn, table, self.seen, surprises)
+        _by_entity(values, rows.entities[self._by], learn, table, self.seen, surprises)
         return Transformed(surprises, _one_in)
 
 
@@ -95,29 +104,38 @@ def _one_in(levels: Floats, at: slice) -> Floats:
 
 
 @lean
-def _refill(tables: Pages, slots: Ints, entries: Structs) -> None:
+def _refill(tables: PageTable, slots: Ints, entries: Structs) -> None:
     for index, slot in enumerate(slots):
         refill(
-            Pages(tables.numbers[slot], tables.contents, tables.ledger), entries[index : index + 1]
+            PageTable(tables.numbers[slot], tables.contents, tables.free_list),
+            entries[index : index + 1],
         )
 
 
 @lean
 def _by_key(
-    categories: Floats, slots: Ints, learn: bool, tables: Pages, seen: Ints, surprises: Floats
+    categories: Floats, slots: Ints, learn: bool, tables: PageTable, seen: Ints, surprises: Floats
 ) -> None:
     for row, slot in enumerate(slots):
         surprises[row] = np.nan
         if not math.isnan(categories[row]):
-            table, events = Pages(tables.numbers[slot], tables.contents, tables.ledger), seen[slot]
+            table, events = (
+                PageTable(tables.numbers[slot], tables.contents, tables.free_list),
+                seen[slot],
+            )
             seen[slot] += learn
             share = _share(table, int(categories[row]), events, _UNKNOWN, learn * seen[slot])
             surprises[row] = _surprise(share)
 
 
 @lean
-def _by_owner(
-    categories: Floats, entities: Floats, learn: bool, table: Pages, seen: Ints, surprises: Floats
+def _by_entity(
+    categories: Floats,
+    entities: Floats,
+    learn: bool,
+    table: PageTable,
+    seen: Ints,
+    surprises: Floats,
 ) -> None:
     for row in range(len(entities)):
         surprises[row] = np.nan
@@ -137,16 +155,16 @@ def _by_owner(
 
 @inlined
 def _surprise(share: float) -> float:
-    """In steps, or the drift in the shares of common categories would pass for news."""
+    """Surprisal, rounded to steps so that drift in the shares of common categories is no news."""
     return _STEP * math.floor(0.5 - math.log(min(share, 1.0)) / _STEP)
 
 
 @inlined
-def _share(table: Pages, name: int, events: int, prior: float, now: int) -> float:
-    """A category's share of its owner's events so far. It is then counted, unless `now` is zero."""
+def _share(table: PageTable, name: int, events: int, prior: float, now: int) -> float:
+    """A category's share of its entity's events. It is counted too, unless `now` is zero."""
     bucket = table.contents[page_of(table, name, now > 0)]
     place, weight = find(bucket, name), 0.0
-    # An entry from later than its owner's count has outlived an owner that was forgotten.
+    # An entry from later than its entity's count has outlived an entity that was forgotten.
     if place >= 0 and bucket[place].events <= events:
         weight = bucket[place].weight * math.exp((bucket[place].events - events) / _MEMORY)
     if now:

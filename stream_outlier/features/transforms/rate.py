@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_outlier.batch import SECOND, Floats, Ints, Structs
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -23,7 +23,7 @@ class CounterRateOptions(TransformOptions):
 
     type: Literal["rate"] = "rate"
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return CounterRate()
 
 
@@ -32,7 +32,7 @@ class CounterRate(Transform):
         super().__init__()
         self.per_key("keys", np.dtype([("last", "f8"), ("time", "i8"), ("met", "?")]))
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         return Transformed(_run(values, rows.slots, rows.times, self.arrays["keys"]))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Struct, Structs
 from stream_outlier.features.transforms.base import (
-    Rows,
+    RowContext,
     Transform,
     TransformContext,
     Transformed,
@@ -18,18 +18,18 @@ from stream_outlier.features.transforms.paged import Paged
 from stream_outlier.features.transforms.seasonal_baseline import (
     CELL,
     DAYS,
-    OUTLOOK_FIELDS,
+    FORECAST_FIELDS,
     SCRATCH_SHAPE,
-    look_ahead,
+    forecast,
 )
 from stream_outlier.kernels.jit import inlined, lean
-from stream_outlier.kernels.page_pool import Pages, page_to_write
+from stream_outlier.kernels.page_pool import PageTable, page_to_write
 from stream_outlier.model.state import State
 from stream_outlier.options import Zone
 
 _KEY = np.dtype(
     [
-        *OUTLOOK_FIELDS,
+        *FORECAST_FIELDS,
         ("last", "f8"),
         ("step", "f8"),  # the smallest change between two values
         ("changes", "i8"),
@@ -39,10 +39,10 @@ _KEY = np.dtype(
 )
 _SHARE_OF_MAGNITUDE = 0.01
 _CHANGES_TO_TRUST = 16
-"""Before so many, the smallest change is the pattern itself rather than the data's grain."""
+"""After so many changes, the smallest is taken for the quantisation step of the data."""
 _UNTRIED_SIGMAS = 3.0
-_RESIDUALS_BEFORE_GROSS = 64
-"""A scorer that warmed up on gross values alone would take them for normal."""
+_RESIDUALS_BEFORE_EXTREMES = 64
+"""Extremes are held back at first: a scorer that warmed up on them would take them for normal."""
 
 
 class SeasonalOptions(TransformOptions):
@@ -55,15 +55,15 @@ class SeasonalOptions(TransformOptions):
     zone: Zone | None = None
     """The zone whose clock the pattern follows; by default that of `time`."""
 
-    def meaning(self, setting: TransformContext) -> object:
-        return [self.type, self.zone or setting.zone]
+    def fingerprint_in(self, context: TransformContext) -> object:
+        return [self.type, self.zone or context.zone]
 
-    def build(self, setting: TransformContext) -> Transform:
-        return Seasonal(self.zone or setting.zone)
+    def build(self, context: TransformContext) -> Transform:
+        return Seasonal(self.zone or context.zone)
 
 
 class Seasonal(Paged):
-    """A page holds one quarter of the day, with a cell for each of the last days."""
+    """Seasonal z-scores. A page holds one quarter of an hour, with a cell for each recent day."""
 
     def __init__(self, zone: str) -> None:
         super().__init__(np.dtype((CELL, DAYS)), QUARTERS)
@@ -71,7 +71,7 @@ class Seasonal(Paged):
         self._scratch = np.empty(SCRATCH_SHAPE)
         self.per_key("keys", _KEY)
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         quarters, out = local_quarters(rows.times, self._zone), np.full((3, len(values)), np.nan)
         history = self.with_room(len(values))
         _run(values, rows.slots, quarters, learn, self.arrays["keys"], history, self._scratch, out)
@@ -97,31 +97,31 @@ def _run(
     quarters: Ints,
     learn: bool,
     keys: Structs,
-    history: Pages,
+    history: PageTable,
     scratch: Floats,
     out: Floats,
 ) -> None:
-    """The rows of `out` get each value's sigmas, and the centre and spread that gave them."""
-    pages, cells, ledger = history
+    """Write each value's sigmas, and the centre and spread that gave them, to the rows of `out`."""
+    pages, cells, free_list = history
     for row, value in enumerate(values):
         if math.isnan(value):
             continue
         key, quarter = keys[slots[row]], quarters[row]
         day = quarter // QUARTERS
         if not key.met or quarter != key.quarter:
-            look_ahead(key, pages[slots[row]], cells, quarter, scratch)
+            forecast(key, pages[slots[row]], cells, quarter, scratch)
         centre = key.centre if abs(value - key.centre) <= abs(value - key.rival) else key.rival
         spread = max(key.spread, key.step / 2 if key.changes >= _CHANGES_TO_TRUST else 0.0)
         if spread == 0:
             spread = _SHARE_OF_MAGNITUDE * max(abs(centre), abs(value))
         sigmas = (value - centre) / spread if value != centre else 0.0
-        # A day unlike any before it gives no usable residual, but what is gross still shows.
-        gross = abs(sigmas) > _UNTRIED_SIGMAS and key.residuals >= _RESIDUALS_BEFORE_GROSS
-        if (key.tried or gross) and math.isfinite(centre + spread):
+        # A day unlike any before it gives no usable residual, but what is extreme still shows.
+        extreme = abs(sigmas) > _UNTRIED_SIGMAS and key.residuals >= _RESIDUALS_BEFORE_EXTREMES
+        if (key.tried or extreme) and math.isfinite(centre + spread):
             out[0, row], out[1, row], out[2, row] = sigmas, centre, spread
             key.residuals += 1
         if learn:
-            page = page_to_write(pages[slots[row]], quarter - day * QUARTERS, ledger)
+            page = page_to_write(pages[slots[row]], quarter - day * QUARTERS, free_list)
             _learn(key, cells[page, day % DAYS], day, value)
         key.met, key.last = True, value
 

@@ -1,4 +1,4 @@
-"""What a key's last three weeks say about one quarter of an hour.
+"""A seasonal-median forecast of one quarter of an hour, from a key's last three weeks.
 
 Levels are medians over days, so an incident in the history moves nothing. Working days and
 weekends are kept apart, and a weekday that has shown a habit of its own follows that.
@@ -16,7 +16,7 @@ DAYS = 22
 CELL = np.dtype([("level", "f8"), ("miss", "f8"), ("worst", "f8"), ("day", "i4"), ("count", "i4")])
 """One quarter of one day: the mean of its values, and their mean and largest distance from
 the forecast."""
-OUTLOOK_FIELDS = [
+FORECAST_FIELDS = [
     ("quarter", "i8"),
     ("centre", "f8"),
     ("rival", "f8"),  # another level that is as likely, where the history is too short to tell
@@ -32,20 +32,20 @@ _FARTHEST_NEIGHBOUR = 4
 _ENOUGH_MISSES = 32
 _LARGEST_DAY = 2.5
 """A day's misses count as at most so many times a typical day's."""
-_DAILY_DOUBT = 0.07
-"""By how much of its height above the night a level may differ between the first two days."""
-_UNTRIED_DOUBT, _NIGHTLY_DOUBT = 0.5, 0.125
-"""The same for a new kind of day, of the whole day's height. Its small hours differ least."""
+_DAILY_UNCERTAINTY = 0.07
+"""A level's uncertainty after one day, as a share of its height above the day's low."""
+_UNTRIED_UNCERTAINTY, _NIGHTLY_UNCERTAINTY = 0.5, 0.125
+"""The uncertainty on a new kind of day, by day and by night, as a share of the daily range."""
 _NIGHT = 4, 20
 _SIGMAS_OF_A_HABIT = 3.0
 _FINEST_SPREAD = 0.005
-_ANY, _KIND, _WEEKDAY, _OWN_MISSES, _MISSES, _FIRST_TALLY, _SECOND_TALLY = range(7)
+_ANY, _KIND, _WEEKDAY, _OWN_MISSES, _MISSES, _FIRST_SPARE, _SECOND_SPARE = range(7)
 SCRATCH_SHAPE = 7, DAYS + 1
 
 
 @lean
-def look_ahead(key: Struct, pages: Ints, cells: Structs, quarter: int, scratch: Floats) -> None:
-    """Set a key's outlook for a quarter, from the other days alone.
+def forecast(key: Struct, pages: Ints, cells: Structs, quarter: int, scratch: Floats) -> None:
+    """Set a key's forecast for a quarter, from the other days alone.
 
     The key's cell for a time of day is `cells[pages[time], day % DAYS]`.
     """
@@ -76,11 +76,13 @@ def look_ahead(key: Struct, pages: Ints, cells: Structs, quarter: int, scratch: 
     if key.tried:
         spread = max(spread, scratch[_OWN_MISSES, (alike - 1) * 2 // 3])
         _choose_levels(key, scratch, alike, weeks, spread)
-        doubt = max(_DAILY_DOUBT * (key.centre - key.low), spread) / alike
+        uncertainty = max(_DAILY_UNCERTAINTY * (key.centre - key.low), spread) / alike
     else:
         key.centre = key.rival = _median(scratch[_ANY], days)
-        doubt = height * (_NIGHTLY_DOUBT if _NIGHT[0] <= time < _NIGHT[1] else _UNTRIED_DOUBT)
-    key.spread = max(math.hypot(spread, doubt), _FINEST_SPREAD * height)
+        uncertainty = height * (
+            _NIGHTLY_UNCERTAINTY if _NIGHT[0] <= time < _NIGHT[1] else _UNTRIED_UNCERTAINTY
+        )
+    key.spread = max(math.hypot(spread, uncertainty), _FINEST_SPREAD * height)
 
 
 @inlined
@@ -104,7 +106,7 @@ def _pooled_spread(
     pages: Ints, cells: Structs, quarter: int, alike: bool, scratch: Floats
 ) -> float:
     """The usual spread around this time, from as wide a stretch as it takes to have enough."""
-    misses, totals, counts = scratch[_MISSES], scratch[_FIRST_TALLY], scratch[_SECOND_TALLY]
+    misses, totals, counts = scratch[_MISSES], scratch[_FIRST_SPARE], scratch[_SECOND_SPARE]
     day, reach = quarter // QUARTERS, 2
     while True:
         totals[:], counts[:] = 0.0, 0.0
@@ -132,7 +134,7 @@ def _pooled_spread(
 
 @lean
 def _measure_days(key: Struct, pages: Ints, cells: Structs, day: int, scratch: Floats) -> None:
-    lows, highs = scratch[_FIRST_TALLY], scratch[_SECOND_TALLY]
+    lows, highs = scratch[_FIRST_SPARE], scratch[_SECOND_SPARE]
     lows[:], highs[:] = np.inf, -np.inf
     for page in pages:
         for past in range(DAYS if page else 0):

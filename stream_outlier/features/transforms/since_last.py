@@ -6,7 +6,12 @@ from typing import Literal
 import numpy as np
 
 from stream_outlier.batch import SECOND, Floats, Ints, Structs
-from stream_outlier.features.transforms.base import Rows, Transform, TransformContext, Transformed
+from stream_outlier.features.transforms.base import (
+    RowContext,
+    Transform,
+    TransformContext,
+    Transformed,
+)
 from stream_outlier.features.transforms.entity_table import (
     ENTRY_FIELDS,
     ByEntity,
@@ -16,9 +21,9 @@ from stream_outlier.features.transforms.entity_table import (
     page_of,
 )
 from stream_outlier.kernels.jit import inlined, kernel, lean
-from stream_outlier.kernels.page_pool import Pages
+from stream_outlier.kernels.page_pool import PageTable
 
-_OWNER = np.dtype([*ENTRY_FIELDS, ("time", "i8")])
+_ENTITY = np.dtype([*ENTRY_FIELDS, ("time", "i8")])
 
 
 class SinceLastOptions(ByEntityOptions):
@@ -29,7 +34,7 @@ class SinceLastOptions(ByEntityOptions):
 
     type: Literal["since_last"] = "since_last"
 
-    def build(self, setting: TransformContext) -> Transform:
+    def build(self, context: TransformContext) -> Transform:
         return SinceLastBy(self.by) if self.by else SinceLast()
 
 
@@ -38,18 +43,18 @@ class SinceLast(Transform):
         super().__init__()
         self.per_key("keys", np.dtype([("time", "i8"), ("met", "?")]))
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         return Transformed(_by_key(rows.slots, rows.times, self.arrays["keys"]))
 
 
 class SinceLastBy(ByEntity):
     def __init__(self, by: str) -> None:
-        super().__init__(_OWNER)
+        super().__init__(_ENTITY)
         self._by = by
 
-    def apply(self, values: Floats, rows: Rows, learn: bool) -> Transformed:
+    def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
         gaps, table = np.full(len(values), np.nan), self.with_room(len(values))
-        _by_owner(rows.entities[self._by], rows.times, table, self.seen, gaps)
+        _by_entity(rows.entities[self._by], rows.times, table, self.seen, gaps)
         return Transformed(gaps)
 
 
@@ -64,7 +69,7 @@ def _by_key(slots: Ints, times: Ints, keys: Structs) -> Floats:
 
 
 @lean
-def _by_owner(entities: Floats, times: Ints, table: Pages, seen: Ints, gaps: Floats) -> None:
+def _by_entity(entities: Floats, times: Ints, table: PageTable, seen: Ints, gaps: Floats) -> None:
     for row, entity in enumerate(entities):
         if not math.isnan(entity):
             seen[0] += 1

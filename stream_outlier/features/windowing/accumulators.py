@@ -1,4 +1,4 @@
-"""What a cell keeps of each feature's values, and the aggregate that it makes of them."""
+"""Accumulators: the running sum, extreme or reservoir sample of each feature in a pane."""
 
 import math
 from collections.abc import Sequence
@@ -26,32 +26,36 @@ _KINDS = {
 
 SAMPLE_SIZE, PAGE_SIZE = 1_024, 64
 SAMPLE_PAGES = SAMPLE_SIZE // PAGE_SIZE
-TALLY = np.dtype([("count", "i8"), ("result", "f8")])
-"""The values so far, and their sum, least or greatest. A quantile has a sample instead."""
-_RECIPE = np.dtype([("kind", "i8"), ("q", "f8"), ("sample", "i8")])
+ACCUMULATOR = np.dtype([("count", "i8"), ("result", "f8")])
+"""How many values have come, and their sum, least or greatest. A quantile has a sample instead."""
+UNKNOWN = -1
+"""The count of a feature that was added while its pane was open, whose aggregate is a blank."""
+_SPEC = np.dtype([("kind", "i8"), ("q", "f8"), ("sample", "i8")])
 
 
-class Tallies(NamedTuple):
-    recipes: Structs
-    """For each feature: its kind, and for a quantile which one, and which of a cell's samples."""
-    by_cell: Structs
+class Accumulators(NamedTuple):
+    """The accumulators of all panes, as kernels take them."""
+
+    specs: Structs
+    """For each feature: its kind, and for a quantile which one, and which of a pane's samples."""
+    by_pane: Structs
     pages: Ints
-    """For each cell and sample, the pages of `samples` that hold it."""
+    """For each pane and sample, the pages of `samples` that hold it."""
     samples: Floats
-    ledger: Ints
+    free_list: Ints
     spare: Floats
 
 
-def recipes_of(features: Sequence[FeatureOptions]) -> Structs:
+def specs_of(features: Sequence[FeatureOptions]) -> Structs:
     kinds = [_KINDS[feature.aggregate or "mean"] for feature in features]
     samples = np.cumsum(np.equal(kinds, _QUANTILE)) - 1
     qs = [feature.q or 0.0 for feature in features]
-    return np.array(list(zip(kinds, qs, samples, strict=True)), _RECIPE)
+    return np.array(list(zip(kinds, qs, samples, strict=True)), _SPEC)
 
 
-def page_fills(recipes: Structs, tallies: Structs) -> Ints:
-    """How many values are on each page of these cells' samples."""
-    counts = tallies["count"][:, recipes["kind"] == _QUANTILE, None]
+def page_fills(specs: Structs, accumulators: Structs) -> Ints:
+    """How many values are on each page of these panes' samples."""
+    counts = accumulators["count"][:, specs["kind"] == _QUANTILE, None]
     fills: Ints = (counts - np.arange(0, SAMPLE_SIZE, PAGE_SIZE)).clip(0, PAGE_SIZE)
     return fills
 
@@ -62,60 +66,64 @@ def filled_places(fills: Ints) -> Bools:
 
 
 @inlined
-def add(tallies: Tallies, cell: int, values: Floats, window: int) -> None:
-    """Take an event into a cell. It may need a free page for each sample."""
-    for column, recipe in enumerate(tallies.recipes):
-        value, tally = values[column], tallies.by_cell[cell, column]
-        if math.isnan(value):
+def add(accumulators: Accumulators, pane: int, values: Floats, window: int) -> None:
+    """Take an event into a pane. It may need a free page for each sample."""
+    for column, spec in enumerate(accumulators.specs):
+        value, accumulator = values[column], accumulators.by_pane[pane, column]
+        if math.isnan(value) or accumulator.count == UNKNOWN:
             continue
-        seen = tally.count
-        tally.count += 1
-        if recipe.kind == _QUANTILE:
-            # Reservoir sampling, by dice that every replay throws alike.
+        seen = accumulator.count
+        accumulator.count += 1
+        if spec.kind == _QUANTILE:
+            # Reservoir sampling, with a hash for randomness so that a replay is the same.
             place = seen if seen < SAMPLE_SIZE else int(mix(window, seen) / 2.0**53 * (seen + 1))
             if place < SAMPLE_SIZE:
-                pages = tallies.pages[cell, recipe.sample]
-                page = page_to_write(pages, place // PAGE_SIZE, tallies.ledger)
-                tallies.samples[page, place % PAGE_SIZE] = value
+                pages = accumulators.pages[pane, spec.sample]
+                page = page_to_write(pages, place // PAGE_SIZE, accumulators.free_list)
+                accumulators.samples[page, place % PAGE_SIZE] = value
         elif not seen:
-            tally.result = value
-        elif recipe.kind == _MIN:
-            tally.result = min(tally.result, value)
-        elif recipe.kind == _MAX:
-            tally.result = max(tally.result, value)
+            accumulator.result = value
+        elif spec.kind == _MIN:
+            accumulator.result = min(accumulator.result, value)
+        elif spec.kind == _MAX:
+            accumulator.result = max(accumulator.result, value)
         else:
-            tally.result += value
+            accumulator.result += value
 
 
 @lean
-def take_aggregates(tallies: Tallies, cell: int, values: Floats) -> None:
-    """Write a cell's aggregates, and leave it empty. Cell 0 gives those of an empty window."""
-    for column, recipe in enumerate(tallies.recipes):
-        tally = tallies.by_cell[cell, column]
-        if not tally.count:
-            values[column] = 0.0 if recipe.kind == _SUM else np.nan
-        elif recipe.kind == _QUANTILE:
-            size = min(tally.count, SAMPLE_SIZE)
-            _take_sample(tallies, tallies.pages[cell, recipe.sample], size)
-            values[column] = _quantile(tallies.spare[0], size, recipe.q, tallies.spare[1:])
+def take_aggregates(accumulators: Accumulators, pane: int, values: Floats) -> None:
+    """Write a pane's aggregates, and leave it empty. Pane 0 gives those of an empty window."""
+    for column, spec in enumerate(accumulators.specs):
+        accumulator = accumulators.by_pane[pane, column]
+        if accumulator.count == UNKNOWN:
+            values[column] = np.nan
+        elif not accumulator.count:
+            values[column] = 0.0 if spec.kind == _SUM else np.nan
+        elif spec.kind == _QUANTILE:
+            size = min(accumulator.count, SAMPLE_SIZE)
+            _take_sample(accumulators, accumulators.pages[pane, spec.sample], size)
+            values[column] = _quantile(accumulators.spare[0], size, spec.q, accumulators.spare[1:])
         else:
-            values[column] = tally.result / tally.count if recipe.kind == _MEAN else tally.result
-        tally.count, tally.result = 0, 0.0
+            values[column] = (
+                accumulator.result / accumulator.count if spec.kind == _MEAN else accumulator.result
+            )
+        accumulator.count, accumulator.result = 0, 0.0
 
 
 @inlined
-def _take_sample(tallies: Tallies, pages: Ints, size: int) -> None:
+def _take_sample(accumulators: Accumulators, pages: Ints, size: int) -> None:
     """Move a sample to the first spare row."""
     for place, start in enumerate(range(0, size, PAGE_SIZE)):
         for index in range(min(size - start, PAGE_SIZE)):
-            tallies.spare[0, start + index] = tallies.samples[pages[place], index]
-        return_page(tallies.ledger, pages[place])
+            accumulators.spare[0, start + index] = accumulators.samples[pages[place], index]
+        return_page(accumulators.free_list, pages[place])
         pages[place] = 0
 
 
 @inlined
 def _quantile(sample: Floats, size: int, q: float, spare: Floats) -> float:
-    """Between the two nearest ranks, as numpy has it."""
+    """A quantile by linear interpolation between the two nearest ranks, as in numpy."""
     position = q * (size - 1)
     rank = int(position)
     below = kth_smallest(sample, size, rank, spare)

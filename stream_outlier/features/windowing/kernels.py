@@ -1,6 +1,6 @@
-"""The kernels that gather events into windows and close them as feed time passes.
+"""The kernels that gather events into windows and close them as the watermark passes.
 
-They stop when they run out of cells, pages or room for output, with all their progress in the
+They stop when they run out of panes, pages or room for output, with all their progress in the
 state, and are called again once there is more.
 """
 
@@ -11,13 +11,13 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Ints, Structs
 from stream_outlier.features.options import MOST_WINDOWS_LATE
-from stream_outlier.features.windowing.accumulators import Tallies, add, take_aggregates
+from stream_outlier.features.windowing.accumulators import Accumulators, add, take_aggregates
 from stream_outlier.kernels.jit import inlined, lean
 from stream_outlier.kernels.page_pool import free_pages, return_page, take_page
 from stream_outlier.kernels.watermark import CLOCK_FAULT, FOREVER
 
 MOST_OPEN = MOST_WINDOWS_LATE + 12
-"""Windows that a key can have open: those that wait, and those that feed time has yet to reach."""
+"""Windows that a key can have open: those that wait, and those ahead of the watermark."""
 
 FEED = np.dtype(
     [
@@ -25,24 +25,23 @@ FEED = np.dtype(
         ("began", "i8"),
         ("ended", "i8"),
         ("next", "i8"),  # the first window that has not closed
-        ("hollow", "i8"),  # empty rows made since the last event or tick
+        ("zero_filled", "i8"),  # empty rows made since the last event or tick
         ("events", "i8"),
         ("late_rows", "i8"),  # in a row, up to now
         ("late_since", "i8"),  # the stamp of the first of them
-        ("seam", "i8"),  # where feed time last broke off, which cut windows in two
-        ("broken", "?"),  # feed time has proved wrong, and must start afresh
+        ("reset_at", "i8"),  # where the watermark was last reset, which cut windows in two
+        ("broken", "?"),  # the watermark has proved wrong, and must be reset
         ("started", "?"),
-        ("training", "?"),
     ],
     align=True,
 )
 KEY = np.dtype(
     [
         ("joined", "i8"),  # orders the keys that make windows, and is zero for the others
-        ("credit", "i8"),  # the empty windows that it may still make
+        ("fill_allowance", "i8"),  # the empty windows that it may still make
         ("next", "i8"),  # as the feed's, while `ahead`
         ("ahead", "?"),  # its clock is so far ahead that its windows had to close early
-        ("held", "i4"),  # how many cells it has
+        ("open_panes", "i4"),
     ],
     align=True,
 )
@@ -50,7 +49,7 @@ CLOSED = np.dtype(
     [
         ("slot", "i8"),
         ("start", "i8"),
-        ("feed_time", "i8"),
+        ("watermark", "i8"),
         ("events", "i8"),
         ("label", "f8"),
         ("covered", "f8"),  # the share of the window that the input spans
@@ -59,31 +58,36 @@ CLOSED = np.dtype(
 USED = np.dtype([("active", "i8"), ("closed", "i8")])
 """How many entries of those two arrays count."""
 
-_CREDIT_OF_A_WINDOW = 30
-_MOST_HOLLOW_ROWS = 250_000
+_FILLS_EARNED_BY_A_WINDOW = 30
+"""Each window with events lets its key be zero-filled for so many empty ones."""
+_MOST_ZERO_FILLED = 250_000
 _LATE_ROWS, _LATE_WINDOWS = 100, 5
-"""When so many rows in a row are late, over so many windows, it is feed time that is wrong."""
+"""When so many rows in a row are late, over so many windows, it is the watermark that is wrong."""
 
 
 class Windows(NamedTuple):
+    """The options, state and output of the aggregation, as kernels take them."""
+
     every: int
     lateness: int
-    most_credit: int
+    most_fills: int
     feed: Structs
     used: Structs
     keys: Structs
-    held: Ints
-    """Each key's cells."""
+    key_panes: Ints
+    """Each key's panes."""
     active: Ints
     """The keys that make windows, in the order in which they joined."""
-    cells: Structs
-    ledger: Ints
-    tallies: Tallies
+    panes: Structs
+    free_list: Ints
+    accumulators: Accumulators
     closed: Structs
     values: Floats
 
 
 class Events(NamedTuple):
+    """The input of `gather`."""
+
     times: Ints
     watermarks: Ints
     """These two have every row of the input, since filtered rows too show that time passes."""
@@ -98,7 +102,10 @@ class Events(NamedTuple):
 
 @lean
 def gather(state: Windows, events: Events, first: int, stop: int, taken: int) -> int:
-    """Go on from a row, before which `taken` were aggregated. Returns the row to go on from."""
+    """Add rows `first` to `stop` to their windows, and return the row at which it stopped.
+
+    `taken` is how many of `events.rows` lie before `first`.
+    """
     feed, used, every = state.feed[0], state.used[0], state.every
     window = start = FOREVER
     for row in range(first, stop):
@@ -129,20 +136,20 @@ def gather(state: Windows, events: Events, first: int, stop: int, taken: int) ->
             events.late[taken] = True
         else:
             place = _place_of(state, slot, window)
-            if free_pages(state.tallies.ledger) < state.tallies.pages.shape[1]:
+            if free_pages(state.accumulators.free_list) < state.accumulators.pages.shape[1]:
                 return row
             if place < 0:
                 room = len(state.closed) - used.closed
-                if not free_pages(state.ledger) or room <= state.most_credit + 1:
+                if not free_pages(state.free_list) or room <= state.most_fills + 1:
                     return row
                 place = _open(state, slot, window)
             feed.events += 1
-            cell = state.cells[state.held[slot, place]]
-            cell.events += 1
-            cell.touched, cell.latest = feed.events, max(cell.latest, time)
-            if len(events.labels) and (math.isnan(cell.label) or events.labels[taken] > cell.label):
-                cell.label = events.labels[taken]
-            add(state.tallies, state.held[slot, place], events.values[taken], window)
+            pane = state.panes[state.key_panes[slot, place]]
+            pane.events += 1
+            pane.touched, pane.latest = feed.events, max(pane.latest, time)
+            if len(events.labels) and (math.isnan(pane.label) or events.labels[taken] > pane.label):
+                pane.label = events.labels[taken]
+            add(state.accumulators, state.key_panes[slot, place], events.values[taken], window)
         taken += 1
     return stop
 
@@ -156,7 +163,7 @@ def close_before(state: Windows, end: int) -> bool:
             return False
         window, upcoming, kept = feed.next, end, 0
         # However many keys there are, one leap of time makes only so many rows.
-        spent = feed.hollow > _MOST_HOLLOW_ROWS
+        exhausted = feed.zero_filled > _MOST_ZERO_FILLED
         for index in range(used.active):
             slot = state.active[index]
             key = state.keys[slot]
@@ -164,27 +171,27 @@ def close_before(state: Windows, end: int) -> bool:
             place = _place_of(state, slot, window)
             if place >= 0:
                 _close(state, slot, place, window)
-            elif key.credit and not key.ahead and not spent:
+            elif key.fill_allowance and not key.ahead and not exhausted:
                 _close_empty(state, slot, window, window)
-                feed.hollow += 1
-            if key.credit and not spent:
+                feed.zero_filled += 1
+            if key.fill_allowance and not exhausted:
                 upcoming = min(upcoming, key.next if key.ahead else window + 1)
-            for place in range(key.held):
-                upcoming = min(upcoming, state.cells[state.held[slot, place]].window)
-            if key.held or key.credit:
+            for place in range(key.open_panes):
+                upcoming = min(upcoming, state.panes[state.key_panes[slot, place]].window)
+            if key.open_panes or key.fill_allowance:
                 state.active[kept] = slot
                 kept += 1
             else:
                 key.joined = 0
         used.active, feed.next = kept, max(upcoming, window + 1)
-    feed.hollow = 0
+    feed.zero_filled = 0
     return True
 
 
 @inlined
 def _place_of(state: Windows, slot: int, window: int) -> int:
-    for place in range(state.keys[slot].held - 1, -1, -1):
-        if state.cells[state.held[slot, place]].window == window:
+    for place in range(state.keys[slot].open_panes - 1, -1, -1):
+        if state.panes[state.key_panes[slot, place]].window == window:
             return place
     return -1
 
@@ -193,36 +200,36 @@ def _place_of(state: Windows, slot: int, window: int) -> int:
 def _open(state: Windows, slot: int, window: int) -> int:
     key, used = state.keys[slot], state.used[0]
     key.ahead &= window >= key.next
-    if key.held == MOST_OPEN:
+    if key.open_panes == MOST_OPEN:
         _make_way(state, slot, window)
     if not key.joined:
         key.joined = state.feed[0].events + 1
         state.active[used.active] = slot
         used.active += 1
-    index = state.held[slot, key.held] = take_page(state.ledger)
-    cell = state.cells[index]
-    cell.window, cell.events, cell.latest, cell.label = window, 0, -FOREVER, np.nan
-    key.held += 1
-    return int(key.held - 1)
+    index = state.key_panes[slot, key.open_panes] = take_page(state.free_list)
+    pane = state.panes[index]
+    pane.window, pane.events, pane.latest, pane.label = window, 0, -FOREVER, np.nan
+    key.open_panes += 1
+    return int(key.open_panes - 1)
 
 
 @lean
 def _make_way(state: Windows, slot: int, opening: int) -> None:
-    """Close the cell untouched for longest: a stray stamp's, or the oldest of a fast clock."""
+    """Close the pane untouched for longest: a stray stamp's, or the oldest of a fast clock."""
     key, stalest, earliest = state.keys[slot], 0, opening
-    for place in range(key.held):
-        cell = state.cells[state.held[slot, place]]
-        earliest = min(earliest, cell.window)
-        if cell.touched < state.cells[state.held[slot, stalest]].touched:
+    for place in range(key.open_panes):
+        pane = state.panes[state.key_panes[slot, place]]
+        earliest = min(earliest, pane.window)
+        if pane.touched < state.panes[state.key_panes[slot, stalest]].touched:
             stalest = place
-    window, last_closed = state.cells[state.held[slot, stalest]].window, state.feed[0].next - 1
+    window, last_closed = state.panes[state.key_panes[slot, stalest]].window, state.feed[0].next - 1
     if window > earliest:
-        credit = key.credit
+        fill_allowance = key.fill_allowance
         _close(state, slot, stalest, last_closed)
-        state.closed[state.used[0].closed - 1].covered, key.credit = 0.0, credit
+        state.closed[state.used[0].closed - 1].covered, key.fill_allowance = 0.0, fill_allowance
         return
     if key.ahead:
-        for empty in range(key.next, min(window, key.next + key.credit)):
+        for empty in range(key.next, min(window, key.next + key.fill_allowance)):
             _close_empty(state, slot, empty, last_closed)
     _close(state, slot, stalest, last_closed)
     key.ahead, key.next = True, window + 1
@@ -230,28 +237,31 @@ def _make_way(state: Windows, slot: int, opening: int) -> None:
 
 @lean
 def _close(state: Windows, slot: int, place: int, feed_window: int) -> None:
-    key, index = state.keys[slot], state.held[slot, place]
-    _write_row(state, slot, index, state.cells[index].window, feed_window)
-    return_page(state.ledger, index)
-    key.held -= 1
-    state.held[slot, place], state.held[slot, key.held] = state.held[slot, key.held], 0
-    key.credit = min(key.credit + _CREDIT_OF_A_WINDOW, state.most_credit)
+    key, index = state.keys[slot], state.key_panes[slot, place]
+    _write_row(state, slot, index, state.panes[index].window, feed_window)
+    return_page(state.free_list, index)
+    key.open_panes -= 1
+    state.key_panes[slot, place], state.key_panes[slot, key.open_panes] = (
+        state.key_panes[slot, key.open_panes],
+        0,
+    )
+    key.fill_allowance = min(key.fill_allowance + _FILLS_EARNED_BY_A_WINDOW, state.most_fills)
 
 
 @inlined
 def _close_empty(state: Windows, slot: int, window: int, feed_window: int) -> None:
-    state.keys[slot].credit -= 1
+    state.keys[slot].fill_allowance -= 1
     _write_row(state, slot, 0, window, feed_window)
 
 
 @lean
 def _write_row(state: Windows, slot: int, index: int, window: int, feed_window: int) -> None:
     feed, used, start = state.feed[0], state.used[0], window * state.every
-    row, cell = state.closed[used.closed], state.cells[index]
-    row.slot, row.start, row.feed_time = slot, start, feed_window * state.every
-    row.events, row.label = cell.events, cell.label if index else np.nan
+    row, pane = state.closed[used.closed], state.panes[index]
+    row.slot, row.start, row.watermark = slot, start, feed_window * state.every
+    row.events, row.label = pane.events, pane.label if index else np.nan
     row.covered = (min(start + state.every, feed.ended) - max(start, feed.began)) / state.every
-    if feed.seam and start <= feed.seam < start + state.every + state.lateness:
+    if feed.reset_at and start <= feed.reset_at < start + state.every + state.lateness:
         row.covered = 0.0
-    take_aggregates(state.tallies, index, state.values[used.closed])
+    take_aggregates(state.accumulators, index, state.values[used.closed])
     used.closed += 1

@@ -1,4 +1,4 @@
-"""The memory of open windows. A cell holds one key's share of one window."""
+"""Panes, the memory of open windows: each holds one key's share of one window."""
 
 from collections.abc import Sequence
 
@@ -7,73 +7,93 @@ import numpy as np
 from stream_outlier.batch import Ints
 from stream_outlier.features.options import FeatureOptions
 from stream_outlier.features.windowing.accumulators import (
+    ACCUMULATOR,
     PAGE_SIZE,
     SAMPLE_PAGES,
     SAMPLE_SIZE,
-    TALLY,
-    Tallies,
+    UNKNOWN,
+    Accumulators,
     filled_places,
     page_fills,
-    recipes_of,
+    specs_of,
 )
-from stream_outlier.kernels.page_pool import Pool
-from stream_outlier.model.state import State
+from stream_outlier.kernels.page_pool import PagePool
+from stream_outlier.model.state import State, take_columns
 
-_CELL = np.dtype(
+_PANE = np.dtype(
     [
         ("window", "i8"),
         ("events", "i8"),
-        ("touched", "i8"),  # the feed's count of events, as of this cell's last
+        ("touched", "i8"),  # the feed's count of events, as of this pane's last
         ("latest", "i8"),  # its largest stamp
         ("label", "f8"),
     ]
 )
 
 
-class Cells(Pool):
+class Panes(PagePool):
+    """A pool of panes, with a second pool for the samples of quantiles."""
+
     def __init__(self, features: Sequence[FeatureOptions]) -> None:
-        self._quantiles = sum(feature.aggregate == "quantile" for feature in features)
+        self._sampled = np.array([feature.aggregate == "quantile" for feature in features])
+        self._quantiles = int(self._sampled.sum())
         super().__init__(
-            cells=_CELL,
-            tallies=np.dtype((TALLY, (len(features),))),
+            panes=_PANE,
+            accumulators=np.dtype((ACCUMULATOR, (len(features),))),
             pages=np.dtype((np.int32, (self._quantiles, SAMPLE_PAGES))),
         )
-        self._recipes = recipes_of(features)
-        self._samples = Pool(values=np.dtype((np.float64, PAGE_SIZE)))
+        self._specs = specs_of(features)
+        self._samples = PagePool(values=np.dtype((np.float64, PAGE_SIZE)))
         self._spare = np.empty((3, SAMPLE_SIZE + 1))
         self.bytes_at_first = self.page_bytes + self._quantiles * self._samples.page_bytes
 
-    def tallies(self) -> Tallies:
-        """What kernels work on, with room for one more event at least."""
+    def accumulators(self) -> Accumulators:
+        """The accumulators as kernels take them, with room for at least one more event."""
         self.provide(1)
         self._samples.provide(self._quantiles)
-        samples, ledger = self._samples.arrays["values"], self._samples.ledger
-        return Tallies(
-            self._recipes,
-            self.arrays["tallies"],
+        samples, free_list = self._samples.arrays["values"], self._samples.free_list
+        return Accumulators(
+            self._specs,
+            self.arrays["accumulators"],
             self.arrays["pages"],
             samples,
-            ledger,
+            free_list,
             self._spare,
         )
 
     def dump(self, slots: Ints) -> State:
-        tallies, pages = self.arrays["tallies"][slots], self.arrays["pages"][slots]
-        filled = filled_places(page_fills(self._recipes, tallies))
+        accumulators, pages = self.arrays["accumulators"][slots], self.arrays["pages"][slots]
+        filled = filled_places(page_fills(self._specs, accumulators))
         samples = self._samples.arrays["values"][pages[pages > 0]][filled]
-        return {"cells": self.arrays["cells"][slots], "tallies": tallies, "samples": samples}
+        return {
+            "panes": self.arrays["panes"][slots],
+            "accumulators": accumulators,
+            "samples": samples,
+            "sampled": self._sampled,
+        }
 
     def load(self, slots: Ints, state: State) -> None:
-        self.arrays["cells"][slots], self.arrays["tallies"][slots] = (
-            state["cells"],
-            state["tallies"],
+        self.arrays["panes"][slots], self.arrays["accumulators"][slots] = (
+            state["panes"],
+            state["accumulators"],
         )
-        fills = page_fills(self._recipes, state["tallies"])
+        fills = page_fills(self._specs, state["accumulators"])
         pages, filled = np.zeros_like(fills), filled_places(fills)
         taken = pages[fills > 0] = self._samples.take(len(filled))
         values = np.zeros(filled.shape)
         values[filled] = state["samples"]
         self.arrays["pages"][slots], self._samples.arrays["values"][taken] = pages, values
+
+    def map_columns(self, state: State, columns: Ints) -> State:
+        """Rearrange the accumulators and samples of a dump for other features."""
+        stored = state["accumulators"]
+        sizes = stored["count"].clip(0, SAMPLE_SIZE) * state["sampled"]
+        starts = sizes.cumsum().reshape(sizes.shape) - sizes
+        starts, sizes = (take_columns(each, columns, [1]).ravel() for each in (starts, sizes))
+        places = np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+        accumulators = take_columns(stored, columns, [1])
+        accumulators["count"][:, columns < 0] = UNKNOWN
+        return state | {"accumulators": accumulators, "samples": state["samples"][places]}
 
     def drop(self, slots: Ints) -> None:
         self._samples.drop(self.arrays["pages"][slots])

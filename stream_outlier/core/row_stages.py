@@ -1,0 +1,44 @@
+"""The list of row stages that a config asks for."""
+
+from collections.abc import Callable, Sequence
+
+from stream_outlier.batch import Ints
+from stream_outlier.config import Config
+from stream_outlier.core.eviction import MemoryLimit
+from stream_outlier.core.extract import Extraction
+from stream_outlier.core.key_index import KeyIndex
+from stream_outlier.features.row_stage import EventTime, Filter, RowStage
+from stream_outlier.features.windowing.stage import Aggregation
+from stream_outlier.kernels.watermark import Watermark
+from stream_outlier.model.state import KeyedState
+
+
+def build_row_stages(
+    config: Config,
+    keys: KeyIndex,
+    watermark: Watermark,
+    later_parts: Sequence[KeyedState],
+    spared: Callable[[], Ints],
+) -> tuple[list[RowStage], MemoryLimit]:
+    """The stages in order, and the limit on the memory that keys take in them and `later_parts`.
+
+    Stages that work on fields go before `Extraction`, and those that keep state by key after it.
+    """
+    on_fields: list[RowStage] = [Filter(config.where)] if config.where else []
+    by_key: list[RowStage] = [
+        Aggregation(
+            config.aggregate,
+            config.features,
+            watermark,
+            lambda: keys.objects,
+            time_field=config.time.field if config.time else "time",
+            labelled=bool(config.label),
+        )
+        if config.aggregate
+        else EventTime(watermark)
+    ]
+    first_event_bytes = sum(stage.first_event_bytes for stage in by_key)
+    limit = MemoryLimit(config.memory, keys, [*by_key, *later_parts], spared, first_event_bytes)
+    # A row that is left out still closes windows, and so can make keys grow.
+    extraction = Extraction(config, keys, limit, counts_all_rows=bool(config.aggregate))
+    return [*on_fields, extraction, *by_key], limit
