@@ -1,12 +1,14 @@
 """The presets keep their figures on the public data. `make quality` prints them all."""
 
+import hashlib
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from stream_outlier.config.presets import PRESETS
+from stream_outlier.config.presets import PRESET_VERSIONS, PRESETS
 from tests.streams import CORE_SCORERS, openings, run
 
 
@@ -16,6 +18,20 @@ def test_detection_meets_its_targets(pytestconfig):
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(": met") == 6
+
+
+DIGESTS = {
+    ("metrics", 1): "1eb6651a",
+    ("sensors", 1): "75d1301e",
+    ("transactions", 1): "2ebddcfa",
+}
+"""Of each version of each preset. Add a line for a new version, and never change one."""
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_changes_only_with_its_version(preset):
+    digest = hashlib.sha256(json.dumps(PRESETS[preset], sort_keys=True).encode()).hexdigest()
+    assert DIGESTS[preset, PRESET_VERSIONS[preset]] == digest[:8]
 
 
 @pytest.mark.parametrize("preset", PRESETS)
