@@ -44,11 +44,21 @@ def whole_file_pieces(path: Path, format: FormatOptions | None) -> Iterator[byte
 
 
 class _Stream(msgspec.Struct):
+    """What the reader keeps for one stream."""
+
     format: str
     times: TimeState
     decoders: dict[str, Any] = msgspec.field(default_factory=dict)
     """A DecoderState or its dump, by format, so that trying another format loses no header."""
     warned: bool = False
+
+    def with_dumps(self) -> "_Stream":
+        """A copy that holds each decoder state as its own dump, which carries its version."""
+        dumps = {
+            format: state.dump() if isinstance(state, DecoderState) else state
+            for format, state in self.decoders.items()
+        }
+        return msgspec.structs.replace(self, decoders=dumps)
 
 
 class ReaderState(Stored):
@@ -120,7 +130,8 @@ class ChunkReader:
         return self._diagnostic if self._unseen else None
 
     def dump(self) -> Any:
-        return ReaderState(self._streams, self._latest.times).dump()
+        streams = {name: stream.with_dumps() for name, stream in self._streams.items()}
+        return ReaderState(streams, self._latest.times).dump()
 
     def load(self, saved: Any) -> None:
         state = ReaderState.load(saved)

@@ -10,7 +10,7 @@ from stream_outlier.errors import StreamOutlierError
 class Stored(msgspec.Struct):
     """State that is saved by field name, with its version.
 
-    A new field needs only a default. For any other change, raise `version` and override `migrate`.
+    A new field needs only a default. For any other change, raise `version` and override `migrate`. Only the outermost gets its version, so hold another Stored as its dump.
     """
 
     version: ClassVar[int] = 1

@@ -15,6 +15,8 @@ class Excerpt(msgspec.Struct):
 
 
 class CsvState(DecoderState):
+    """A stream's header, its decimal mark, and the lines that are held back."""
+
     header: str | None = None
     likeliest: str | None = None
     """Until there is a header, the line that came nearest to being one."""
