@@ -75,7 +75,7 @@ class Origin(Protocol):
     def event(self, row: int) -> dict[str, Any]:
         """The whole input record."""
 
-    def reject(self, row: int, reason: Any, cause: str) -> Rejection:
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
         """A rejection that holds the row's place and raw bytes."""
 
 

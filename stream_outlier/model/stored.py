@@ -10,7 +10,10 @@ from stream_outlier.errors import StreamOutlierError
 class Stored(msgspec.Struct):
     """State that is saved by field name, with its version.
 
-    A new field needs only a default. For any other change, raise `version` and override `migrate`. Only the outermost gets its version, so hold another Stored as its dump.
+    A new field needs only a default. For any other change, raise `version` and override
+    `migrate`.
+
+    Only the outermost struct is saved with a version, so hold another Stored as its dump.
     """
 
     version: ClassVar[int] = 1
