@@ -6,9 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stream_outlier.core.pipeline import Pipeline
     from stream_outlier.errors import ConfigError
-    from stream_outlier.estimators import KNN, LOF, Gaussian, LabeledKNN, Mahalanobis
+    from stream_outlier.estimators import (
+        KNN,
+        LOF,
+        Ensemble,
+        Gaussian,
+        LabeledKNN,
+        Mahalanobis,
+        Novelty,
+        Shift,
+    )
 
-__all__ = ["KNN", "LOF", "ConfigError", "Gaussian", "LabeledKNN", "Mahalanobis", "Pipeline"]
+__all__ = [
+    "KNN",
+    "LOF",
+    "ConfigError",
+    "Ensemble",
+    "Gaussian",
+    "LabeledKNN",
+    "Mahalanobis",
+    "Novelty",
+    "Pipeline",
+    "Shift",
+]
 
 _MODULES = {"ConfigError": "errors", "Pipeline": "core.pipeline"}
 

@@ -1,14 +1,15 @@
-"""What every section of a config is made of, and the registry of components."""
+"""The base classes and value types of a config's sections, and the registry of components."""
 
 import builtins
 import importlib
+import inspect
 import os
 import pkgutil
 import re
 import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +26,9 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from stream_outlier.errors import suggestion
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
 
 def invalid_at(*problems: tuple[tuple[str | int, ...], str]) -> ValidationError:
@@ -102,6 +106,7 @@ class Component(Options):
 
     A direct subclass starts a family. Its members live beside it, each in the module named after
     its `type`, and are registered by giving `type` a default. Only those in use are imported.
+    Other packages add members by entry point, in a group such as `stream_outlier.scorers`.
     """
 
     shorthand = "type"
@@ -115,30 +120,60 @@ class Component(Options):
         if Component in cls.__bases__:
             cls._members = {}
             cls._package = cls.__module__.rpartition(".")[0]
-        elif not cls.model_fields["type"].is_required():
-            cls._members[cls.model_fields["type"].default] = cls
+        elif "type" in inspect.get_annotations(cls) and not cls.model_fields["type"].is_required():
+            cls._register(cls.model_fields["type"].default)
+
+    @classmethod
+    def _register(cls, name: str) -> None:
+        if not cls.__module__.startswith(f"{cls._package}."):
+            cls._import_built_in(name)
+        # The same class may be defined again, as when a notebook's cell is rerun.
+        paths = [
+            f"{each.__module__}.{each.__qualname__}" for each in (cls._members.get(name, cls), cls)
+        ]
+        if paths[0] != paths[1]:
+            raise ValueError(f"both {' and '.join(paths)} have the type {name!r}; rename one")
+        cls._members[name] = cls
 
     def state_fingerprint(self) -> dict[str, Any]:
         return {"type": self.type} | super().state_fingerprint()
 
-    def definition(self) -> dict[str, Any]:
-        """Whatever gives this component's stored state its meaning.
-
-        Defaults are left out, so that a release can add an option and keep old state.
-        """
-        return {"type": self.type} | self.model_dump(mode="json", exclude_defaults=True)
-
     @classmethod
     def registered(cls) -> dict[str, builtins.type[Self]]:
-        """Every member of this family, by `type`."""
-        for module in cls._modules():
-            importlib.import_module(f"{cls._package}.{module}")
+        """Every member of this family, by `type`, those of other packages included."""
+        for plugin in cls._plugins():
+            plugin.load()
+        cls._import_built_in()
         return dict(sorted(cls._members.items()))
 
     @classmethod
-    def _modules(cls) -> list[str]:
-        folders = importlib.import_module(cls._package).__path__
-        return [module.name for module in pkgutil.iter_modules(folders)]
+    def _type_names(cls) -> list[str]:
+        """The types, for a message. No plugin is loaded, so a broken one cannot hide the error."""
+        cls._import_built_in()
+        return sorted({*cls._members, *(plugin.name for plugin in cls._plugins())})
+
+    @classmethod
+    def _import_built_in(cls, name: str | None = None) -> None:
+        """Import the family's module of this name, if there is one, or all of its modules."""
+        for module in pkgutil.iter_modules(importlib.import_module(cls._package).__path__):
+            if name in (None, module.name):
+                importlib.import_module(f"{cls._package}.{module.name}")
+
+    @classmethod
+    def _plugins(cls) -> "EntryPoints":
+        from importlib.metadata import entry_points
+
+        return entry_points(group=f"stream_outlier.{cls._package.rpartition('.')[2]}")
+
+    @classmethod
+    def _import_plugin(cls, name: str) -> None:
+        for plugin in cls._plugins().select(name=name):
+            try:
+                plugin.load()
+            except (ImportError, AttributeError) as error:
+                raise ValueError(f"{plugin.value} cannot be loaded: {error}") from error
+            if name not in cls._members:
+                raise ValueError(f"{plugin.value} is installed as {name!r}, but has no such type")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -149,11 +184,12 @@ class Component(Options):
             return validate(given)
         name = given if isinstance(given, str) else given.get("type")
         if name is None:
-            raise ValueError(f"needs a type: one of {', '.join(cls.registered())}")
-        if name in cls._modules():
-            importlib.import_module(f"{cls._package}.{name}")
+            raise ValueError(f"needs a type: one of {', '.join(cls._type_names())}")
+        cls._import_built_in(str(name))
         if str(name) not in cls._members:
-            hint = suggestion(str(name), cls.registered())
+            cls._import_plugin(str(name))
+        if str(name) not in cls._members:
+            hint = suggestion(str(name), cls._type_names())
             raise invalid_at((("type",), f"unknown type {name!r}; {hint}"))
         return cls._members[name].model_validate(given, context=info.context)
 
@@ -167,7 +203,7 @@ OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list)]
 
 
 def host_and_port(listen: str) -> tuple[str, int]:
-    """A port alone means loopback."""
+    """The two parts of an address to listen on. A port alone means loopback."""
     host, _, port = listen.rpartition(":")
     if not port.isdecimal() or int(port) > 65_535 or "/" in listen:
         raise ValueError(f"{listen!r} is not an address; write it as in 127.0.0.1:9310")

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import pytest
 
 from stream_outlier.config import load_config
+from stream_outlier.scorers.base import ScorerOptions
 from stream_outlier.thresholds.base import ThresholdOptions
 from tests.analysis.commands import call, spawn
 
@@ -114,8 +115,9 @@ def broken_links(page):
 def reader(tmp_path, monkeypatch):
     """A folder with the shipped examples, and the files that pages take their reader to have."""
     monkeypatch.chdir(tmp_path)
-    # An example registers a threshold, which other tests are not to meet.
-    monkeypatch.setattr(ThresholdOptions, "_members", ThresholdOptions.registered())
+    # Examples register components, which other tests are not to meet.
+    for family in ScorerOptions, ThresholdOptions:
+        monkeypatch.setattr(family, "_members", family.registered())
     shutil.copytree(ROOT / "configs", "configs", ignore=shutil.ignore_patterns("*.state"))
     for name in ("history.csv", "readings.csv"):
         shutil.copy(load_config("configs/sensors.yaml").source.path[0], name)

@@ -7,13 +7,15 @@ import polars as pl
 import pytest
 from river import anomaly, base, checks, preprocessing
 
-from stream_outlier import KNN, LOF, Gaussian, Mahalanobis, estimators
+import stream_outlier
+from stream_outlier import KNN, LOF, Ensemble, Gaussian, Mahalanobis, Novelty, Shift, estimators
 from stream_outlier.scorers.base import ScorerOptions
 
 VALUES = np.random.default_rng(0).normal(size=(400, 3))
 NAMES = ["c", "a", "b"]
 EVENTS = [dict(zip(NAMES, row, strict=True)) for row in VALUES.tolist()]
 DETECTORS = [Gaussian(), Gaussian("full"), KNN(5, 90), LOF(5, 90), Mahalanobis(90, 30)]
+DETECTORS += [Novelty(90), Shift(), Ensemble(["gaussian", "shift", {"type": "knn", "k": 5}])]
 
 
 @pytest.fixture(params=DETECTORS, ids=lambda detector: type(detector).__name__)
@@ -30,15 +32,21 @@ def one_by_one(detector, events):
 
 
 def test_examples_in_docstrings():
-    outcome = doctest.testmod(estimators)
+    outcome = doctest.testmod(estimators.scorers)
     assert outcome.attempted
     assert not outcome.failed
 
 
-@pytest.mark.parametrize("estimator", [Gaussian, KNN, LOF, Mahalanobis])
-def test_defaults_are_those_of_the_config(estimator):
-    options = ScorerOptions.model_validate(estimator.__name__.lower())
-    assert estimator()._get_params() == options.model_dump(exclude={"type"})
+@pytest.mark.parametrize("name", sorted(ScorerOptions.registered().keys() - {"river"}))
+def test_every_scorer_is_an_estimator_with_its_options(name):
+    (estimator,) = [each for each in estimators.__all__ if each.lower() == name.replace("_", "")]
+    options = ScorerOptions.model_validate(name).model_dump(exclude={"type"})
+    assert getattr(stream_outlier, estimator)()._get_params() == options
+
+
+def test_a_pickle_of_a_later_release_is_refused():
+    with pytest.raises(ValueError, match="pickled with version 99"):
+        Gaussian().__setstate__(Gaussian().__getstate__() | {"version": 99})
 
 
 def test_every_kind_of_input_gives_the_same_scores(detector):
@@ -51,8 +59,8 @@ def test_every_kind_of_input_gives_the_same_scores(detector):
 def test_the_halves_add_up_to_the_whole(detector):
     expected = detector.clone().score_learn_many(VALUES)[300]
     detector.learn_many(pd.DataFrame(EVENTS[:300]))
-    assert detector.score_many(pd.DataFrame(EVENTS)[["a", "b", "c"]])[300] == expected
-    assert detector.score_many(VALUES)[300] == expected
+    assert detector.score_many(pd.DataFrame(EVENTS[300:])[["a", "b", "c"]])[0] == expected
+    assert detector.score_many(VALUES[300:])[0] == expected
 
 
 def test_blanks_in_dicts_are_those_in_arrays(detector):

@@ -81,3 +81,27 @@ def test_direction_and_smallest_deviation(setup, option, flagged):
     values[[600, 700], 0] = -30, 60
     results = run(values, features=[{"field": "f0", **option}, "f1"], **setup)
     assert [row for row in (600, 700) if results.anomalous[row]] == flagged
+
+
+def faulty(setup):
+    """A spike, an odd combination, and a small lasting shift that ends."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(2_000, 1)) + 0.3 * rng.normal(size=(2_000, 2))
+    values[[900, 1_000]] = (12, 0), (2, -2)
+    values[1_200:1_400, 1] += 2.5
+    return run(values, **setup)
+
+
+@pytest.mark.parametrize("name", UNSUPERVISED)
+def test_an_anomaly_lies_outside_the_band_that_its_record_gives(name):
+    results = faulty(UNSUPERVISED[name])
+    bands, rows = results.bands(results.anomalous), np.flatnonzero(results.anomalous)
+    for row, record in zip(rows, results.anomalies, strict=True):
+        for feature in record["features"]:
+            band = bands[:, row, int(feature["name"][1])]
+            assert band.tolist() == [feature["value"], *feature["expected"]]
+    values, low, high = bands[:, rows]
+    # Under hysteresis a feature stays anomalous for a few events after it is back in its range.
+    # LOF's range is that of the neighbours, among which a lasting fault has earlier anomalies.
+    least = {"sensors": 0.85, "lof": 0.4}.get(name, 1)
+    assert ((values < low) | (values > high)).any(axis=1).mean() >= least

@@ -1,5 +1,25 @@
 """The scorers as river estimators."""
 
-from stream_outlier.estimators.scorers import KNN, LOF, Gaussian, LabeledKNN, Mahalanobis
+from stream_outlier.estimators.base import Detector
+from stream_outlier.estimators.scorers import (
+    KNN,
+    LOF,
+    Ensemble,
+    Gaussian,
+    LabeledKNN,
+    Mahalanobis,
+    Novelty,
+    Shift,
+)
 
-__all__ = ["KNN", "LOF", "Gaussian", "LabeledKNN", "Mahalanobis"]
+__all__ = [
+    "KNN",
+    "LOF",
+    "Detector",
+    "Ensemble",
+    "Gaussian",
+    "LabeledKNN",
+    "Mahalanobis",
+    "Novelty",
+    "Shift",
+]

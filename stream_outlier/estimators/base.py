@@ -2,36 +2,57 @@
 
 import math
 import struct
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from inspect import Parameter, Signature
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from pydantic.fields import FieldInfo
 from river.base import AnomalyDetector
 
 from stream_outlier.batch import Batch, Column, Floats
 from stream_outlier.model.limits import MAX_FEATURES
-from stream_outlier.model.state import State
+from stream_outlier.model.state import BLANK_COLUMN, State
 from stream_outlier.scorers.base import Scored, Scorer, ScorerOptions
 
 ONLY_SLOT = np.zeros(1, np.int64)
+PICKLE_VERSION = 2
+"""Of the dict that is pickled. The scorer's state in it has a version of its own."""
+
+Run = Callable[[bool, bool], None]
 
 
 class Detector(AnomalyDetector):
-    """Features are matched by name, or by position in an array.
+    """A scorer as a river estimator. `class Mine(Detector, options=MyOptions)` makes one.
 
-    A feature that is missing, None, NaN or infinite is a blank, and one that turns up later joins
-    the model. The methods for one event and for many give the same scores.
+    Its parameters are those options. Features are matched by name, or by position in an array. A
+    feature that is missing, None, NaN or infinite is a blank, and one that turns up later joins the
+    model. The methods for one event and for many give the same scores.
     """
 
-    def __init__(self, options: ScorerOptions) -> None:
-        self._options = options
+    _options_type: ClassVar[type[ScorerOptions]]
+    _batch_fields: ClassVar[Mapping[str, Any]] = {}
+    """The optional fields of a Batch that a subclass fills, such as `labels`, with their dtypes."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def __init_subclass__(cls, options: type[ScorerOptions] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if options:
+            cls._options_type = options
+            cls.__init__ = _constructor(options)  # type: ignore[method-assign]
+
+    def _configure(self, options: dict[str, Any]) -> None:
+        self._options = self._options_type.model_validate(options)
         self._names: list[Hashable] = []
-        self._label = np.zeros(1)
+        self._one = {name: np.zeros(1, dtype) for name, dtype in self._batch_fields.items()}
         # river clones and prints an estimator by reading its parameters back as attributes.
-        vars(self).update(options.model_dump(exclude={"type"}))
+        vars(self).update(self._options.model_dump(exclude={"type"}))
 
     def score_one(self, x: Mapping[Any, Any]) -> float:
         """The score of an event, without learning it. It is 0.0 during warm-up."""
@@ -59,11 +80,21 @@ class Detector(AnomalyDetector):
         self._run_many(X, score=False, learn=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self._scorer.dump(ONLY_SLOT) if self._names else None
-        return {"options": self._options, "names": self._names, "state": state}
+        return {
+            "version": PICKLE_VERSION,
+            "options": self._options.model_dump(),
+            "names": self._names,
+            "state": self._scorer.save_state(ONLY_SLOT) if self._names else None,
+        }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        Detector.__init__(self, saved["options"])
+        if (version := saved.get("version", 1)) > PICKLE_VERSION:
+            raise ValueError(
+                f"this {type(self).__name__} was pickled with version {version}, and this release "
+                f"reads up to {PICKLE_VERSION}; upgrade to the release that wrote it"
+            )
+        # Version 1 holds the options as an object.
+        self._configure(saved["options"] if version > 1 else vars(saved["options"]))
         if saved["names"]:
             self._build(saved["names"], saved["state"])
 
@@ -72,7 +103,7 @@ class Detector(AnomalyDetector):
     ) -> Self:
         twin = super().clone(new_params)
         if include_attributes and self._names:
-            twin._build(self._names, self._scorer.dump(ONLY_SLOT))
+            twin._build(self._names, self._scorer.save_state(ONLY_SLOT))
         return twin
 
     @property
@@ -89,27 +120,41 @@ class Detector(AnomalyDetector):
                 return True
         except (KeyError, AttributeError, struct.error):
             pass
-        self._meet(list(x))
+        self._add_features(list(x))
         if self._names:
             self._row[0] = np.array([x.get(name) for name in self._names], np.float64)
         return bool(self._names)
 
-    def _run_many(
-        self, X: Any, *, score: bool, learn: bool, labels: Floats | None = None
-    ) -> Floats:
-        if labels is not None and labels.shape != (len(X),):
-            raise ValueError(f"expected one label for each of {len(X)} rows: got {labels.shape}")
+    def _run_many(self, X: Any, *, score: bool, learn: bool, **fields: Any) -> Floats:
+        """`fields` are those of `_batch_fields` that were given, with an entry for each row."""
+        for name, field in fields.items():
+            if field.shape != (len(X),):
+                raise ValueError(f"expected {name} for each of {len(X)} rows: got {field.shape}")
         if _are_dicts(X) and (cuts := self._arrivals(X)):
-            parts = (slice(*ends) for ends in pairwise([0, *cuts, len(X)]))
-            run = partial(self._run_many, score=score, learn=learn)
-            return np.concatenate(
-                [run(X[part], labels=None if labels is None else labels[part]) for part in parts]
-            )
+            scores = []
+            for start, end in pairwise([0, *cuts, len(X)]):
+                parts = {name: field[start:end] for name, field in fields.items()}
+                scores.append(self._run_many(X[start:end], score=score, learn=learn, **parts))
+            return np.concatenate(scores)
         values = self._matrix(X)
         if not values.size:
             return np.full(len(values), np.nan)
-        batch = Batch(values, np.zeros(len(values), np.int64), labels=labels)
-        return self._scorer.process(batch, score=score, learn=learn, explain=False).scores
+        batch = Batch(values, np.zeros(len(values), np.int64), **fields)
+        scored = Scored.blank(*values.shape, explain=False)
+        self._without_side_effects(partial(self._scorer.run, batch, scored))(score, learn)
+        return scored.scores
+
+    def _without_side_effects(self, run: Run) -> Run:
+        """Undo what mere scoring moves, or an event scored and then learned would count twice."""
+        moved = [array.reshape(-1).view(np.uint8) for array in self._scorer.moved_by_scoring()]
+
+        def guarded(score: bool, learn: bool) -> None:
+            copies = [] if learn else [(array, array.copy()) for array in moved]
+            run(score, learn)
+            for array, copy in copies:
+                array[:] = copy
+
+        return guarded if moved else run
 
     def _arrivals(self, events: Sequence[Mapping[Any, Any]]) -> list[int]:
         """The rows, after the first, at which a feature turns up and so changes the model."""
@@ -122,19 +167,19 @@ class Detector(AnomalyDetector):
 
     def _matrix(self, X: Any) -> Floats:
         if hasattr(X, "columns"):
-            self._meet(list(X.columns))
+            self._add_features(list(X.columns))
             given = np.asarray(X.astype(float) if hasattr(X, "astype") else X, np.float64)
             values = np.full((len(given), len(self._names)), np.nan)
             values[:, [self._names.index(name) for name in X.columns]] = given
             return values
         if _are_dicts(X):
-            self._meet(list(X[0]))
+            self._add_features(list(X[0]))
             X = [[event.get(name) for name in self._names] for event in X]
         values = np.require(X, np.float64, ["C", "W", "E"])
         if values.ndim == 1:
             values = values.reshape(-1, 1)
         if values.ndim == 2 and values.size and not self._names:
-            self._meet(list(range(values.shape[1])))
+            self._add_features(list(range(values.shape[1])))
         if values.ndim != 2 or (values.size and values.shape[1] != len(self._names)):
             width = len(self._names) or "its"
             raise ValueError(
@@ -142,48 +187,64 @@ class Detector(AnomalyDetector):
             )
         return values
 
-    def _meet(self, names: list[Hashable]) -> None:
+    def _add_features(self, names: list[Hashable]) -> None:
         """Make room for the features that are new."""
         known = set(self._names)
         new = [name for name in names if name not in known]
         if not new:
             return
-        state = self._scorer.dump(ONLY_SLOT) if known else None
+        state = self._scorer.save_state(ONLY_SLOT) if known else None
         if len(new) == len(names) == len(known) and self._names == list(range(len(known))):
             # The columns of an array get their names.
             self._build(names, state)
         else:
-            self._build(self._names + new, state and _widened(state, len(new)))
+            self._build(self._names + new, state, [*range(len(known)), *[BLANK_COLUMN] * len(new)])
 
-    def _build(self, names: list[Hashable], state: State | None) -> None:
+    def _build(
+        self, names: list[Hashable], state: State | None, columns: list[int] | None = None
+    ) -> None:
+        """Make the scorer for these features. One that cannot add a column starts afresh."""
         if len(names) > MAX_FEATURES:
             raise ValueError(f"{len(names):,} features are over the limit of {MAX_FEATURES:,}")
+        if missing := set(self._options.named_features) - set(map(str, names)):
+            raise ValueError(f"the options name features that the event lacks: {sorted(missing)}")
         self._names = names
         self._scorer = self._options.build([Column(str(name)) for name in names])
         self._scorer.reserve(1)
         if state:
-            self._scorer.load(ONLY_SLOT, state)
+            self._scorer.restore_state(ONLY_SLOT, state, columns)
         self._row = np.empty((1, len(names)))
         self._write_row: Any = struct.Struct(f"{len(names)}d").pack_into
         self._values_of: Any = itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)
         scored = Scored.blank(1, len(names), explain=False)
         self._score: Any = memoryview(scored.scores)  # type: ignore[arg-type]
-        self._run_one = self._scorer.bind(Batch(self._row, ONLY_SLOT, labels=self._label), scored)
+        run = self._scorer.bind(Batch(self._row, ONLY_SLOT, **self._one), scored)
+        self._run_one = self._without_side_effects(run)
 
 
 def _are_dicts(X: Any) -> bool:
     return isinstance(X, Sequence) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
-def _widened(state: State, more: int) -> State:
-    """A scorer's dump as it would be with more features, which have been blank so far."""
-    features = state["features"]
-    unseen = np.zeros((len(features), more), features.dtype)
-    wider = state | {"features": np.concatenate((features, unseen), axis=1, dtype=unseen.dtype)}
-    for name in state.keys() & {"first", "points", "archive"}:
-        blanks = np.full((*state[name].shape[:-1], more), np.nan)
-        wider[name] = np.concatenate((state[name], blanks), axis=-1)
-    if "models" in state:
-        wider["models"] = np.pad(state["models"], [(0, 0), (0, 0), (0, more), (0, more)])
-        wider["models"][..., -more:, -more:] = np.eye(more)
-    return wider
+def _constructor(options_type: type[ScorerOptions]) -> Callable[..., None]:
+    """An `__init__` that takes these options. river reads its signature to clone and to print."""
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [
+        Parameter(name, kind, default=_default_of(field), annotation=field.annotation)
+        for name, field in options_type.model_fields.items()
+        if name != "type"
+    ]
+    parameters.sort(key=lambda parameter: parameter.default is not Parameter.empty)
+    signature = Signature([Parameter("self", kind), *parameters])
+
+    def __init__(self: Detector, *args: Any, **kwargs: Any) -> None:
+        given = signature.bind(self, *args, **kwargs).arguments
+        del given["self"]
+        self._configure(given)
+
+    vars(__init__)["__signature__"] = signature
+    return __init__
+
+
+def _default_of(field: FieldInfo) -> Any:
+    return Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)

@@ -1,18 +1,21 @@
 """The scorers for use in Python. Their parameters are the options of the same name in a config."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from stream_outlier.batch import Floats
 from stream_outlier.estimators.base import Detector
+from stream_outlier.scorers.ensemble import EnsembleOptions
 from stream_outlier.scorers.gaussian import GaussianOptions, GaussianScorer
 from stream_outlier.scorers.knn import KNNOptions
 from stream_outlier.scorers.labeled_knn import LabeledKNNOptions
 from stream_outlier.scorers.lof import LOFOptions
 from stream_outlier.scorers.mahalanobis import MahalanobisOptions
-from stream_outlier.scorers.parts.neighbours import NeighbourOptions, NeighbourScorer
+from stream_outlier.scorers.novelty import NoveltyOptions
+from stream_outlier.scorers.parts.neighbours import NeighbourScorer
+from stream_outlier.scorers.shift import ShiftOptions
 
 
 class _Elliptical(Detector):
@@ -20,26 +23,26 @@ class _Elliptical(Detector):
 
     @property
     def mean(self) -> Floats:
-        return self._features["centre"].copy()  # type: ignore[no-any-return]
+        return self._features["location"].copy()  # type: ignore[no-any-return]
 
     @property
     def variance(self) -> Floats:
-        """Of each feature. It is never below the square of the feature's smallest step."""
-        return self._features["spread"] ** 2  # type: ignore[no-any-return]
+        """Each feature's variance, which is never below the square of its smallest step."""
+        return self._features["scale"] ** 2  # type: ignore[no-any-return]
 
     @property
     def covariance_matrix(self) -> Floats:
-        spreads, models = self._features["spread"], self._fitted.arrays.get("models")
-        correlation = np.eye(len(spreads)) if models is None else models[0, 0].copy()
+        scales, models = self._features["scale"], self._fitted.arrays.get("models")
+        correlation = np.eye(len(scales)) if models is None else models[0, 0].copy()
         np.fill_diagonal(correlation, 1.0)
-        return correlation * np.outer(spreads, spreads)  # type: ignore[no-any-return]
+        return correlation * np.outer(scales, scales)  # type: ignore[no-any-return]
 
     @property
     def _features(self) -> Any:
         return self._fitted.arrays["features"][0]
 
 
-class Gaussian(_Elliptical):
+class Gaussian(_Elliptical, options=GaussianOptions):
     """The distance from a running mean, in sigmas.
 
     >>> detector = Gaussian(half_life=None, clip=None)
@@ -48,21 +51,13 @@ class Gaussian(_Elliptical):
     10.2
     """
 
-    def __init__(
-        self,
-        covariance: Literal["diagonal", "full"] = "diagonal",
-        half_life: float | None = 1_000,
-        clip: float | None = 4,
-    ) -> None:
-        super().__init__(GaussianOptions(covariance=covariance, half_life=half_life, clip=clip))
-
     def log_density_many(self, X: Any) -> Floats:
         """The log of the model's density at each row."""
         scores = self.score_many(X)
         return cast(GaussianScorer, self._fitted).peak_log_density(0) - scores**2 / 2
 
 
-class Mahalanobis(_Elliptical):
+class Mahalanobis(_Elliptical, options=MahalanobisOptions):
     """The distance from a robust fit to the latest events, which anomalies cannot pull over.
 
     >>> rng = np.random.default_rng(0)
@@ -72,31 +67,21 @@ class Mahalanobis(_Elliptical):
     [False, True]
     """
 
-    def __init__(self, window: int = 1_000, refit_every: int = 250, support: float = 0.7) -> None:
-        super().__init__(
-            MahalanobisOptions(window=window, refit_every=refit_every, support=support)
-        )
-
 
 class _Neighbours(Detector):
-    _options_type: type[NeighbourOptions]
+    """A detector that holds a window of the latest events."""
 
-    def __init__(
-        self,
-        k: int = 20,
-        window: int = 1_000,
-        metric: Literal["euclidean", "manhattan"] = "euclidean",
-        scale: Literal["robust", "none"] | None = "robust",
-    ) -> None:
-        given = {"k": k, "window": window, "metric": metric, "scale": scale or "none"}
-        super().__init__(self._options_type.model_validate(given))
+    def _configure(self, options: dict[str, Any]) -> None:
+        super()._configure(
+            options | {"scale": options["scale"] or "none"} if "scale" in options else options
+        )
 
     def score_window(self) -> Floats:
         """Each point in the window against the others, oldest first."""
         return cast(NeighbourScorer, self._fitted).score_window(0)
 
 
-class KNN(_Neighbours):
+class KNN(_Neighbours, options=KNNOptions):
     """The distance to the k-th nearest of the latest events.
 
     >>> detector = KNN(k=1, scale="none")
@@ -105,10 +90,8 @@ class KNN(_Neighbours):
     [1.0, 1.0, 4.0]
     """
 
-    _options_type = KNNOptions
 
-
-class LOF(_Neighbours):
+class LOF(_Neighbours, options=LOFOptions):
     """The local outlier factor among the latest events. About 1 is ordinary.
 
     >>> detector = LOF(k=2, metric="manhattan", scale="none")
@@ -117,10 +100,8 @@ class LOF(_Neighbours):
     [1.0, 1.0, 1.0, 1.0, 4.5]
     """
 
-    _options_type = LOFOptions
 
-
-class LabeledKNN(_Neighbours):
+class LabeledKNN(_Neighbours, options=LabeledKNNOptions):
     """The log odds of an anomaly among the nearest events. `y` is true or 1 for an anomaly.
 
     >>> detector = LabeledKNN(k=1)
@@ -129,32 +110,52 @@ class LabeledKNN(_Neighbours):
     [False, False, False, True, True]
     """
 
-    _options_type = LabeledKNNOptions
-
-    def __init__(
-        self,
-        k: int = 5,
-        window: int = 1_000,
-        metric: Literal["euclidean", "manhattan"] = "euclidean",
-        scale: Literal["robust", "none"] | None = "robust",
-    ) -> None:
-        super().__init__(k, window, metric, scale)
+    _batch_fields: ClassVar = {"labels": np.float64}
 
     @property
     def _supervised(self) -> bool:
         return True
 
     def learn_one(self, x: Mapping[Any, Any], y: float | None = None) -> None:
-        self._label[0] = y or 0
+        self._one["labels"][0] = y or 0
         super().learn_one(x)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
-        self._run_many(X, score=False, learn=True, labels=_labels(y))
+        self._run_many(X, score=False, learn=True, **_labels(y))
 
     def score_learn_many(self, X: Any, y: Any = None) -> Floats:
         """Score each row, and only then learn it with its label."""
-        return self._run_many(X, score=True, learn=True, labels=_labels(y))
+        return self._run_many(X, score=True, learn=True, **_labels(y))
 
 
-def _labels(y: Any) -> Floats | None:
-    return None if y is None else np.array(y, np.float64)
+def _labels(y: Any) -> dict[str, Floats]:
+    return {} if y is None else {"labels": np.array(y, np.float64)}
+
+
+class Novelty(Detector, options=NoveltyOptions):
+    """How far a series is from anything that it has done before, at several time scales.
+
+    >>> detector = Novelty()
+    >>> detector.learn_many(np.sin(np.arange(2000) / 10))
+    >>> detector.score_one({"load": -0.9}) < 1.5 < detector.score_one({"load": 3.0})
+    True
+    """
+
+
+class Shift(Detector, options=ShiftOptions):
+    """The largest move of any feature's level from its baseline, in sigmas.
+
+    >>> values = np.random.default_rng(0).normal(size=600) + 3 * (np.arange(600) >= 500)
+    >>> (Shift().score_learn_many(values)[[499, 599]] > 5.5).tolist()
+    [False, True]
+    """
+
+
+class Ensemble(Detector, options=EnsembleOptions):
+    """The highest of several scorers' rescaled scores. Members are written as in a config.
+
+    >>> detector = Ensemble(["gaussian", {"type": "knn", "k": 5}])
+    >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+    >>> (detector.score_many([[0, 0], [9, 0]]) > 7).tolist()
+    [False, True]
+    """

@@ -1,4 +1,4 @@
-"""Turn what a scorer left about a batch into the `features` of records, in the user's units."""
+"""Feature attribution: the `features` of records, in the user's units."""
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -6,43 +6,70 @@ from typing import Any
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Structs, Text
+from stream_outlier.batch import Bools, Floats, Structs, Text
 from stream_outlier.features.graph import FeatureGraph, Trace
+from stream_outlier.features.small_deviations import ignore_small_deviations
 from stream_outlier.model.records import FeatureRecord
 
-_LEVELS = ["low", "high", "joint_low", "joint_high", "level"]
+_IN_SCORED_UNITS = ["low", "high", "judged_low", "judged_high", "smoothed"]
 _LARGEST = np.finfo(np.float64).max
 _LONGEST_CATEGORY = 80
 _ROWS_AT_ONCE = 256
 
 _Entry = tuple[float, int, float, tuple[Any, ...]]
-"""A quantity's share, its column, its value, and the scorer's account of it."""
+"""A quantity's share, its column, its value, and its ATTRIBUTION."""
 
 
 class Explanation:
-    """`traces` is empty when no feature has a transform."""
+    """Explains the scores of one batch, on demand. `traces` is empty if there are no transforms."""
 
     def __init__(
         self,
-        chains: FeatureGraph,
+        graph: FeatureGraph,
         values: Floats,
         traces: Sequence[Trace],
         categories: Mapping[str, Text],
         scores: Floats,
         attributions: Structs,
     ) -> None:
-        self._chains, self._values, self._traces = chains, values, traces
-        self._categories, self._scores, self._accounts = categories, scores, attributions
+        self._graph, self._values, self._traces = graph, values, traces
+        self._categories, self._scores, self._attributions = categories, scores, attributions
         self._block: tuple[int, Floats, Structs] | None = None
 
     def features(self, row: int) -> list[FeatureRecord]:
         """Every quantity that had a value, largest share first."""
+        return list(self._records(row).values())
+
+    def bands(self, anomalous: Bools | None = None) -> Floats:
+        """Every value, and the two ends of its expected range, which are NaN where there is none.
+
+        An anomalous row has the value and range of its record: what the scorer judged, which may
+        be a moving average. Other rows have each feature by itself, which makes a steady chart.
+        """
+        values, attributions = self._values, self._attributions
+        if self._traces:
+            values, attributions = self._in_users_units(slice(None))
+        stacked = np.stack((values, attributions["low"], attributions["high"]))
+        if self._traces:
+            stacked[1:, np.isnan(self._values)] = np.nan
+        stacked[1:, np.isnan(self._scores)] = np.nan
+        for row in [] if anomalous is None else np.flatnonzero(anomalous).tolist():
+            for column, record in self._records(row).items():
+                stacked[:, row, column] = record["value"], *record["expected"]
+        return stacked
+
+    def ignore_small_deviations(self) -> None:
+        least = self._graph.min_deviations
+        ignore_small_deviations(self._scores, self._attributions, self._traces, least)
+
+    def _records(self, row: int) -> dict[int, FeatureRecord]:
+        """A row's feature records by column, largest share first."""
         entries = sorted(self._entries(row), key=itemgetter(0), reverse=True)
         total = sum([entry[0] for entry in entries]) or 1.0
-        columns, jointly = self._chains.columns, len(entries) > 1
-        records: list[FeatureRecord] = []
+        columns, jointly = self._graph.columns, len(entries) > 1
+        records: dict[int, FeatureRecord] = {}
         for share, column, value, attribution in entries:
-            _, low, high, joint_low, joint_high, level, view = attribution
+            _, low, high, judged_low, judged_high, smoothed, span, of_changes = attribution
             record: FeatureRecord = {
                 "name": columns[column].name,
                 "value": value,
@@ -55,52 +82,23 @@ class Explanation:
             # Beside a leading value that is out by itself, what the others predict says nothing.
             if not records and not ordinary:
                 jointly = False
-            records.append(record)
-            judged = value if view in (0, 1) else level
-            if not share or joint_low <= judged <= joint_high:
+            records[column] = record
+            judged = smoothed if span > 1 else value
+            if not share or judged_low <= judged <= judged_high:
                 continue
-            if view == 1 or (view and ordinary):
-                record["value"], record["expected"] = judged, [joint_low, joint_high]
-                if view != 1:
-                    record["view"] = f"mean of {view}" if view > 0 else f"mean change over {-view}"
+            if span == 1 or (span and ordinary):
+                record["value"], record["expected"] = judged, [judged_low, judged_high]
+                if span > 1:
+                    record["view"] = f"mean change over {span}" if of_changes else f"mean of {span}"
             elif jointly and ordinary:
-                record["expected"], record["combination"] = [joint_low, joint_high], True
+                record["expected"], record["combination"] = [judged_low, judged_high], True
         return records
-
-    def bands(self) -> Floats:
-        """Every value, and the two ends of its usual range, which are NaN where there is none."""
-        values, attributions = self._values, self._accounts
-        if self._traces:
-            values, attributions = self._in_users_units(slice(None))
-        stacked = np.stack((values, attributions["low"], attributions["high"]))
-        if self._traces:
-            stacked[1:, np.isnan(self._values)] = np.nan
-        stacked[1:, np.isnan(self._scores)] = np.nan
-        return stacked
-
-    def ignore_small_deviations(self) -> None:
-        """Take out of each score the share of transformed features within their min_deviation."""
-        if not (least := self._chains.min_deviations):
-            return
-        attributions, shares, columns = self._accounts, self._accounts["share"], list(least)
-        traces = [self._traces[column] for column in columns]
-        # Rows without a score have no accounts either: whatever stands there is ignored.
-        with np.errstate(all="ignore"):
-            middles = (attributions["low"] / 2 + attributions["high"] / 2).T[columns]
-            usual = [
-                trace.inverse(each, slice(None))
-                for trace, each in zip(traces, middles, strict=True)
-            ]
-            deviations = abs(np.array([trace.shown for trace in traces]) - usual).T
-            before = shares.sum(axis=1)
-            shares[:, columns] = np.where(deviations < list(least.values()), 0, shares[:, columns])
-            self._scores *= np.sqrt(np.where(before > 0, shares.sum(axis=1) / before, 1.0))
 
     def _entries(self, row: int) -> list[_Entry]:
         if (score := self._scores.item(row)) != score:
             return []
         values, attributions = (
-            self._shown(row) if self._traces else (self._values[row], self._accounts[row])
+            self._shown(row) if self._traces else (self._values[row], self._attributions[row])
         )
         entries = [
             (attribution[0], column, value, attribution)
@@ -109,10 +107,10 @@ class Explanation:
             )
             if value == value and attribution[1] == attribution[1]
         ]
-        return _merge_twins(entries, self._chains.aliases) if self._chains.aliases else entries
+        return _merge_aliases(entries, self._graph.aliases) if self._graph.aliases else entries
 
     def _name_category(self, record: FeatureRecord, column: int, row: int) -> None:
-        feature = self._chains.chains[column].feature
+        feature = self._graph.chains[column].feature
         if feature.field and feature.reads == "category":
             codes, texts = self._categories[feature.field]
             record["name"] += f"={texts[codes[row]][:_LONGEST_CATEGORY]}"
@@ -126,30 +124,30 @@ class Explanation:
             values, attributions = self._in_users_units(rows)
             values[np.isnan(self._values[rows])] = np.nan
             # A change of transformed values has no way back to the user's units.
-            changes = attributions["view"] < 0
-            for field, instead in ("joint_low", "low"), ("joint_high", "high"):
+            changes = attributions["of_changes"].copy()
+            for field, instead in ("judged_low", "low"), ("judged_high", "high"):
                 attributions[field][changes] = attributions[instead][changes]
-            attributions["view"][changes] = 0
+            attributions["span"][changes] = 0
             self._block = start, values, attributions
         _, values, attributions = self._block
         return values[row - start], attributions[row - start]
 
     def _in_users_units(self, rows: slice) -> tuple[Floats, Structs]:
-        """The values and accounts of these rows."""
-        attributions, traces = self._accounts[rows].copy(), self._traces
-        scored = np.stack([attributions[field].T for field in _LEVELS], axis=1)
+        """The values and attributions of these rows."""
+        attributions, traces = self._attributions[rows].copy(), self._traces
+        scored = np.stack([attributions[field].T for field in _IN_SCORED_UNITS], axis=1)
         with np.errstate(all="ignore"):
             undone = np.array(
                 [trace.inverse(each, rows) for trace, each in zip(traces, scored, strict=True)]
             )
         lowest = np.where([trace.signed[rows] for trace in traces], -_LARGEST, 0.0)
-        for index, field in enumerate(_LEVELS):
+        for index, field in enumerate(_IN_SCORED_UNITS):
             attributions[field] = undone[:, index].clip(lowest, _LARGEST).T
         return np.array([trace.shown[rows] for trace in traces]).T, attributions
 
 
-def _merge_twins(entries: list[_Entry], aliases: Mapping[int, int]) -> list[_Entry]:
-    """One entry for each quantity, with the sum of its shares and the account of the largest."""
+def _merge_aliases(entries: list[_Entry], aliases: Mapping[int, int]) -> list[_Entry]:
+    """One entry for each quantity, with the sum of its shares and the largest's attribution."""
     by_quantity: dict[int, list[_Entry]] = {}
     for entry in entries:
         by_quantity.setdefault(aliases.get(entry[1], entry[1]), []).append(entry)

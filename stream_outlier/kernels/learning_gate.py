@@ -1,36 +1,43 @@
-"""The one rule by which scorers and thresholds keep a fault out of what they learn.
+"""The learning gate, by which scorers and thresholds keep a fault out of what they learn.
 
-A lone strange event is learned: it may belong to a rare but normal mode. A run of them is a fault
-and is held back. A run that outlasts the learner's patience is the new normal, and is let in.
+It is an exponentially weighted rate of extreme events, with hysteresis. A lone extreme event is
+learned: it may belong to a rare but normal mode. A run of them is a fault, and freezes learning.
+A run that lasts for more than `max_frozen` events is the new normal, and is learned.
 """
 
 from stream_outlier.batch import Struct
 from stream_outlier.kernels.jit import inlined
 
-RESTRAINT_FIELDS = [("pressure", "f8"), ("held", "f8"), ("accepting", "i4"), ("in_run", "i4")]
+GATE_FIELDS = [
+    ("outlier_rate", "f8"),
+    ("frozen", "f8"),  # the events skipped of late
+    ("readapting", "i4"),  # the gate stays open for so many more ordinary events
+    ("in_run", "i4"),
+]
+GATE_RENAMES = {"pressure": "outlier_rate", "held": "frozen", "accepting": "readapting"}
 
-# Three strange events in a row start a run. It takes about ten ordinary ones to end it, since a
+# Three extreme events in a row start a run. It takes about ten ordinary ones to end it, since a
 # noisy or mild fault has many.
-_RESPONSE, _STARTS, _ENDS = 0.25, 0.5, 0.05
-# A regime that keeps coming back, for more than a tenth of the time, wears patience out too.
+_WEIGHT, _RUN_STARTS, _RUN_ENDS = 0.25, 0.5, 0.05
+# A regime that keeps coming back, for more than a tenth of the time, is accepted in the end too.
 _RECOVERY = 0.1
 
 
 @inlined
-def skip_update(head: Struct, strange: bool, patience: float) -> bool:
+def skip_update(gate: Struct, extreme: bool, max_frozen: float) -> bool:
     """Take in one event, and say whether it is to be left unlearned."""
     # Without the cut to zero the decay would pass through slow subnormal numbers.
-    head.pressure = head.pressure * (1 - _RESPONSE) if head.pressure > 1e-6 else 0.0
-    head.pressure += _RESPONSE * strange
-    head.in_run = head.pressure >= (_ENDS if head.in_run else _STARTS)
-    if head.accepting > 0:
-        head.accepting -= not strange
-    elif not head.in_run:
-        head.held = max(0.0, head.held - _RECOVERY)
-    elif head.held < patience:
-        head.held += 1
+    gate.outlier_rate = gate.outlier_rate * (1 - _WEIGHT) if gate.outlier_rate > 1e-6 else 0.0
+    gate.outlier_rate += _WEIGHT * extreme
+    gate.in_run = gate.outlier_rate >= (_RUN_ENDS if gate.in_run else _RUN_STARTS)
+    if gate.readapting > 0:
+        gate.readapting -= not extreme
+    elif not gate.in_run:
+        gate.frozen = max(0.0, gate.frozen - _RECOVERY)
+    elif gate.frozen < max_frozen:
+        gate.frozen += 1
         return True
     else:
-        head.held = 0.0
-        head.accepting = int(patience) + 1
+        gate.frozen = 0.0
+        gate.readapting = int(max_frozen) + 1
     return False

@@ -1,4 +1,4 @@
-"""Selecting and sorting, with no branch that a processor could not predict."""
+"""Branch-free quickselect and merge sort, which leave a processor nothing to mispredict."""
 
 import numpy as np
 

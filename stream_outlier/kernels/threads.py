@@ -1,4 +1,4 @@
-"""Use a second core where it helps. The work is independent, so the results do not change."""
+"""A thread pool that shares a batch's keys, or independent tasks, among the cores."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -3,7 +3,7 @@
 import math
 import mmap
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar, NamedTuple, TypeVar, final
 
 import msgspec
 import numpy as np
@@ -16,6 +16,10 @@ State = dict[str, NDArray[Any]]
 
 NEW_COLUMN = -1
 """In a column map, a column that is new or edited, and so has no stored state."""
+BLANK_COLUMN = -2
+"""The same for a column that has been blank so far, and so needs no warm-up of its own."""
+
+Named = TypeVar("Named", bound=NamedTuple)
 
 _KEYS_WORTH_BORROWING = 20_000
 _BYTES_WORTH_MAPPING = 1 << 18
@@ -27,9 +31,6 @@ class _Borrowed(np.ndarray[Any, Any]):
 
 def is_borrowed(entry: NDArray[Any]) -> bool:
     return isinstance(entry, _Borrowed)
-
-
-is_lent = is_borrowed
 
 
 def pack(value: object) -> NDArray[np.uint8]:
@@ -69,9 +70,9 @@ class PerColumn(int):
 class KeyedState:
     """State for each key, in arrays indexed by slot. All zeros is a key not seen yet.
 
-    A subclass makes each array with `per_key` and reads it from `arrays` at each use, because
-    growing replaces it. Parts that are KeyedStates themselves go in `children`. State of any other
-    shape extends `reserve`, `dump`, `load`, `drop` and `sizes`.
+    A subclass makes each array with `per_key`, and reads it from `arrays` or `named` at each use,
+    because growing replaces it. Parts that are KeyedStates themselves go in `children`. State of
+    any other shape extends `reserve`, `dump`, `load`, `drop` and `sizes`.
 
     `dump` and `load` know only the present layout. Whatever is stored goes through `save_state`
     and `restore_state`, which wrap them and let the layout evolve:
@@ -101,6 +102,10 @@ class KeyedState:
         self.arrays[name] = np.zeros((self.capacity, *shape), dtype)
         if axes := [axis for axis, size in enumerate(shape, 1) if isinstance(size, PerColumn)]:
             self._column_axes[name] = axes, blank
+
+    def named(self, names: type[Named]) -> Named:
+        """The arrays that a named tuple lists, which is how a kernel takes them."""
+        return names._make([self.arrays[name] for name in names._fields])
 
     @final
     def save_state(self, slots: Ints) -> State:

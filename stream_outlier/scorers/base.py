@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Structs
 from stream_outlier.model.state import KeyedState, PerColumn
@@ -16,18 +17,22 @@ WARM_UP = 50
 ATTRIBUTION = np.dtype(
     [
         ("share", "f8"),  # of the score, on any scale
-        ("low", "f8"),  # the feature's usual range
+        ("low", "f8"),  # the feature's usual range, taken by itself
         ("high", "f8"),
-        ("joint_low", "f8"),  # its range given the event's other features
-        ("joint_high", "f8"),
-        ("level", "f8"),  # with a view, what was judged instead of the value, by the joint range
-        ("view", "i8"),  # the mean of so many values or, if negative, of so many changes
-    ]
+        ("judged_low", "f8"),  # the range of `smoothed`, or else given the event's other features
+        ("judged_high", "f8"),
+        ("smoothed", "f8"),  # the moving average that was judged in place of the value
+        ("span", "i4"),  # how many values that average takes in; zero if there is none
+        ("of_changes", "?"),  # it averages the sizes of changes, and not the values
+    ],
+    align=True,
 )
-"""What a kernel leaves about one feature of one row, from the model before it learned the row."""
+"""One feature's part in one row's score, by the model as it was before it learned the row."""
 
 
 class Scored(NamedTuple):
+    """A scorer's output for one batch."""
+
     scores: Floats
     """NaN during warm-up."""
     resolutions: Floats
@@ -37,8 +42,18 @@ class Scored(NamedTuple):
 
     @classmethod
     def blank(cls, rows: int, features: int, *, explain: bool) -> "Scored":
+        """Room for the output. The attributions are uninitialised, which saves a pass."""
         attributions = np.empty((rows if explain else 0, features), ATTRIBUTION)
         return cls(np.full(rows, np.nan), np.zeros(rows), attributions)
+
+    def attribute(self, row: int, shares: Floats, low: Floats, high: Floats) -> None:
+        """Explain a row by each feature's share of its score, and each one's expected range."""
+        if len(self.attributions):
+            entries = self.attributions[row]
+            entries[:] = 0
+            entries["share"] = shares
+            entries["low"] = entries["judged_low"] = low
+            entries["high"] = entries["judged_high"] = high
 
 
 class Scorer(KeyedState, ABC):
@@ -52,17 +67,26 @@ class Scorer(KeyedState, ABC):
     def process(
         self, batch: Batch, *, score: bool = True, learn: bool = True, explain: bool = True
     ) -> Scored:
+        """`run`, into a new output."""
         scored = Scored.blank(len(batch), len(self.columns), explain=explain)
         self.run(batch, scored, score, learn)
         return scored
 
     @abstractmethod
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        """Write into `scored`, leaving rows without a score as they are."""
+        """Take the rows in order: score each into `scored`, and then learn it.
+
+        A row without a score is left as it is. If `score` is false, no score will be read.
+        """
 
     def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
         """`run` for a batch that is refilled and run again and again, until keys are added."""
         return partial(self.run, batch, scored)
+
+    def moved_by_scoring(self) -> list[NDArray[Any]]:
+        """The arrays that follow the latest values, as a moving average must, without `learn`."""
+        scorers = [child for child in self.children.values() if isinstance(child, Scorer)]
+        return [array for scorer in scorers for array in scorer.moved_by_scoring()]
 
     def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
         """Take a label that came after its event was learned. Only supervised scorers care."""
@@ -73,6 +97,8 @@ class Scorer(KeyedState, ABC):
 
 
 class ScorerOptions(Component):
+    """A scorer's section of a config, with the traits that other sections depend on."""
+
     gaussian_distance: ClassVar[bool] = False
     """On Gaussian data the squared score follows chi-square."""
     unit_free: ClassVar[bool] = True
@@ -86,6 +112,12 @@ class ScorerOptions(Component):
     def named_features(self) -> list[str]:
         """The features that its options mention."""
         return []
+
+    def problem_with(self, column: Column) -> str | None:
+        """Why it cannot score this column, if it cannot."""
+        if self.takes_directions or column == Column(column.name):
+            return None
+        return f"{self.type} takes neither direction nor min_deviation"
 
     @abstractmethod
     def build(self, columns: Sequence[Column]) -> Scorer: ...

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
@@ -16,20 +16,20 @@ from pydantic import Field, SerializeAsAny, model_validator
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
 from stream_outlier.errors import ConfigError
 from stream_outlier.kernels.jit import inlined, kernel
-from stream_outlier.kernels.learning_gate import RESTRAINT_FIELDS, skip_update
+from stream_outlier.kernels.learning_gate import GATE_FIELDS, GATE_RENAMES, skip_update
 from stream_outlier.kernels.quickselect import kth_smallest
 from stream_outlier.kernels.threads import share_tasks
 from stream_outlier.model.state import State, nest, unnest
 from stream_outlier.options import Options
 from stream_outlier.scorers.base import ATTRIBUTION, WARM_UP, Scored, Scorer, ScorerOptions
-from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, patience_of
+from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, max_frozen_for
 
-_SCALE = np.dtype(
-    [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *RESTRAINT_FIELDS]
+_CALIBRATION = np.dtype(
+    [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *GATE_FIELDS]
 )
-_NO_ACCOUNT = np.array((0, *[np.nan] * 5, 0), ATTRIBUTION)
+_NO_ATTRIBUTION = np.array((0, *[np.nan] * 5, 0, False), ATTRIBUTION)
 _MEDIAN_SCORE = 2.0
-_GROSS_SCORE = 7.0
+_EXTREME_SCORE = 7.0
 _SCORES_KEPT = 250
 _FEWEST_SCORES = 8
 _EVERY = 4
@@ -72,6 +72,12 @@ class EnsembleOptions(ScorerOptions):
     def named_features(self) -> list[str]:
         return [name for member in self.members for name in member.features]
 
+    def problem_with(self, column: Column) -> str | None:
+        seeing = [
+            each for each in self.members if not each.features or column.name in each.features
+        ]
+        return next(filter(None, (each.scorer.problem_with(column) for each in seeing)), None)
+
     def state_fingerprint(self) -> dict[str, Any]:
         members = [[each.scorer.state_fingerprint(), list(each.features)] for each in self.members]
         return {"type": self.type, "members": members}
@@ -84,61 +90,70 @@ class EnsembleOptions(ScorerOptions):
             for member, (scorer, features) in zip(self.members, stored["members"], strict=True)
         )
 
-    def definition(self) -> dict[str, Any]:
-        members = [[member.scorer.definition(), list(member.features)] for member in self.members]
-        return {"type": self.type, "members": members}
-
     def build(self, columns: Sequence[Column]) -> "EnsembleScorer":
+        if problem := next(filter(None, map(self.problem_with, columns)), None):
+            raise ConfigError(problem)
         return EnsembleScorer(self, columns)
 
 
-class _Seat(NamedTuple):
+class _BuiltMember(NamedTuple):
+    """A member's scorer, and the columns that it sees."""
+
     scorer: Scorer
     columns: Ints
     names_its_features: bool
 
 
-def _seat(member: Member, columns: Sequence[Column]) -> _Seat:
+def _build_member(member: Member, columns: Sequence[Column]) -> _BuiltMember:
     names = [column.name for column in columns]
     chosen = [index for index, name in enumerate(names) if name in (member.features or names)]
     seen = [columns[index] for index in chosen]
-    if not member.scorer.takes_directions and any(each != Column(each.name) for each in seen):
-        raise ConfigError(f"{member.scorer.type} takes neither direction nor min_deviation")
-    return _Seat(member.scorer.build(seen), np.array(chosen), bool(member.features))
+    return _BuiltMember(member.scorer.build(seen), np.array(chosen), bool(member.features))
+
+
+class _EnsembleArrays(NamedTuple):
+    calibrations: Structs
+    recent: Floats
 
 
 class EnsembleScorer(Scorer):
+    """The maximum of its members' scores, each normalised by its own recent quantiles."""
+
+    renamed_arrays: ClassVar = {"scales": "calibrations"}
+    renamed_fields = GATE_RENAMES
+
     def __init__(self, options: EnsembleOptions, columns: Sequence[Column]) -> None:
         super().__init__(columns)
-        self._seats = [_seat(member, columns) for member in options.members]
-        self.children = {f"member{index}": each.scorer for index, each in enumerate(self._seats)}
-        self.per_key("scales", _SCALE, len(self._seats))
-        self.per_key("recent", np.float64, len(self._seats), _SCORES_KEPT)
+        self._members = [_build_member(member, columns) for member in options.members]
+        self.children = {f"member{index}": each.scorer for index, each in enumerate(self._members)}
+        self.per_key("calibrations", _CALIBRATION, len(self._members))
+        self.per_key("recent", np.float64, len(self._members), _SCORES_KEPT)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        explain = len(scored.attributions) > 0
-        verdicts = [
-            Scored.blank(len(batch), len(seat.columns), explain=explain) for seat in self._seats
+        explain, arrays = len(scored.attributions) > 0, self.named(_EnsembleArrays)
+        outputs = [
+            Scored.blank(len(batch), len(member.columns), explain=explain)
+            for member in self._members
         ]
 
-        def judge(member: int) -> None:
-            (scorer, columns, _), own = self._seats[member], verdicts[member]
+        def run_member(index: int) -> None:
+            (scorer, columns, _), own = self._members[index], outputs[index]
             scorer.run(replace(batch, values=batch.values.take(columns, axis=1)), own, True, learn)
-            _rescale(own.scores, own.resolutions, batch.slots, member, learn, *self.arrays.values())
+            _rescale(own.scores, own.resolutions, batch.slots, index, learn, arrays)
 
-        share_tasks(batch.slots, [partial(judge, member) for member in range(len(verdicts))])
-        scored.resolutions[:], scored.attributions[:] = np.inf, _NO_ACCOUNT
-        for seat, own in zip(self._seats, verdicts, strict=True):
-            _merge(scored, own, seat.columns)
+        share_tasks(batch.slots, [partial(run_member, index) for index in range(len(outputs))])
+        scored.resolutions[:], scored.attributions[:] = np.inf, _NO_ATTRIBUTION
+        for member, own in zip(self._members, outputs, strict=True):
+            _merge(scored, own, member.columns)
 
     def warming(self, slots: Ints) -> Bools:
-        counts: Ints = self.arrays["scales"]["count"][slots].max(axis=1)
+        counts: Ints = self.arrays["calibrations"]["count"][slots].max(axis=1)
         return counts < _FEWEST_SCORES
 
     def map_columns(self, state: State, columns: Ints) -> State | None:
         # The members' scores move with their columns, so the scales are learned again.
         mapped = state | {name: np.zeros_like(state[name]) for name in self.arrays}
-        for (name, child), member in zip(self.children.items(), self._seats, strict=True):
+        for (name, child), member in zip(self.children.items(), self._members, strict=True):
             own = columns[member.columns]
             if member.names_its_features:
                 if (own < 0).any():
@@ -157,41 +172,44 @@ def _rescale(
     slots: Ints,
     member: int,
     learn: bool,
-    scales: Structs,
-    recent: Floats,
+    arrays: _EnsembleArrays,
 ) -> None:
+    """Put one member's scores on the common scale, in place, and learn from them."""
+    calibrations, recent = arrays
     spare = np.empty((2, _SCORES_KEPT + 1))
     for row, slot in enumerate(slots):
-        scale, score = scales[slot, member], scores[row]
+        calibration, score = calibrations[slot, member], scores[row]
         if math.isnan(score):
-            scale.waited += learn and not scale.count
+            calibration.waited += learn and not calibration.count
             continue
-        # A member that joins others already at work can afford to know its scale better.
-        fewest = _FEWEST_SCORES if scale.waited <= WARM_UP + 10 else WARM_UP
-        width = max(scale.width, resolutions[row], 1e-6 * abs(scale.median), 1e-100)
-        rescaled = min(_MEDIAN_SCORE + (score - scale.median) / width, LARGEST_SIGMAS)
-        scores[row] = rescaled if scale.count >= fewest else np.nan
+        # A member with a long warm-up waits for more scores, as the others cover for it.
+        fewest = _FEWEST_SCORES if calibration.waited <= WARM_UP + 10 else WARM_UP
+        width = max(calibration.width, resolutions[row], 1e-6 * abs(calibration.median), 1e-100)
+        rescaled = min(_MEDIAN_SCORE + (score - calibration.median) / width, LARGEST_SIGMAS)
+        scores[row] = rescaled if calibration.count >= fewest else np.nan
         resolutions[row] /= width
-        patience = patience_of(scale.count, _EVERY * _SCORES_KEPT)
-        if learn and not skip_update(scale, scores[row] > _GROSS_SCORE, patience):
-            _learn(scale, recent[slot, member], score, spare)
+        max_frozen = max_frozen_for(calibration.count, _EVERY * _SCORES_KEPT)
+        if learn and not skip_update(calibration, scores[row] > _EXTREME_SCORE, max_frozen):
+            _learn(calibration, recent[slot, member], score, spare)
 
 
 @inlined
-def _learn(scale: Struct, recent: Floats, score: float, spare: Floats) -> None:
-    every = 1 if scale.count < _SCORES_KEPT else _EVERY
-    if scale.count % every == 0:
-        recent[scale.count // every % _SCORES_KEPT] = score
-    scale.count += 1
-    if scale.count < 64 or scale.count % (8 * every) == 0:
-        held = min(scale.count, _SCORES_KEPT)
-        scale.median = kth_smallest(recent, held, held // 2, spare)
-        scale.width = kth_smallest(recent, held, (held - 1) * 9 // 10, spare) - scale.median
+def _learn(calibration: Struct, recent: Floats, score: float, spare: Floats) -> None:
+    every = 1 if calibration.count < _SCORES_KEPT else _EVERY
+    if calibration.count % every == 0:
+        recent[calibration.count // every % _SCORES_KEPT] = score
+    calibration.count += 1
+    if calibration.count < 64 or calibration.count % (8 * every) == 0:
+        held = min(calibration.count, _SCORES_KEPT)
+        calibration.median = kth_smallest(recent, held, held // 2, spare)
+        calibration.width = (
+            kth_smallest(recent, held, (held - 1) * 9 // 10, spare) - calibration.median
+        )
 
 
 @kernel
 def _merge(scored: Scored, own: Scored, columns: Ints) -> None:
-    """Let a member take the rows that it finds strangest, and describe features that nobody has."""
+    """Keep a member's score where it is the highest so far, and fill in missing attributions."""
     for row, score in enumerate(own.scores):
         if math.isnan(score):
             continue

@@ -7,38 +7,37 @@ not suit data with several separate modes: the gap between them looks normal.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import bound, inlined, kernel, lean
 from stream_outlier.model.state import State
 from stream_outlier.options import Tuning
-from stream_outlier.scorers.base import WARM_UP, Scored, Scorer, ScorerOptions
+from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.covariance import (
     CORRELATION,
     LEAST_RESIDUAL,
     PRECISION,
-    Measure,
+    Residuals,
     invert,
-    is_gross,
+    is_extreme,
     judge,
-    new_measure,
+    new_residuals,
     radius_for,
     repair_models,
     whiten,
 )
 from stream_outlier.scorers.parts.feature_stats import (
-    GROSS_SIGMAS,
-    HEAD,
+    EXTREME_SIGMAS,
+    FeatureScorer,
     attribute,
-    finest_grain,
     is_ignored,
     is_known,
     read_row,
-    rules_of,
+    score_resolution,
     sigmas_of,
 )
 from stream_outlier.scorers.parts.moments import (
@@ -71,29 +70,42 @@ class GaussianOptions(ScorerOptions):
     half_life: Tuning[float | None] = Field(1_000, ge=2)
     """After so many events, what was learned counts half. `null` never forgets."""
     clip: Tuning[float | None] = Field(4, gt=1)
-    """An event is learned as at most so many sigmas out, and runs of gross ones are held back.
+    """An event is learned as at most so many sigmas out, and runs of extreme ones are held back.
     `null` learns every event as it is."""
 
     def build(self, columns: Sequence[Column]) -> "GaussianScorer":
         return GaussianScorer(self, columns)
 
 
-class GaussianScorer(Scorer):
+class _DiagonalArrays(NamedTuple):
+    keys: Structs
+    features: Structs
+    first: Floats
+
+
+class _FullArrays(NamedTuple):
+    keys: Structs
+    features: Structs
+    first: Floats
+    models: Floats
+
+
+class GaussianScorer(FeatureScorer):
+    """An exponentially weighted mean and variance, or covariance, for each key."""
+
     def __init__(self, options: GaussianOptions, columns: Sequence[Column]) -> None:
-        super().__init__(columns)
-        width = self.width
         self._full = options.covariance == "full"
-        self._rules = rules_of(columns)
-        self._rows_since_look = 0
+        warm_up = max(WARM_UP, 3 * len(columns)) if self._full else WARM_UP
+        super().__init__(columns, FEATURE, warm_up)
+        width = self.width
+        self._rows_since_check = 0
         half_life = float(options.half_life or math.inf)
         self._settings = Settings(
-            warm_up=max(WARM_UP, 3 * width) if self._full else WARM_UP,
+            warm_up=warm_up,
             half_life=half_life,
             least_weight=1 - 0.5 ** (1 / half_life),
             clip=float(options.clip or math.inf),
         )
-        self.per_key("heads", HEAD)
-        self.per_key("features", FEATURE, width)
         self.per_key("first", np.float64, FIRST_ROWS if options.clip else 1, width, blank=np.nan)
         if self._full:
             self.per_key("models", np.float64, 2, width, width)
@@ -101,9 +113,9 @@ class GaussianScorer(Scorer):
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         run, *arguments = self._call(batch, scored)
         run(*arguments, score, learn)
-        self._rows_since_look += len(batch)
-        if self._rows_since_look > self.capacity > _MANY_KEYS:
-            self._rows_since_look, counts = 0, self.arrays["heads"]["count"]
+        self._rows_since_check += len(batch)
+        if self._rows_since_check > self.capacity > _MANY_KEYS:
+            self._rows_since_check, counts = 0, self.arrays["keys"]["count"]
             # The first rows are nearly half of a key's state, and of no use once they are learned.
             if not ((counts > 0) & (counts < FIRST_ROWS)).any():
                 self.clear("first")
@@ -112,8 +124,9 @@ class GaussianScorer(Scorer):
         return bound(*self._call(batch, scored))
 
     def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        run, state = _run_full if self._full else _run_diagonal, self.arrays.values()
-        return run, batch.values, batch.slots, scored, self._settings, self._rules, *state
+        run = _run_full if self._full else _run_diagonal
+        arrays = self.named(_FullArrays) if self._full else self.named(_DiagonalArrays)
+        return run, batch.values, batch.slots, scored, self._settings, self.rules, arrays
 
     def map_columns(self, state: State, columns: Ints) -> State | None:
         mapped = super().map_columns(state, columns)
@@ -128,10 +141,7 @@ class GaussianScorer(Scorer):
         else:
             # `clip` was switched on or off, so the keys that still gather first rows start again.
             super().load(slots, state | {"first": np.zeros((len(slots), rows, self.width))})
-            self.drop(slots[state["heads"]["count"] < FIRST_ROWS])
-
-    def warming(self, slots: Ints) -> Bools:
-        return self.arrays["heads"]["count"][slots] < self._settings.warm_up
+            self.drop(slots[state["keys"]["count"] < FIRST_ROWS])
 
     def peak_log_density(self, slot: int) -> float:
         """The log density at a key's mean. At a score s it is lower by half of s squared."""
@@ -150,32 +160,31 @@ def _run_diagonal(
     scored: Scored,
     settings: Settings,
     rules: Structs,
-    heads: Structs,
-    features: Structs,
-    first: Floats,
+    arrays: _DiagonalArrays,
     score: bool,
     learn: bool,
 ) -> None:
+    keys, features, first = arrays
     event = np.empty(values.shape[1])
     for row, slot in enumerate(slots):
         if not read_row(values, row, event):
             continue
-        head = heads[slot]
-        if head.count >= settings.warm_up:
-            strange = _judge_diagonal(event, features[slot], rules, scored, row)
-            scored.resolutions[row] = head.resolution
-            if learn and learns(head, strange, settings):
-                _learn_diagonal(event, head, features[slot], settings)
+        key = keys[slot]
+        if key.count >= settings.warm_up:
+            extreme = _judge_diagonal(event, features[slot], rules, scored, row)
+            scored.resolutions[row] = key.resolution
+            if learn and learns(key, extreme, settings):
+                _learn_diagonal(event, key, features[slot], settings)
         elif learn:
-            for early in early_rows(first[slot], head, event, FIRST_ROWS_REACH):
-                _learn_diagonal(early, head, features[slot], settings)
+            for early in early_rows(first[slot], key, event, FIRST_ROWS_REACH):
+                _learn_diagonal(early, key, features[slot], settings)
 
 
 @inlined
 def _judge_diagonal(
     event: Floats, features: Structs, rules: Structs, scored: Scored, row: int
 ) -> bool:
-    """Score and explain a row, and say whether any of its features is grossly out."""
+    """Score and explain a row, and say whether any of its features is extreme."""
     total = largest = 0.0
     for column, value in enumerate(event):
         feature = features[column]
@@ -187,21 +196,21 @@ def _judge_diagonal(
         if len(scored.attributions):
             attribute(scored.attributions[row, column], feature, share)
     scored.scores[row] = math.sqrt(total)
-    return largest > GROSS_SIGMAS**2
+    return largest > EXTREME_SIGMAS**2
 
 
 @inlined
-def _learn_diagonal(event: Floats, head: Struct, features: Structs, settings: Settings) -> None:
-    warm = head.count >= settings.warm_up
-    head.count += 1
-    stale = not warm or head.count % _REFRESH_EVERY == 0
+def _learn_diagonal(event: Floats, key: Struct, features: Structs, settings: Settings) -> None:
+    warm = key.count >= settings.warm_up
+    key.count += 1
+    stale = not warm or key.count % _REFRESH_EVERY == 0
     for column, value in enumerate(event):
         if not math.isnan(value):
             feature = features[column]
             sigmas = clipped_sigmas(feature, value, warm, settings.clip)
             stale |= absorb(feature, value, sigmas, warm, settings)
     if stale:
-        head.resolution = finest_grain(features)
+        key.resolution = score_resolution(features)
 
 
 @kernel
@@ -211,98 +220,101 @@ def _run_full(
     scored: Scored,
     settings: Settings,
     rules: Structs,
-    heads: Structs,
-    features: Structs,
-    first: Floats,
-    models: Floats,
+    arrays: _FullArrays,
     score: bool,
     learn: bool,
 ) -> None:
+    keys, features, first, models = arrays
     width = values.shape[1]
-    event, measure = np.empty(width), new_measure(width)
+    event, residuals = np.empty(width), new_residuals(width)
     radius = radius_for(settings.clip, width)
     for row, slot in enumerate(slots):
         if not read_row(values, row, event):
             continue
-        head, scales, model = heads[slot], features[slot], models[slot]
-        if head.count >= settings.warm_up:
-            distance = judge(event, scales, model[PRECISION], rules, measure, scored, row)
-            scored.resolutions[row] = head.resolution
-            if learn and learns(head, is_gross(distance, width), settings):
+        key, stats, model = keys[slot], features[slot], models[slot]
+        if key.count >= settings.warm_up:
+            distance = judge(event, stats, model[PRECISION], rules, residuals, scored, row)
+            scored.resolutions[row] = key.resolution
+            if learn and learns(key, is_extreme(distance, width), settings):
                 # Shrinking the whole deviation, unlike clipping each feature, keeps correlations.
                 shrink = min(1.0, radius / distance)
-                _learn_full(event, head, scales, model, measure, shrink, settings)
+                _learn_full(event, key, stats, model, residuals, shrink, settings)
         elif learn:
-            for early in early_rows(first[slot], head, event, FIRST_ROWS_REACH):
-                _learn_full(early, head, scales, model, measure, 1.0, settings)
+            for early in early_rows(first[slot], key, event, FIRST_ROWS_REACH):
+                _learn_full(early, key, stats, model, residuals, 1.0, settings)
 
 
 @lean
 def _learn_full(
     event: Floats,
-    head: Struct,
+    key: Struct,
     features: Structs,
     model: Floats,
-    measure: Measure,
+    residuals: Residuals,
     shrink: float,
     settings: Settings,
 ) -> None:
-    warm = head.count >= settings.warm_up
-    head.count += 1
-    stale = not warm or head.count % max(_REFRESH_EVERY, len(event)) == 0
+    warm = key.count >= settings.warm_up
+    key.count += 1
+    stale = not warm or key.count % max(_REFRESH_EVERY, len(event)) == 0
     for column, value in enumerate(event):
         feature = features[column]
         if warm and feature.ready:
-            measure.sigmas[column] *= shrink
-            measure.pull[column] *= shrink
+            residuals.sigmas[column] *= shrink
+            residuals.weighted[column] *= shrink
         elif math.isnan(value):
-            measure.sigmas[column], measure.doubt[column] = 0.0, model[CORRELATION, column, column]
+            residuals.sigmas[column], residuals.conditional_variance[column] = (
+                0.0,
+                model[CORRELATION, column, column],
+            )
         else:
-            measure.sigmas[column] = clipped_sigmas(feature, value, warm, settings.clip)
-            measure.doubt[column] = 0.0
+            residuals.sigmas[column] = clipped_sigmas(feature, value, warm, settings.clip)
+            residuals.conditional_variance[column] = 0.0
             stale = True
         if not math.isnan(value):
-            stale |= absorb(feature, value, measure.sigmas[column], warm, settings)
+            stale |= absorb(feature, value, residuals.sigmas[column], warm, settings)
         elif warm and feature.ready and feature.deviation > 0:
             # The prediction stands in, so that features that move together keep doing so.
             feature.seen += 1
-            if abs(measure.sigmas[column]) > _FARTHEST_PREDICTION:
+            if abs(residuals.sigmas[column]) > _FARTHEST_PREDICTION:
                 # It follows from an unclipped glitch, and could overflow this feature too.
-                measure.sigmas[column], stale = 0.0, True
-            doubt = measure.doubt[column] * (feature.deviation / feature.spread) ** 2
-            move(feature, feature.spread, measure.sigmas[column], doubt, settings)
+                residuals.sigmas[column], stale = 0.0, True
+            conditional_variance = (
+                residuals.conditional_variance[column] * (feature.deviation / feature.scale) ** 2
+            )
+            move(feature, feature.scale, residuals.sigmas[column], conditional_variance, settings)
             stale |= len(event) <= _REFRESH_EVERY
-    weight = max(1 / head.count, settings.least_weight)
-    stale |= not _update_model(model, features, measure, weight)
-    if stale and head.count >= settings.warm_up:
-        invert(model, features, LEAST_RESIDUAL, measure.matrix)
-        head.resolution = finest_grain(features)
+    weight = max(1 / key.count, settings.least_weight)
+    stale |= not _update_model(model, features, residuals, weight)
+    if stale and key.count >= settings.warm_up:
+        invert(model, features, LEAST_RESIDUAL, residuals.matrix)
+        key.resolution = score_resolution(features)
 
 
 @inlined
-def _update_model(model: Floats, features: Structs, measure: Measure, weight: float) -> bool:
+def _update_model(model: Floats, features: Structs, residuals: Residuals, weight: float) -> bool:
     """Add an event to the correlation and, by Sherman and Morrison, to the precision.
 
     Returns False if it was so far out that rounding has spoilt the precision.
     """
-    sigmas, pull = measure.sigmas, measure.pull
-    # Each feature's spread has moved, and `rescale` carries its row and column over.
-    rescale, unscale = measure.matrix[0], measure.doubt
+    sigmas, weighted = residuals.sigmas, residuals.weighted
+    # Each feature's scale has moved, and `rescale` carries its row and column over.
+    rescale, unscale = residuals.matrix[0], residuals.conditional_variance
     squared = 0.0
     for column, feature in enumerate(features):
-        model[CORRELATION, column, column] += weight * measure.doubt[column]
+        model[CORRELATION, column, column] += weight * residuals.conditional_variance[column]
         variance = model[CORRELATION, column, column] + weight * sigmas[column] ** 2
         varied = variance > 0 and feature.deviation > 0
-        wanted = feature.deviation / feature.spread
+        wanted = feature.deviation / feature.scale
         rescale[column] = wanted / math.sqrt(variance) if varied else 1.0
         unscale[column] = 1 / rescale[column]
-        squared += sigmas[column] * pull[column]
+        squared += sigmas[column] * weighted[column]
     damping = weight / (1 + weight * squared)
     for row in range(len(features)):
-        gain, loss = weight * sigmas[row], damping * pull[row]
+        gain, loss = weight * sigmas[row], damping * weighted[row]
         for column in range(len(features)):
             correlation = model[CORRELATION, row, column] + gain * sigmas[column]
             model[CORRELATION, row, column] = correlation * rescale[row] * rescale[column]
-            precision = model[PRECISION, row, column] - loss * pull[column]
+            precision = model[PRECISION, row, column] - loss * weighted[column]
             model[PRECISION, row, column] = precision * unscale[row] * unscale[column]
     return bool(abs(weight * squared) < _LARGEST_UPDATE)

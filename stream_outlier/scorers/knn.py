@@ -19,17 +19,17 @@ from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
-    aim,
     explain,
     learns,
     remember,
+    set_query,
 )
-from stream_outlier.scorers.parts.ring_buffer import by_key, points_of
+from stream_outlier.scorers.parts.ring_buffer import WindowArrays, by_key, points_of
 from stream_outlier.scorers.parts.search import (
     distance_of,
     find_nearest,
-    kth_gap,
-    measure_gaps,
+    kth_rdist,
+    measure_rdists,
     new_search,
 )
 
@@ -44,9 +44,20 @@ class KNNOptions(NeighbourOptions):
 
 
 class KNNScorer(NeighbourScorer):
+    """Exact k-nearest-neighbour distances, by a scan of each key's window."""
+
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        state = (*self.arrays.values(), self.blocks)
-        return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
+        arrays = self.named(WindowArrays)
+        return (
+            _run,
+            batch.values,
+            batch.slots,
+            scored,
+            self.settings,
+            self.rules,
+            arrays,
+            self.blocks,
+        )
 
     def score_window(self, slot: int) -> Floats:
         _, distances, _ = self.neighbourhoods(self.dump(np.array([slot])), self.settings.k)
@@ -60,8 +71,7 @@ def _run(
     scored: Scored,
     settings: Settings,
     rules: Structs,
-    heads: Structs,
-    all_features: Structs,
+    arrays: WindowArrays,
     blocks: Blocks,
     rows: Ints,
     score: bool,
@@ -70,25 +80,25 @@ def _run(
     width, k, window = values.shape[1], settings.k, settings.window
     event, search = np.empty(width), new_search(width, window)
     for slot, own in by_key(slots, rows):
-        head, features = heads[slot], all_features[slot]
-        points = points_of(blocks, slot, width, head.count + learn * len(own), window)
+        key, features = arrays.keys[slot], arrays.features[slot]
+        points = points_of(blocks, slot, width, key.count + learn * len(own), window)
         for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue
-            donor = 0
-            if head.count >= settings.warm_up and (score or present < width):
-                held = min(head.count, window)
-                aim(event, features, rules, settings.scaled, search)
-                measure_gaps(points, held, settings.squared, search)
+            impute_from = 0
+            if key.count >= settings.warm_up and (score or present < width):
+                held = min(key.count, window)
+                set_query(event, features, rules, settings.scaled, search)
+                measure_rdists(points, held, settings.squared, search)
                 if len(scored.attributions) or present < width:
-                    find_nearest(held, (head.count - 1) % window, k, search)
-                    gap, donor = search.found_gaps[k - 1], search.found[0]
+                    find_nearest(held, (key.count - 1) % window, k, search)
+                    rdist, impute_from = search.found_rdists[k - 1], search.found[0]
                 else:
-                    gap = kth_gap(held, k, search)
-                scored.scores[row] = distance_of(gap, settings.squared)
-                scored.resolutions[row] = head.resolution
+                    rdist = kth_rdist(held, k, search)
+                scored.scores[row] = distance_of(rdist, settings.squared)
+                scored.resolutions[row] = key.resolution
                 if len(scored.attributions):
                     explain(features, points, k, settings, search, scored.attributions[row])
-            if learn and learns(event, head, features, settings):
-                remember(event, donor, head, features, points, settings)
+            if learn and learns(event, key, features, settings):
+                remember(event, impute_from, key, features, points, settings)

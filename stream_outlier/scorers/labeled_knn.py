@@ -25,17 +25,17 @@ from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
-    aim,
     explain,
     remember,
+    set_query,
 )
 from stream_outlier.scorers.parts.ring_buffer import by_key, points_of
 from stream_outlier.scorers.parts.search import (
-    LARGEST_GAP,
+    LARGEST_RDIST,
     Search,
     find_nearest,
     list_flagged,
-    measure_gaps,
+    measure_rdists,
     new_search,
 )
 
@@ -56,19 +56,28 @@ class LabeledKNNOptions(NeighbourOptions):
         return LabeledKNNScorer(self, columns)
 
 
+class _LabeledArrays(NamedTuple):
+    keys: Structs
+    features: Structs
+    archived: Ints
+    """How many anomalous points each key has ever moved to its second window."""
+
+
 class LabeledKNNScorer(NeighbourScorer):
+    """A k-nearest-neighbour classifier over each key's window and its archive of anomalies."""
+
     def __init__(self, options: LabeledKNNOptions, columns: Sequence[Column]) -> None:
         super().__init__(options, columns)
         self.per_key("archived", np.int64)
-        self._labels = self.ring("labels", lambda: self.arrays["heads"]["count"])
+        self._labels = self.ring("labels", lambda: self.arrays["keys"]["count"])
         self._archive = self.ring("archive", lambda: self.arrays["archived"], per_column=1)
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         labels = np.zeros(len(batch)) if batch.labels is None else batch.labels
-        return _run, batch.values, batch.slots, labels, scored, self.rules, *self._state
+        return _run, batch.values, batch.slots, labels, scored, self.rules, *self._arguments
 
     def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
-        _relabel(slot, event, anomalous, *self._state)
+        _relabel(slot, event, anomalous, *self._arguments)
 
     def score_window(self, slot: int) -> Floats:
         return self.leave_one_out(slot, [self.settings.k])[1][0]  # type: ignore[no-any-return]
@@ -88,14 +97,14 @@ class LabeledKNNScorer(NeighbourScorer):
         return labels, np.log(odds)
 
     @property
-    def _state(self) -> tuple[Any, ...]:
-        return self.settings, *self.arrays.values(), self.blocks, self._labels, self._archive
+    def _arguments(self) -> tuple[Settings, _LabeledArrays, Blocks, Blocks, Blocks]:
+        return self.settings, self.named(_LabeledArrays), self.blocks, self._labels, self._archive
 
 
 class _Known(NamedTuple):
     """What one key holds."""
 
-    head: Struct
+    key: Struct
     features: Structs
     points: Floats
     labels: Floats
@@ -115,9 +124,7 @@ def _run(
     scored: Scored,
     rules: Structs,
     settings: Settings,
-    heads: Structs,
-    all_features: Structs,
-    archived: Ints,
+    arrays: _LabeledArrays,
     blocks: Blocks,
     label_blocks: Blocks,
     archive_blocks: Blocks,
@@ -125,36 +132,36 @@ def _run(
     score: bool,
     learn: bool,
 ) -> None:
-    width, window = values.shape[1], settings.window
+    width, window, archived = values.shape[1], settings.window, arrays.archived
     event = np.empty(width)
     normal, anomalous = new_search(width, window), new_search(width, 2 * window)
     for slot, own in by_key(slots, rows):
-        head, features = heads[slot], all_features[slot]
-        reached = head.count + learn * len(own)
+        key, features = arrays.keys[slot], arrays.features[slot]
+        reached = key.count + learn * len(own)
         points = points_of(blocks, slot, width, reached, window)
         labels = points_of(label_blocks, slot, 1, reached, window)[0]
         for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue
-            donor = 0
-            if head.count >= settings.warm_up and (score or present < width):
+            impute_from = 0
+            if key.count >= settings.warm_up and (score or present < width):
                 archive = points_of(archive_blocks, slot, width, archived[slot], window)
-                known = _Known(head, features, points, labels, archive)
-                aim(event, features, rules, settings.scaled, normal)
-                aim(event, features, rules, settings.scaled, anomalous)
+                known = _Known(key, features, points, labels, archive)
+                set_query(event, features, rules, settings.scaled, normal)
+                set_query(event, features, rules, settings.scaled, anomalous)
                 scored.scores[row], normals = _vote(
                     known, archived[slot], settings, normal, anomalous
                 )
-                donor = normal.found[0] if normals else 0
+                impute_from = normal.found[0] if normals else 0
                 if len(scored.attributions):
                     explain(features, points, normals, settings, normal, scored.attributions[row])
             if learn:
-                position = head.count % window
-                if head.count >= window and labels[position]:
+                position = key.count % window
+                if key.count >= window and labels[position]:
                     _archive(points[:, position].copy(), slot, archived, archive_blocks, window)
                 labels[position] = given_labels[row] == 1
-                remember(event, donor, head, features, points, settings)
+                remember(event, impute_from, key, features, points, settings)
 
 
 @lean
@@ -162,23 +169,23 @@ def _vote(
     known: _Known, archived: int, settings: Settings, normal: Search, anomalous: Search
 ) -> tuple[float, int]:
     """The score, and how many normal neighbours `normal` now lists."""
-    held, anomalies = min(known.head.count, settings.window), min(archived, settings.window)
-    measure_gaps(known.points, held, settings.squared, normal)
-    measure_gaps(known.archive, anomalies, settings.squared, anomalous)
+    held, anomalies = min(known.key.count, settings.window), min(archived, settings.window)
+    measure_rdists(known.points, held, settings.squared, normal)
+    measure_rdists(known.archive, anomalies, settings.squared, anomalous)
     for position in range(anomalies):
         # An example from before a feature turned up cannot be compared.
-        gap = anomalous.gaps[position]
-        anomalous.gaps[position] = LARGEST_GAP if math.isnan(gap) else gap
+        rdist = anomalous.rdists[position]
+        anomalous.rdists[position] = LARGEST_RDIST if math.isnan(rdist) else rdist
     for position in range(held):
         normal.flags[position] = known.labels[position] != 0
     normals = held - list_flagged(held, normal)
     for index in range(held - normals):
         position = normal.found[index]
-        anomalous.gaps[anomalies], normal.gaps[position] = normal.gaps[position], np.inf
+        anomalous.rdists[anomalies], normal.rdists[position] = normal.rdists[position], np.inf
         anomalies += 1
     near_normal, near_anomalous = min(settings.k, normals), min(settings.k, anomalies)
     if near_normal:
-        find_nearest(held, (known.head.count - 1) % settings.window, near_normal, normal)
+        find_nearest(held, (known.key.count - 1) % settings.window, near_normal, normal)
     if near_anomalous:
         find_nearest(anomalies, anomalies - 1, near_anomalous, anomalous)
     votes = 0
@@ -192,7 +199,7 @@ def _vote(
 def _outvotes(anomalous: Search, rank: int, normal: Search, normals: int, k: int) -> bool:
     """Whether this anomalous neighbour is among the k nearest of all. It wins a tie."""
     rival = k - 1 - rank
-    return rival >= normals or bool(anomalous.found_gaps[rank] <= normal.found_gaps[rival])
+    return rival >= normals or bool(anomalous.found_rdists[rank] <= normal.found_rdists[rival])
 
 
 @kernel
@@ -209,14 +216,12 @@ def _relabel(
     event: Floats,
     anomalous: bool,
     settings: Settings,
-    heads: Structs,
-    all_features: Structs,
-    archived: Ints,
+    arrays: _LabeledArrays,
     blocks: Blocks,
     label_blocks: Blocks,
     archive_blocks: Blocks,
 ) -> None:
-    count, window = heads[slot].count, settings.window
+    count, window = arrays.keys[slot].count, settings.window
     points = points_of(blocks, slot, len(event), count, window)
     labels = points_of(label_blocks, slot, 1, count, window)[0]
     for position in range(min(count, window)):
@@ -228,7 +233,7 @@ def _relabel(
             return
     if anomalous:
         filled = event.copy()
-        for column, feature in enumerate(all_features[slot]):
+        for column, feature in enumerate(arrays.features[slot]):
             if math.isnan(filled[column]):
-                filled[column] = feature.centre
-        _archive(filled, slot, archived, archive_blocks, window)
+                filled[column] = feature.location
+        _archive(filled, slot, arrays.archived, archive_blocks, window)

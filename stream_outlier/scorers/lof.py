@@ -20,30 +20,30 @@ from stream_outlier.scorers.parts.feature_stats import read_row
 from stream_outlier.scorers.parts.knn_graph import (
     Neighbourhoods,
     age_of,
-    announce,
     first_length,
     forget,
     neighbourhoods_of,
     refresh,
     search_afresh,
     start_list,
+    update_reverse_neighbours,
     words_per_point,
 )
 from stream_outlier.scorers.parts.neighbours import (
     NeighbourOptions,
     NeighbourScorer,
     Settings,
-    aim,
     explain,
     learns,
     remember,
+    set_query,
 )
-from stream_outlier.scorers.parts.ring_buffer import by_key, points_of, rooms_for
+from stream_outlier.scorers.parts.ring_buffer import WindowArrays, by_key, points_of, rooms_for
 from stream_outlier.scorers.parts.search import (
     Search,
     distance_of,
     find_nearest,
-    measure_gaps,
+    measure_rdists,
     new_search,
 )
 
@@ -63,13 +63,25 @@ class LOFOptions(NeighbourOptions):
 
 
 class LOFScorer(NeighbourScorer):
+    """Incremental LOF, over a k-nearest-neighbour graph that slides with the window."""
+
     def __init__(self, options: LOFOptions, columns: Sequence[Column]) -> None:
         super().__init__(options, columns)
         self._lists = new_blocks()
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        state = (*self.arrays.values(), self.blocks, self._lists)
-        return _run, batch.values, batch.slots, scored, self.settings, self.rules, *state
+        arrays = self.named(WindowArrays)
+        return (
+            _run,
+            batch.values,
+            batch.slots,
+            scored,
+            self.settings,
+            self.rules,
+            arrays,
+            self.blocks,
+            self._lists,
+        )
 
     def score_window(self, slot: int) -> Floats:
         positions, distances, step = self.neighbourhoods(
@@ -88,7 +100,7 @@ class LOFScorer(NeighbourScorer):
         release(self._lists, slots)
 
     def sizes(self, slots: Ints) -> Ints:
-        rooms = rooms_for(self.arrays["heads"]["count"][slots], self.window)
+        rooms = rooms_for(self.arrays["keys"]["count"][slots], self.window)
         lists = 8 * words_per_point(self.settings.k) * rooms
         return super().sizes(slots) + lists * ~self.warming(slots)
 
@@ -100,8 +112,7 @@ def _run(
     scored: Scored,
     settings: Settings,
     rules: Structs,
-    heads: Structs,
-    all_features: Structs,
+    arrays: WindowArrays,
     blocks: Blocks,
     list_blocks: Blocks,
     rows: Ints,
@@ -111,50 +122,50 @@ def _run(
     width, window = values.shape[1], settings.window
     event, search, aside = np.empty(width), new_search(width, window), new_search(width, window)
     for slot, own in by_key(slots, rows):
-        head, features = heads[slot], all_features[slot]
-        reached = head.count + learn * len(own)
+        key, features = arrays.keys[slot], arrays.features[slot]
+        reached = key.count + learn * len(own)
         points = points_of(blocks, slot, width, reached, window)
         room = points.shape[1] if reached >= settings.warm_up else 0
         lists = neighbourhoods_of(list_blocks, slot, room, settings.k)
         # After other keys' turns the lists have left the cache, and stream back faster than by use.
         if room < len(own) * _POINTS_WORTH_A_ROW and len(own) < len(rows):
-            fetch(list_blocks[slot], aside.probe)
+            fetch(list_blocks[slot], aside.query)
         for row in own:
             if not read_row(values, row, event):
                 continue
-            count = head.count
+            count = key.count
             if count < settings.warm_up:
                 if learn:
-                    remember(event, 0, head, features, points, settings)
+                    remember(event, 0, key, features, points, settings)
                 continue
             held = min(count, window)
             size = min(first_length(settings.k), held)
-            whole = aim(event, features, rules, settings.scaled, search)
-            measure_gaps(points, held, settings.squared, search)
+            whole = set_query(event, features, rules, settings.scaled, search)
+            measure_rdists(points, held, settings.squared, search)
             find_nearest(held, (count - 1) % window, size, search)
             if score:
-                reach, density = _densities(head, features, points, lists, settings, search, aside)
+                reach, density = _densities(key, features, points, lists, settings, search, aside)
                 scored.scores[row] = min(reach * density, _LARGEST_FACTOR)
-                scored.resolutions[row] = head.resolution * density
+                scored.resolutions[row] = key.resolution * density
                 if len(scored.attributions):
                     explain(
                         features, points, settings.k, settings, search, scored.attributions[row]
                     )
-            if not (learn and learns(event, head, features, settings)):
+            if not (learn and learns(event, key, features, settings)):
                 continue
-            if remember(event, search.found[0], head, features, points, settings):
+            if remember(event, search.found[0], key, features, points, settings):
                 forget(lists)
                 continue
             if whole:
                 start_list(lists, count % window, size, count, settings, search)
             else:
                 search_afresh(lists, count % window, count + 1, settings, features, points, search)
-            announce(lists, count % window, count + 1, settings, search)
+            update_reverse_neighbours(lists, count % window, count + 1, settings, search)
 
 
 @lean
 def _densities(
-    head: Struct,
+    key: Struct,
     features: Structs,
     points: Floats,
     lists: Neighbourhoods,
@@ -163,14 +174,14 @@ def _densities(
     aside: Search,
 ) -> tuple[float, float]:
     """The event's mean reach to the neighbours that `search` found, and their mean density."""
-    k, count, window, step = settings.k, head.count, settings.window, head.resolution
+    k, count, window, step = settings.k, key.count, settings.window, key.resolution
     following = (count - 1) % window + 1
     own_reach = density = 0.0
     for rank in range(k):
         near = search.found[rank]
         if count >= lists.good_until[near] and not refresh(lists, near, count, settings):
             search_afresh(lists, near, count, settings, features, points, aside)
-        distance = distance_of(search.found_gaps[rank], settings.squared)
+        distance = distance_of(search.found_rdists[rank], settings.squared)
         own_reach += _reach(lists.k_distances[near], distance, step)
         reach = 0.0
         for next_rank in range(k):

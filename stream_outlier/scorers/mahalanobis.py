@@ -22,13 +22,13 @@ from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.blocks import Blocks
 from stream_outlier.scorers.parts.covariance import (
     PRECISION,
-    Measure,
-    is_gross,
+    Residuals,
+    is_extreme,
     judge,
-    new_measure,
+    new_residuals,
     repair_models,
 )
-from stream_outlier.scorers.parts.feature_stats import finest_grain, patience_of, read_row
+from stream_outlier.scorers.parts.feature_stats import max_frozen_for, read_row, score_resolution
 from stream_outlier.scorers.parts.mcd import Trimming, refit, trimming_for
 from stream_outlier.scorers.parts.ring_buffer import (
     WindowScorer,
@@ -63,7 +63,15 @@ class _Settings(NamedTuple):
     trimming: Trimming
 
 
+class _MahalanobisArrays(NamedTuple):
+    keys: Structs
+    features: Structs
+    models: Floats
+
+
 class MahalanobisScorer(WindowScorer):
+    """A minimum covariance determinant fit for each key, renewed as its window slides."""
+
     def __init__(self, options: MahalanobisOptions, columns: Sequence[Column]) -> None:
         width = len(columns)
         super().__init__(columns, options.window, max(WARM_UP, 5 * width))
@@ -77,8 +85,17 @@ class MahalanobisScorer(WindowScorer):
         return mapped
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        state = (*self.arrays.values(), self.blocks)
-        return _run, batch.values, batch.slots, scored, self._settings, self.rules, *state
+        arrays = self.named(_MahalanobisArrays)
+        return (
+            _run,
+            batch.values,
+            batch.slots,
+            scored,
+            self._settings,
+            self.rules,
+            arrays,
+            self.blocks,
+        )
 
 
 @kernel
@@ -88,50 +105,52 @@ def _run(
     scored: Scored,
     settings: _Settings,
     rules: Structs,
-    heads: Structs,
-    all_features: Structs,
-    models: Floats,
+    arrays: _MahalanobisArrays,
     blocks: Blocks,
     rows: Ints,
     score: bool,
     learn: bool,
 ) -> None:
     width, window = values.shape[1], settings.window
-    event, filled, measure = np.empty(width), np.empty(width), new_measure(width)
+    event, filled, residuals = np.empty(width), np.empty(width), new_residuals(width)
     for slot, own in by_key(slots, rows):
-        head, features, model = heads[slot], all_features[slot], models[slot]
-        points = points_of(blocks, slot, width, head.count + learn * len(own), window)
+        key, features, model = arrays.keys[slot], arrays.features[slot], arrays.models[slot]
+        points = points_of(blocks, slot, width, key.count + learn * len(own), window)
         precision = model[PRECISION]
         for row in own:
             present = read_row(values, row, event)
             if not present:
                 continue
-            if head.count >= settings.warm_up:
-                strange = is_gross(
-                    judge(event, features, precision, rules, measure, scored, row), width
+            if key.count >= settings.warm_up:
+                extreme = is_extreme(
+                    judge(event, features, precision, rules, residuals, scored, row), width
                 )
-                scored.resolutions[row] = head.resolution
-                if not learn or skip_update(head, strange, patience_of(head.count, window)):
+                scored.resolutions[row] = key.resolution
+                if not learn or skip_update(key, extreme, max_frozen_for(key.count, window)):
                     continue
                 if present < width:
-                    _draw_blanks(head, features, measure, filled)
+                    _draw_blanks(key, features, residuals, filled)
             elif not learn:
                 continue
-            due = admit(event, filled, head, features, points, settings)
-            if due or (head.count % settings.refit_every == 0 and head.count >= settings.warm_up):
-                make_ready(features, points, min(head.count, window))
-                refit(points, min(head.count, window), features, model, settings.trimming)
-                head.resolution = finest_grain(features)
+            due = admit(event, filled, key, features, points, settings)
+            if due or (key.count % settings.refit_every == 0 and key.count >= settings.warm_up):
+                make_ready(features, points, min(key.count, window))
+                refit(points, min(key.count, window), features, model, settings.trimming)
+                key.resolution = score_resolution(features)
 
 
 @inlined
-def _draw_blanks(head: Struct, features: Structs, measure: Measure, filled: Floats) -> None:
-    """Predict each blank, and add noise as large as the prediction's error to keep the spread."""
+def _draw_blanks(key: Struct, features: Structs, residuals: Residuals, filled: Floats) -> None:
+    """Predict each blank, and add noise as large as the prediction's error to keep the scale."""
     for column, feature in enumerate(features):
         # Multiples of an irrational number spread evenly, and repeat on any replay.
-        evenly = (head.count * math.sqrt(column + math.pi)) % 1.0 * 0.998 + 0.001
+        evenly = (key.count * math.sqrt(column + math.pi)) % 1.0 * 0.998 + 0.001
         # Tukey's approximation of the normal quantile.
-        noise = 4.91 * (evenly**0.14 - (1 - evenly) ** 0.14) * math.sqrt(measure.doubt[column])
-        varied = feature.spread > feature.grain
-        sigmas = measure.sigmas[column] + noise if varied else 0.0
-        filled[column] = feature.centre + sigmas * feature.spread
+        noise = (
+            4.91
+            * (evenly**0.14 - (1 - evenly) ** 0.14)
+            * math.sqrt(residuals.conditional_variance[column])
+        )
+        varied = feature.scale > feature.quantum
+        sigmas = residuals.sigmas[column] + noise if varied else 0.0
+        filled[column] = feature.location + sigmas * feature.scale

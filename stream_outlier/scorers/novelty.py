@@ -1,8 +1,9 @@
-"""How new a series' behaviour is, seen at several time scales.
+"""Novelty: the distance from a series' moving averages to the nearest that it has had before.
 
-Each feature is viewed as its means over a few spans, and as its mean change. A view is novel by its
-distance to the nearest level that it has had before, as a share of the ground that it covers, over
-how novel it has been of late. The score is the mean over the views, of the most novel feature.
+Each feature has several smoothers: its value, its means over a few spans, and its mean absolute
+change. A smoother's novelty is that nearest-neighbour distance as a share of its usual extent,
+divided by its recent mean novelty. A feature scores the mean over its smoothers, and an event the
+score of its most novel feature.
 
 It assumes no distribution, and suits operational series with spikes, steps and cycles. It looks at
 one feature at a time, and a mild anomaly that it has seen once is no longer novel.
@@ -10,9 +11,10 @@ one feature at a time, and a mild anomaly that it has seen once is no longer nov
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
@@ -22,48 +24,50 @@ from stream_outlier.scorers.base import WARM_UP, Scored, ScorerOptions
 from stream_outlier.scorers.parts.blocks import Blocks
 from stream_outlier.scorers.parts.feature_stats import (
     SCALE_FIELDS,
-    VALUES_TO_BE_READY,
-    account_for_view,
     attribute,
+    attribute_smoothed,
+    has_enough_values,
     has_varied,
     is_ignored,
     is_known,
     observe,
     read_row,
     reading_of,
-    spread_for,
+    scale_for,
 )
 from stream_outlier.scorers.parts.moments import FIRST_ROWS, early_rows
+from stream_outlier.scorers.parts.recent import mean_change_of
 from stream_outlier.scorers.parts.ring_buffer import WindowScorer, by_key, points_of
+from stream_outlier.scorers.parts.smoothers import (
+    JUDGED,
+    LEARNED_RANGES,
+    REMEMBERED,
+    SMOOTHER,
+    SPAN,
+    SPIKE_FIELDS,
+    average_of,
+    noise_sigmas,
+    note_winsorised,
+    recompute,
+    remember_average,
+)
 from stream_outlier.scorers.parts.sorted_pages import (
-    NO_LEVEL,
-    Pages,
-    nearest_level,
+    NO_VALUE,
+    SortedPages,
+    nearest_value,
     new_pages,
     turn_page,
     whole_pages,
 )
-from stream_outlier.scorers.parts.views import (
-    CARE_FIELDS,
-    JUDGED,
-    LEARNED_RANGES,
-    REMEMBERED,
-    VIEW,
-    level_of,
-    noise_sigmas,
-    note_with_care,
-    remember_level,
-    survey,
-)
 
-_FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *CARE_FIELDS, *SCALE_FIELDS], align=True)
+_FEATURE = np.dtype([("jitter", "f8"), ("given", "i8"), *SPIKE_FIELDS, *SCALE_FIELDS], align=True)
 
 _LEAST_NOVELTY = 0.01
-_HABIT_MEMORY = 300
-_LEVELS_TO_BE_READY = 30
+_NOVELTY_MEMORY = 300
+_AVERAGES_TO_BE_READY = 30
 _NOISE_SIGMAS = 4.0
 _NOISE_DISCOUNT = 0.02
-_STEPS_OF_GROUND = 10.0
+_LEAST_EXTENT_IN_STEPS = 10.0
 _LARGEST_NOVELTY = 1e150
 
 Spans = tuple[Annotated[int, Field(ge=2, le=1_000)], ...]
@@ -87,38 +91,64 @@ class NoveltyOptions(ScorerOptions):
 class _Settings(NamedTuple):
     window: int
     page: int
-    spans: Ints
-    """Positive for a mean, negative for a mean change. The first is 1: the value itself."""
+    spans: Structs
+    """A SPAN for each smoother. The first has length 1: the value itself."""
+
+
+class _NoveltyArrays(NamedTuple):
+    keys: Structs
+    features: Structs
+    smoothers: Structs
+    first: Floats
+    recent: Floats
 
 
 class NoveltyScorer(WindowScorer):
+    """One-dimensional nearest-neighbour distances among each feature's moving averages."""
+
+    renamed_arrays: ClassVar = {"views": "smoothers"}
+    renamed_fields: ClassVar = {"habit": "mean_novelty", "gross_run": "extreme_run"}
+
     def __init__(self, options: NoveltyOptions, columns: Sequence[Column]) -> None:
-        spans = np.array([1, *options.means, *(-span for span in options.changes)])
+        means = [(length, False) for length in (1, *options.means)]
+        spans = np.array(means + [(length, True) for length in options.changes], SPAN)
         self._settings = _Settings(*whole_pages(options.window), spans)
-        super().__init__(columns, self._settings.window, WARM_UP, len(spans), NO_LEVEL)
+        super().__init__(columns, self._settings.window, WARM_UP, len(spans), NO_VALUE)
         width = self.width
         self.per_key("features", _FEATURE, width)
-        self.per_key("views", VIEW, width, len(spans))
+        self.per_key("smoothers", SMOOTHER, width, len(spans))
         self.per_key("first", np.float64, width, FIRST_ROWS, 1, blank=np.nan)
-        self.per_key("recent", np.float64, width, 2, 2 * abs(spans).max() + 1)
+        self.per_key("recent", np.float64, width, 2, 2 * spans["length"].max() + 1)
+
+    def moved_by_scoring(self) -> list[NDArray[Any]]:
+        return [self.arrays["features"], self.arrays["recent"]]
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        state = (*self.arrays.values(), self.blocks)
-        return _run, batch.values, batch.slots, scored, self._settings, self.rules, *state
+        arrays = self.named(_NoveltyArrays)
+        return (
+            _run,
+            batch.values,
+            batch.slots,
+            scored,
+            self._settings,
+            self.rules,
+            arrays,
+            self.blocks,
+        )
 
 
 class _Series(NamedTuple):
     """What one key holds of one feature."""
 
-    head: Struct
+    key: Struct
     feature: Struct
-    views: Structs
+    smoothers: Structs
     first: Floats
     recent: Floats
-    levels: Floats
-    """The window: a row for each view."""
-    pages: Pages
-    spans: Ints
+    history: Floats
+    """The window: a row for each smoother."""
+    pages: SortedPages
+    spans: Structs
 
 
 @kernel
@@ -128,45 +158,44 @@ def _run(
     scored: Scored,
     settings: _Settings,
     rules: Structs,
-    heads: Structs,
-    features: Structs,
-    views: Structs,
-    first: Floats,
-    recent: Floats,
+    arrays: _NoveltyArrays,
     blocks: Blocks,
     rows: Ints,
     score: bool,
     learn: bool,
 ) -> None:
+    keys, features, smoothers, first, recent = arrays
     width, spans = values.shape[1], settings.spans
     event, pages = np.empty(width), new_pages(settings.window, settings.page)
     for slot, own in by_key(slots, rows):
         usable = [row for row in own if read_row(values, row, event)]
-        head = heads[slot]
-        count = head.count
-        levels = points_of(blocks, slot, width * len(spans), count + learn * len(own), pages.window)
-        # Features are independent, and taking one at a time keeps its levels in the cache.
+        key = keys[slot]
+        count = key.count
+        history = points_of(
+            blocks, slot, width * len(spans), count + learn * len(own), pages.window
+        )
+        # Features are independent, and taking one at a time keeps its history in the cache.
         for column in range(width):
-            head.count = count
+            key.count = count
             series = _Series(
-                head,
+                key,
                 features[slot, column],
-                views[slot, column],
+                smoothers[slot, column],
                 first[slot, column],
                 recent[slot, column],
-                levels[column * len(spans) : (column + 1) * len(spans)],
+                history[column * len(spans) : (column + 1) * len(spans)],
                 pages,
                 spans,
             )
             for row in usable:
                 value = event[0] = reading_of(values[row, column])
-                if head.count >= WARM_UP:
+                if key.count >= WARM_UP:
                     _note(value, series)
                     _judge(value, series, rules, scored, row, column, learn)
                     if learn:
                         _learn(value, series)
                 elif learn:
-                    for early in early_rows(series.first, head, event[:1], LEARNED_RANGES):
+                    for early in early_rows(series.first, key, event[:1], LEARNED_RANGES):
                         _note(early[0], series)
                         _learn(early[0], series)
 
@@ -174,8 +203,8 @@ def _run(
 @inlined
 def _note(value: float, series: _Series) -> None:
     if not math.isnan(value):
-        warm = series.head.count >= WARM_UP
-        note_with_care(series.feature, series.views[0], series.recent, value, warm)
+        warm = series.key.count >= WARM_UP
+        note_winsorised(series.feature, series.smoothers[0], series.recent, value, warm)
 
 
 @lean
@@ -197,30 +226,32 @@ def _judge(
     if not is_known(feature, value):
         return
     bar = math.sqrt(_NOISE_SIGMAS**2 + 2 * math.log(len(rules)))
-    step = feature.grain or spread_for(feature, value)
+    step = feature.quantum or scale_for(feature, value)
     # A mean resolves less than one step only if the value moves between steps.
     varies = has_varied(feature)
     total = most = 0.0
-    beyond_noise = _is_structured(feature, series.views[0], bar)
-    for index, view in enumerate(series.views):
+    beyond_noise = _is_structured(feature, series.smoothers[0], bar)
+    for index, smoother in enumerate(series.smoothers):
         span = spans[index]
-        if view.count < (max(_LEVELS_TO_BE_READY, abs(span)) if index else 1):
+        if smoother.count < (max(_AVERAGES_TO_BE_READY, span.length) if index else 1):
             continue
-        level = level_of(feature, series.recent[JUDGED], span, 0) if index else value
-        near = nearest_level(series.levels[index], series.head.count, series.pages, level)
-        novelty = _novelty(view, level, near, step / (abs(span) if varies else 1))
-        # A view that has had few separate levels is easily surprised.
-        youth = (span / view.count) ** 2
-        surprise = novelty / (view.habit + _LEAST_NOVELTY + youth)
+        average = average_of(feature, series.recent[JUDGED], span, 0) if index else value
+        near = nearest_value(series.history[index], series.key.count, series.pages, average)
+        novelty = _novelty(smoother, average, near, step / (span.length if varies else 1))
+        # A young smoother has had few independent averages, so its novelty is damped.
+        youth = (span.length / smoother.count) ** 2
+        surprise = novelty / (smoother.mean_novelty + _LEAST_NOVELTY + youth)
         total += surprise
         if not beyond_noise:
-            sigmas = noise_sigmas(view, level, span, feature.jitter, step)
+            sigmas = noise_sigmas(smoother, average, span, feature.jitter, step)
             beyond_noise = sigmas > bar * (1 + 10 / feature.seen)
         if surprise > most and explain:
             most = surprise
-            _account(scored.attributions[row, column], view, span, level, near)
+            _attribute(scored.attributions[row, column], smoother, span, average, near)
         if learn:
-            view.habit += (min(novelty, 1.0) - view.habit) / min(feature.seen, _HABIT_MEMORY)
+            smoother.mean_novelty += (min(novelty, 1.0) - smoother.mean_novelty) / min(
+                feature.seen, _NOVELTY_MEMORY
+            )
     # White noise breaks its own records now and then, which is no news.
     total *= (1.0 if beyond_noise else _NOISE_DISCOUNT) / len(spans)
     if not is_ignored(feature, rules[column], value):
@@ -230,64 +261,73 @@ def _judge(
 
 
 @inlined
-def _novelty(view: Struct, level: float, near: float, step: float) -> float:
+def _novelty(smoother: Struct, average: float, near: float, step: float) -> float:
     if math.isinf(near):
         return 0.0
-    gap = abs(level - near)
+    distance = abs(average - near)
     # The range alone would let the largest spike ever hide every lesser one.
-    reach = 1.5 * max(abs(level - view.mean) - gap, 0.0) + 3 * view.deviation
-    ground = max((view.high - view.low + reach) / 2, _STEPS_OF_GROUND * step)
-    return float(min(max(gap - step, 0.0) / ground, _LARGEST_NOVELTY))
+    reach = 1.5 * max(abs(average - smoother.mean) - distance, 0.0) + 3 * smoother.deviation
+    extent = max((smoother.high - smoother.low + reach) / 2, _LEAST_EXTENT_IN_STEPS * step)
+    return float(min(max(distance - step, 0.0) / extent, _LARGEST_NOVELTY))
 
 
 @inlined
 def _is_structured(feature: Struct, own: Struct, bar: float) -> bool:
-    """In white noise the changes tell the deviation. Here they do not."""
-    if own.deviation <= feature.grain or feature.jitter <= 0:
+    """Whether a feature is autocorrelated: its changes do not fit white noise of its deviation."""
+    if own.deviation <= feature.quantum or feature.jitter <= 0:
         return False
     allowed = 0.1 + 0.4 * bar / math.sqrt(own.count)
     return abs(math.log(own.deviation / feature.jitter)) > allowed
 
 
 @inlined
-def _account(attribution: Struct, view: Struct, span: int, level: float, near: float) -> None:
-    """Expect what the view has covered, on the side where the nearest of its levels lies."""
-    # `near` is worked out from its gap, in which a huge level drowns it.
-    near = view.high if level > view.high else view.low if level < view.low else near
-    low, high = (view.low, near) if near < level else (near, view.high)
-    account_for_view(attribution, span, level, min(low, high), max(low, high))
+def _attribute(
+    attribution: Struct, smoother: Struct, span: Struct, average: float, near: float
+) -> None:
+    """Give as the expected range what the smoother has covered, up to the nearest average."""
+    # `near` was rebuilt from a difference, which loses it to rounding if the average is huge.
+    near = (
+        smoother.high
+        if average > smoother.high
+        else smoother.low
+        if average < smoother.low
+        else near
+    )
+    low, high = (smoother.low, near) if near < average else (near, smoother.high)
+    attribute_smoothed(attribution, span.length, average, min(low, high), max(low, high))
+    attribution.of_changes = span.of_changes
 
 
 @lean
 def _learn(value: float, series: _Series) -> None:
-    head, feature, pages, recent = (
-        series.head,
+    key, feature, pages, recent = (
+        series.key,
         series.feature,
         series.pages,
         series.recent[REMEMBERED],
     )
-    position, warm = head.count % pages.window, head.count >= WARM_UP
-    head.count += 1
-    page_is_full = head.count % pages.length == 0
-    for index, view in enumerate(series.views):
-        levels, span = series.levels[index], series.spans[index]
-        # A level is remembered once the view has moved past every value in it.
-        back = abs(span) - 1
-        usable = not math.isnan(value) and feature.given >= back + abs(span) + (span < 0)
-        levels[position] = level_of(feature, recent, span, back) if usable else NO_LEVEL
+    position, warm = key.count % pages.window, key.count >= WARM_UP
+    key.count += 1
+    page_is_full = key.count % pages.length == 0
+    for index, smoother in enumerate(series.smoothers):
+        history, span = series.history[index], series.spans[index]
+        # An average is stored only once it shares no value with the present one.
+        back = span.length - 1
+        usable = not math.isnan(value) and feature.given >= back + span.length + span.of_changes
+        history[position] = average_of(feature, recent, span, back) if usable else NO_VALUE
         if usable:
-            remember_level(view, levels[position])
+            remember_average(smoother, history[position])
         if page_is_full:
-            turn_page(levels, head.count, pages)
-            if head.count >= pages.window:
-                survey(view, levels, pages.window)
+            turn_page(history, key.count, pages)
+            if key.count >= pages.window:
+                recompute(smoother, history, pages.window)
     if math.isnan(value):
         return
     observe(feature, value, warm and feature.ready)
-    feature.ready = feature.seen >= VALUES_TO_BE_READY
-    feature.centre = series.views[0].mean
-    feature.spread = max(series.views[0].deviation, feature.grain)
+    feature.ready = has_enough_values(feature)
+    feature.location = series.smoothers[0].mean
+    feature.scale = max(series.smoothers[0].deviation, feature.quantum)
     if feature.given > 1:
         # The deviation of the white noise that has changes of this mean size.
-        jitter = level_of(feature, recent, -1, 0) * math.sqrt(math.pi) / 2
+        jitter = mean_change_of(feature, recent, 1, 0) * math.sqrt(math.pi) / 2
         feature.jitter += (jitter - feature.jitter) / min(feature.seen - 1, pages.window)

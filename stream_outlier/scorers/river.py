@@ -60,14 +60,13 @@ class RiverOptions(ScorerOptions):
     def state_fingerprint(self) -> dict[str, Any]:
         return super().state_fingerprint() | {"river": version("river")}
 
-    def definition(self) -> dict[str, Any]:
-        return super().definition() | {"river": version("river")}
-
     def build(self, columns: Sequence[Column]) -> "RiverScorer":
         return RiverScorer(self, columns)
 
 
 class RiverScorer(Scorer):
+    """A river model for each key, with a Gaussian child that explains its scores."""
+
     def __init__(self, options: RiverOptions, columns: Sequence[Column]) -> None:
         from river import preprocessing
 

@@ -10,6 +10,8 @@ from stream_outlier.options import Component
 
 
 class Threshold(KeyedState, ABC):
+    """Gives each row the cut-off that its score is compared with."""
+
     @abstractmethod
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
         """The score above which each row is an anomaly, judged by the rows before it."""
@@ -20,6 +22,8 @@ class Threshold(KeyedState, ABC):
 
 
 class ThresholdOptions(Component):
+    """A threshold's section of a config, with the traits that other sections depend on."""
+
     needs_gaussian_distance: ClassVar[bool] = False
     needs_times: ClassVar[bool] = False
     pools_keys: ClassVar[bool] = False

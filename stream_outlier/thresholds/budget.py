@@ -1,4 +1,4 @@
-"""Set the bar so that all keys together raise about so many false incidents a day or a week.
+"""An alert budget: cut-offs at which all keys together raise so many false incidents a week.
 
 Each key's scores are first put on one scale, so that a noisy key cannot take the whole budget. That
 scale is surprise: minus the log of a score's chance, under a tail fitted above the key's 98th
@@ -19,13 +19,15 @@ from pydantic import PlainSerializer, PlainValidator
 from stream_outlier.batch import DAY, SECOND, Batch, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import inlined, lean
 from stream_outlier.model.state import State
-from stream_outlier.options import parse_duration
+from stream_outlier.options import Tuning, parse_duration
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
 from stream_outlier.thresholds.pareto_tail import Top
 from stream_outlier.thresholds.streaming_quantile import (
     CALIBRATOR_FIELDS,
+    CALIBRATOR_RENAMES,
     LARGEST_ALLOWANCE,
     TOPS_SHAPE,
+    Calibrators,
     cutoff_of,
     learn_unless_faulty,
 )
@@ -41,14 +43,14 @@ _KEY = np.dtype(
         *CALIBRATOR_FIELDS,  # last, or numba would take this for a subtype and warn
     ]
 )
-_POOL = np.dtype([("time", "i8"), ("seconds", "f8"), ("spells", "f8"), *CALIBRATOR_FIELDS])
+_POOL = np.dtype([("time", "i8"), ("seconds", "f8"), ("anomaly_runs", "f8"), *CALIBRATOR_FIELDS])
 
 _ANCHOR_RATE = 0.02
 _PRIOR_HEAVINESS, _PRIOR_WORTH = 0.15, 3.0
 _EXCESS_KEPT = 0.998
 _STRETCH = 30
 """The quiet events that end an incident by default."""
-_GROSS_SURPRISE = 25.0
+_EXTREME_SURPRISE = 25.0
 _INCIDENTS_REMEMBERED = 20
 
 
@@ -77,7 +79,7 @@ class BudgetOptions(ThresholdOptions):
     pools_keys = True
 
     type: Literal["budget"] = "budget"
-    incidents: Frequency
+    incidents: Tuning[Frequency]
     """How many you can bear, such as `2/week` or `5/day`."""
 
     def build(self, columns: Sequence[Column]) -> Threshold:
@@ -85,6 +87,10 @@ class BudgetOptions(ThresholdOptions):
 
 
 class BudgetThreshold(Threshold):
+    """A tail model for each key, and one streaming quantile over all keys' surprises."""
+
+    renamed_fields = {"spells": "anomaly_runs"} | CALIBRATOR_RENAMES
+
     def __init__(self, per_second: float) -> None:
         super().__init__()
         self._per_second = per_second
@@ -99,11 +105,11 @@ class BudgetThreshold(Threshold):
             raise ValueError("a budget needs events with times; set `time`")
         cutoffs = np.full(len(scores), np.inf)
         rows = (scores, resolutions, batch.slots, times, cutoffs)
-        _run(rows, learn, self._per_second, self._pool, self._pool_tops, *self.arrays.values())
+        _run(rows, learn, self._per_second, self._pool, self._pool_tops, self.named(Calibrators))
         return cutoffs
 
     def gauges(self) -> dict[str, float]:
-        achieved = self._pool["spells"][0] / max(self._pool["seconds"][0], 1.0)
+        achieved = self._pool["anomaly_runs"][0] / max(self._pool["seconds"][0], 1.0)
         return {
             "budget_asked_per_second": self._per_second,
             "budget_achieved_per_second": float(achieved),
@@ -113,11 +119,16 @@ class BudgetThreshold(Threshold):
         return super().dump(slots) | {
             "pool": self._pool.copy(),
             "pool_tops": self._pool_tops.copy(),
+            "per_second": np.array(self._per_second),
         }
 
     def load(self, slots: Ints, state: State) -> None:
         super().load(slots, state)
         self._pool[:], self._pool_tops[:] = state["pool"], state["pool_tops"]
+        if (ratio := self._per_second / state["per_second"]) != 1:
+            # `incidents` has changed, so the stored peaks are ranked anew.
+            self._pool["allowed"] *= ratio
+            self._pool["refit_at"] = 0
 
 
 @lean
@@ -127,34 +138,34 @@ def _run(
     per_second: float,
     pools: Structs,
     pool_tops: Top,
-    heads: Structs,
-    tops: Top,
+    calibrators: Calibrators,
 ) -> None:
+    keys, tops = calibrators
     scores, resolutions, slots, times, cutoffs = rows
     pool = pools[0]
     for row, slot in enumerate(slots):
-        head, score, step = heads[slot], scores[row], resolutions[row]
+        key, score, step = keys[slot], scores[row], resolutions[row]
         if math.isnan(score):
             continue
-        anchor = cutoff_of(head, step)
+        anchor = cutoff_of(key, step)
         if math.isfinite(anchor):
-            unit, evidence = max(abs(anchor), step, 1e-12), head.exceeded + _PRIOR_WORTH
-            heaviness = (head.excess + _PRIOR_WORTH * _PRIOR_HEAVINESS) / evidence
+            unit, evidence = max(abs(anchor), step, 1e-12), key.exceeded + _PRIOR_WORTH
+            heaviness = (key.excess + _PRIOR_WORTH * _PRIOR_HEAVINESS) / evidence
             # A generalised Pareto tail: a power law if it is heavy, and near exponential if light.
             scale, shape = unit * heaviness, heaviness * min(1.0, 0.25 + 2.5 * heaviness)
             # The less evidence a tail rests on, the less surprising is a score far out in it.
-            bar = min(_excess_at(cutoff_of(pool, 0.0), 1 / evidence), _GROSS_SURPRISE)
+            bar = min(_excess_at(cutoff_of(pool, 0.0), 1 / evidence), _EXTREME_SURPRISE)
             cutoffs[row] = anchor + scale * _excess_at(bar, shape)
             if learn and score > anchor:
                 surprise = _surprise_of(_surprise_of((score - anchor) / scale, shape), 1 / evidence)
-                head.peak = max(head.peak, surprise)
-                _note_excess(head, min(math.log1p((score - anchor) / unit), 5 * heaviness))
-            if learn and _ends_stretch(head, pool, score > cutoffs[row]) and head.peak > 0:
+                key.peak = max(key.peak, surprise)
+                _note_excess(key, min(math.log1p((score - anchor) / unit), 5 * heaviness))
+            if learn and _ends_stretch(key, pool, score > cutoffs[row]) and key.peak > 0:
                 allowance = _allowance(pool, times[row], per_second)
-                learn_peak(pool, pool_tops, head.peak, 0.0, allowance)
-                head.peak = 0.0
+                learn_peak(pool, pool_tops, key.peak, 0.0, allowance)
+                key.peak = 0.0
         if learn:
-            learn_unless_faulty(head, tops[slot], score, anchor, step, _ANCHOR_RATE)
+            learn_unless_faulty(key, tops[slot], score, anchor, step, _ANCHOR_RATE)
 
 
 @inlined
@@ -169,22 +180,22 @@ def _surprise_of(excess: float, shape: float) -> float:
 
 
 @inlined
-def _note_excess(head: Struct, excess: float) -> None:
-    if not head.alarmed:
-        head.excess = head.excess * _EXCESS_KEPT + excess
-        head.exceeded = head.exceeded * _EXCESS_KEPT + 1
+def _note_excess(key: Struct, excess: float) -> None:
+    if not key.alarmed:
+        key.excess = key.excess * _EXCESS_KEPT + excess
+        key.exceeded = key.exceeded * _EXCESS_KEPT + 1
 
 
 @inlined
-def _ends_stretch(head: Struct, pool: Struct, anomalous: bool) -> bool:
-    """Anomalies that would share an incident share a stretch, and so count once."""
-    pool.spells += anomalous and not head.alarmed
-    head.alarmed |= anomalous
-    head.quiet = 0 if anomalous else head.quiet + 1
+def _ends_stretch(key: Struct, pool: Struct, anomalous: bool) -> bool:
+    """Whether a key's stretch ends here. Anomalies that would share an incident share one."""
+    pool.anomaly_runs += anomalous and not key.alarmed
+    key.alarmed |= anomalous
+    key.quiet = 0 if anomalous else key.quiet + 1
     # A young key's stretches are short, so that the pool soon has something to go on.
-    if head.quiet < (_STRETCH if head.alarmed else min(head.seen // 16, _STRETCH)):
+    if key.quiet < (_STRETCH if key.alarmed else min(key.seen // 16, _STRETCH)):
         return False
-    head.quiet = head.alarmed = 0
+    key.quiet = key.alarmed = 0
     return True
 
 
@@ -197,5 +208,5 @@ def _allowance(pool: Struct, time: int, per_second: float) -> float:
     allowance = min(max(seconds, 0.0) * per_second, LARGEST_ALLOWANCE)
     fading = math.exp(-allowance / _INCIDENTS_REMEMBERED)
     pool.seconds = pool.seconds * fading + max(seconds, 0.0)
-    pool.spells *= fading
+    pool.anomaly_runs *= fading
     return allowance

@@ -22,6 +22,8 @@ class FixedOptions(ThresholdOptions):
 
 
 class FixedThreshold(Threshold):
+    """A constant cut-off, which keeps no state."""
+
     def __init__(self, value: float) -> None:
         super().__init__()
         self.value = value

@@ -1,4 +1,4 @@
-"""Estimate a high quantile from the largest scores of a stream, some of which may be anomalies."""
+"""Peaks over threshold: a high quantile from a stream's largest scores, anomalies among them."""
 
 import math
 from typing import Any

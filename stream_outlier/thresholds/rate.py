@@ -7,16 +7,17 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from stream_outlier.batch import Batch, Column, Floats, Ints, Structs
+from stream_outlier.batch import Batch, Column, Floats, Ints
 from stream_outlier.kernels.jit import lean
 from stream_outlier.model.state import State
 from stream_outlier.options import Tuning
 from stream_outlier.thresholds.base import Threshold, ThresholdOptions
-from stream_outlier.thresholds.pareto_tail import Top
 from stream_outlier.thresholds.streaming_quantile import (
     CALIBRATOR_FIELDS,
+    CALIBRATOR_RENAMES,
     LARGEST_ALLOWANCE,
     TOPS_SHAPE,
+    Calibrators,
     cutoff_of,
     learn_unless_faulty,
 )
@@ -34,6 +35,10 @@ class RateOptions(ThresholdOptions):
 
 
 class RateThreshold(Threshold):
+    """A streaming estimate of a high quantile of each key's scores."""
+
+    renamed_fields = CALIBRATOR_RENAMES
+
     def __init__(self, rate: float) -> None:
         super().__init__()
         self._rate = rate
@@ -42,7 +47,7 @@ class RateThreshold(Threshold):
 
     def cutoffs(self, batch: Batch, scores: Floats, resolutions: Floats, learn: bool) -> Floats:
         cutoffs = np.empty(len(scores))
-        _run(scores, resolutions, batch.slots, learn, self._rate, cutoffs, *self.arrays.values())
+        _run(scores, resolutions, batch.slots, learn, self._rate, cutoffs, self.named(Calibrators))
         return cutoffs
 
     def load(self, slots: Ints, state: State) -> None:
@@ -62,12 +67,12 @@ def _run(
     learn: bool,
     rate: float,
     cutoffs: Floats,
-    heads: Structs,
-    tops: Top,
+    calibrators: Calibrators,
 ) -> None:
+    keys, tops = calibrators
     for row, slot in enumerate(slots):
         score, step = scores[row], resolutions[row]
         scored = not math.isnan(score)
-        cutoffs[row] = cutoff_of(heads[slot], step) if scored else np.inf
+        cutoffs[row] = cutoff_of(keys[slot], step) if scored else np.inf
         if scored and learn:
-            learn_unless_faulty(heads[slot], tops[slot], score, cutoffs[row], step, rate)
+            learn_unless_faulty(keys[slot], tops[slot], score, cutoffs[row], step, rate)

@@ -1,7 +1,7 @@
 """Mahalanobis distances, with blanks and explanations, for scorers that keep a covariance.
 
-A model is each feature's centre and spread, a correlation matrix and its inverse, the precision.
-Everything is in spreads, so no magnitude can overflow.
+A model is each feature's location and scale, a correlation matrix and its inverse, the precision.
+Everything is in sigmas, so no magnitude can overflow.
 """
 
 import math
@@ -15,7 +15,7 @@ from stream_outlier.model.state import State
 from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.feature_stats import (
     EXPECTED_SIGMAS,
-    GROSS_SIGMAS,
+    EXTREME_SIGMAS,
     attribute,
     is_ignored,
     is_known,
@@ -30,14 +30,14 @@ LEAST_RESIDUAL = 1e-8
 _LARGEST_SIGMAS = 1e140
 
 
-class Measure(NamedTuple):
-    """One event under a model. The arrays are reused from row to row."""
+class Residuals(NamedTuple):
+    """One event's deviations from a model. The arrays are reused from row to row."""
 
     sigmas: Floats
     """The deviation of each feature; for one left out, what the others predict."""
-    pull: Floats
+    weighted: Floats
     """The precision times the deviations."""
-    doubt: Floats
+    conditional_variance: Floats
     """The variance of each prediction, and zero for the features that were used."""
     used: Bools
     unused: Ints
@@ -46,8 +46,8 @@ class Measure(NamedTuple):
 
 
 @kernel
-def new_measure(features: int) -> Measure:
-    return Measure(
+def new_residuals(features: int) -> Residuals:
+    return Residuals(
         np.zeros(features),
         np.zeros(features),
         np.zeros(features),
@@ -77,7 +77,7 @@ def whiten(correlation: Floats, features: Structs, least: float, whitener: Float
                 whitener[row, column] -= loading * whitener[earlier, column]
             residual -= loading * loading
         feature = features[row]
-        step = feature["grain"] / feature["spread"] if feature["spread"] > 0 else 1.0
+        step = feature["quantum"] / feature["scale"] if feature["scale"] > 0 else 1.0
         residual = max(residual, step * step / 4, least)
         log_determinant += math.log(residual)
         for column in range(row + 1):
@@ -110,36 +110,36 @@ def repair_models(state: State, columns: Ints, stored_width: int) -> None:
 
 
 @summing
-def _pull(precision: Floats, sigmas: Floats, pull: Floats) -> float:
+def _weigh(precision: Floats, sigmas: Floats, weighted: Floats) -> float:
     squared = 0.0
     for row in range(len(sigmas)):
         total = 0.0
         for column in range(len(sigmas)):
             total += precision[row, column] * sigmas[column]
-        pull[row] = total
+        weighted[row] = total
         squared += total * sigmas[row]
     return max(squared, 0.0)
 
 
 @summing
-def _predict_unused(precision: Floats, measure: Measure) -> None:
+def _predict_unused(precision: Floats, residuals: Residuals) -> None:
     """Regress the unused features on the others, by inverting their block of the precision."""
-    unused, block, count = measure.unused, measure.matrix, 0
+    unused, block, count = residuals.unused, residuals.matrix, 0
     for column in range(len(precision)):
         unused[count] = column
-        count += not measure.used[column]
+        count += not residuals.used[column]
     for row in range(count):
         total = 0.0
         for column in range(len(precision)):
-            total += precision[unused[row], column] * measure.sigmas[column]
-        measure.pull[row] = total
+            total += precision[unused[row], column] * residuals.sigmas[column]
+        residuals.weighted[row] = total
         for column in range(count):
             block[row, column] = precision[unused[row], unused[column]]
     _invert_in_place(block, count)
     for row in range(count):
-        measure.doubt[unused[row]] = block[row, row]
+        residuals.conditional_variance[unused[row]] = block[row, row]
         for column in range(count):
-            measure.sigmas[unused[row]] -= block[row, column] * measure.pull[column]
+            residuals.sigmas[unused[row]] -= block[row, column] * residuals.weighted[column]
 
 
 @inlined
@@ -157,16 +157,18 @@ def _invert_in_place(matrix: Floats, size: int) -> None:
 
 
 @inlined
-def _measure_used(event: Floats, features: Structs, precision: Floats, measure: Measure) -> float:
+def _measure_used(
+    event: Floats, features: Structs, precision: Floats, residuals: Residuals
+) -> float:
     complete = True
     for column in range(len(event)):
-        sigmas = sigmas_of(features[column], event[column]) if measure.used[column] else 0.0
-        measure.sigmas[column] = min(max(sigmas, -_LARGEST_SIGMAS), _LARGEST_SIGMAS)
-        measure.doubt[column] = 0.0
-        complete &= measure.used[column]
+        sigmas = sigmas_of(features[column], event[column]) if residuals.used[column] else 0.0
+        residuals.sigmas[column] = min(max(sigmas, -_LARGEST_SIGMAS), _LARGEST_SIGMAS)
+        residuals.conditional_variance[column] = 0.0
+        complete &= residuals.used[column]
     if not complete:
-        _predict_unused(precision, measure)
-    return _pull(precision, measure.sigmas, measure.pull)
+        _predict_unused(precision, residuals)
+    return _weigh(precision, residuals.sigmas, residuals.weighted)
 
 
 @lean
@@ -175,39 +177,43 @@ def judge(
     features: Structs,
     precision: Floats,
     rules: Structs,
-    measure: Measure,
+    residuals: Residuals,
     scored: Scored,
     row: int,
 ) -> float:
-    """Score and explain a row. Returns its distance with nothing ignored, as `measure` has it."""
+    """Score and explain a row. Returns its distance with nothing ignored, as `residuals` has it."""
     ignoring = False
     for column in range(len(event)):
         known = is_known(features[column], event[column])
         ignored = known and is_ignored(features[column], rules[column], event[column])
-        measure.used[column] = known and not ignored
+        residuals.used[column] = known and not ignored
         ignoring |= ignored
-    distance = math.sqrt(_measure_used(event, features, precision, measure))
+    distance = math.sqrt(_measure_used(event, features, precision, residuals))
     scored.scores[row] = distance
     if len(scored.attributions):
-        _explain(features, precision, measure, scored.attributions[row])
+        _explain(features, precision, residuals, scored.attributions[row])
     if not ignoring:
         return distance
     for column in range(len(event)):
-        measure.used[column] = is_known(features[column], event[column])
-    return math.sqrt(_measure_used(event, features, precision, measure))
+        residuals.used[column] = is_known(features[column], event[column])
+    return math.sqrt(_measure_used(event, features, precision, residuals))
 
 
 @inlined
-def _explain(features: Structs, precision: Floats, measure: Measure, attributions: Structs) -> None:
+def _explain(
+    features: Structs, precision: Floats, residuals: Residuals, attributions: Structs
+) -> None:
     for column in range(len(features)):
         feature, attribution = features[column], attributions[column]
-        sigmas, pull = measure.sigmas[column], measure.pull[column]
+        sigmas, weighted = residuals.sigmas[column], residuals.weighted[column]
         # These products sum to the squared distance.
-        attribute(attribution, feature, max(sigmas * pull, 0.0) if measure.used[column] else 0.0)
+        attribute(
+            attribution, feature, max(sigmas * weighted, 0.0) if residuals.used[column] else 0.0
+        )
         variance = 1 / precision[column, column]
-        predicted = feature.centre + (sigmas - pull * variance) * feature.spread
-        margin = EXPECTED_SIGMAS * math.sqrt(variance) * feature.spread
-        attribution.joint_low, attribution.joint_high = predicted - margin, predicted + margin
+        predicted = feature.location + (sigmas - weighted * variance) * feature.scale
+        margin = EXPECTED_SIGMAS * math.sqrt(variance) * feature.scale
+        attribution.judged_low, attribution.judged_high = predicted - margin, predicted + margin
 
 
 @inlined
@@ -217,5 +223,5 @@ def radius_for(sigmas: float, features: int) -> float:
 
 
 @inlined
-def is_gross(distance: float, features: int) -> bool:
-    return distance > radius_for(GROSS_SIGMAS, features)
+def is_extreme(distance: float, features: int) -> bool:
+    return distance > radius_for(EXTREME_SIGMAS, features)

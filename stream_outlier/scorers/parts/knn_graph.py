@@ -1,4 +1,4 @@
-"""Each point's nearest neighbours, kept up to date as the window slides.
+"""The k-nearest-neighbour graph of a window, kept up to date as the window slides.
 
 A point lists about 1.5 k neighbours, nearest first, and knows the radius within which that list is
 complete. A newcomer enters the lists whose radius covers it. Departed points are dropped when a
@@ -47,7 +47,7 @@ def first_length(k: int) -> int:
 
 @inlined
 def list_length(k: int) -> int:
-    """With room to spare, so that most newcomers need not wait for the departed to be dropped."""
+    """A list's capacity. The spare room lets most insertions skip dropping departed points."""
     return 2 * k + 2
 
 
@@ -84,102 +84,102 @@ def forget(lists: Neighbourhoods) -> None:
 
 @inlined
 def age_of(number: int, count: int) -> int:
-    """One for the newest point."""
+    """How many events ago a point came, which is one for the newest."""
     return (count - int(np.int64(number))) & _NUMBER_MASK
 
 
 @inlined
 def start_list(
-    lists: Neighbourhoods, owner: int, size: int, count: int, settings: Any, search: Search
+    lists: Neighbourhoods, point: int, size: int, count: int, settings: Any, search: Search
 ) -> None:
     """Give a point the neighbours that a search found while the key had seen `count` events."""
     following = (count - 1) % settings.window + 1
     for rank in range(size):
         position = search.found[rank]
         age = following - position + (settings.window if position >= following else 0)
-        lists.numbers[owner, rank] = (count - age) & _NUMBER_MASK
-        lists.distances[owner, rank] = distance_of(search.found_gaps[rank], settings.squared)
-    lists.sizes[owner], lists.good_until[owner] = size, 0
+        lists.numbers[point, rank] = (count - age) & _NUMBER_MASK
+        lists.distances[point, rank] = distance_of(search.found_rdists[rank], settings.squared)
+    lists.sizes[point], lists.good_until[point] = size, 0
     if size < first_length(settings.k):
-        lists.radii[owner] = np.inf
+        lists.radii[point] = np.inf
     else:
-        _close_at_last(lists, owner)
+        _close_at_last(lists, point)
 
 
 @inlined
-def _close_at_last(lists: Neighbourhoods, owner: int) -> None:
-    radius = lists.distances[owner, lists.sizes[owner] - 1]
+def _close_at_last(lists: Neighbourhoods, point: int) -> None:
+    radius = lists.distances[point, lists.sizes[point] - 1]
     # Copies of a point are interchangeable, so a list full of them need not take newer ones.
-    lists.radii[owner] = radius if radius > 0 else _CLOSED
+    lists.radii[point] = radius if radius > 0 else _CLOSED
 
 
 @inlined
-def _drop_departed(lists: Neighbourhoods, owner: int, count: int, window: int) -> int:
+def _drop_departed(lists: Neighbourhoods, point: int, count: int, window: int) -> int:
     kept = np.uint64(0)
-    for rank in range(lists.sizes[owner]):
-        number = lists.numbers[owner, rank]
-        lists.numbers[owner, kept] = number
-        lists.distances[owner, kept] = lists.distances[owner, rank]
+    for rank in range(lists.sizes[point]):
+        number = lists.numbers[point, rank]
+        lists.numbers[point, kept] = number
+        lists.distances[point, kept] = lists.distances[point, rank]
         kept += np.uint64(age_of(number, count) <= window)
-    lists.sizes[owner] = kept
-    return int(lists.sizes[owner])
+    lists.sizes[point] = kept
+    return int(lists.sizes[point])
 
 
 @lean
-def announce(
+def update_reverse_neighbours(
     lists: Neighbourhoods, newcomer: int, count: int, settings: Any, search: Search
 ) -> None:
-    """Enter the newest point in the lists that cover it. `search` has its gaps to all points."""
+    """Enter the newest point in the lists that cover it. `search` has its rdist to each point."""
     length, held = lists.distances.shape[1], min(count, settings.window)
     for position in range(held):
         radius = lists.radii[position]
         # A hair more than the radius, as the exact test comes after rounding and the square root.
         reach = (radius * abs(radius) if settings.squared else radius) * (1 + 1e-12) + 1e-300
-        search.flags[position] = search.gaps[position] <= reach
+        search.flags[position] = search.rdists[position] <= reach
     for index in range(list_flagged(held, search)):
-        owner = search.found[index]
-        distance = distance_of(rounded(search.gaps[owner]), settings.squared)
-        if owner == newcomer or distance > lists.radii[owner]:
+        point = search.found[index]
+        distance = distance_of(rounded(search.rdists[point]), settings.squared)
+        if point == newcomer or distance > lists.radii[point]:
             continue
-        size = lists.sizes[owner]
+        size = lists.sizes[point]
         if size == length:
-            size = _drop_departed(lists, owner, count, settings.window)
+            size = _drop_departed(lists, point, count, settings.window)
         distances, numbers, rank = (
-            lists.distances[owner],
-            lists.numbers[owner],
+            lists.distances[point],
+            lists.numbers[point],
             min(size, length - 1),
         )
         if size == length and distance > distances[rank]:
-            _close_at_last(lists, owner)
+            _close_at_last(lists, point)
             continue
         while rank > 0 and distances[rank - 1] >= distance:
             distances[rank], numbers[rank] = distances[rank - 1], numbers[rank - 1]
             rank -= 1
         distances[rank], numbers[rank] = distance, (count - 1) & _NUMBER_MASK
-        lists.sizes[owner] = min(size + 1, length)
+        lists.sizes[point] = min(size + 1, length)
         if rank < settings.k:
-            lists.good_until[owner] = 0
+            lists.good_until[point] = 0
         if size == length:
-            _close_at_last(lists, owner)
+            _close_at_last(lists, point)
 
 
 @inlined
-def refresh(lists: Neighbourhoods, owner: int, count: int, settings: Any) -> bool:
+def refresh(lists: Neighbourhoods, point: int, count: int, settings: Any) -> bool:
     """Bring a point's k nearest and its k-distance up to date, unless too few are listed."""
-    if _drop_departed(lists, owner, count, settings.window) < settings.k:
+    if _drop_departed(lists, point, count, settings.window) < settings.k:
         return False
     eldest = 0
     for rank in range(settings.k):
-        eldest = max(eldest, age_of(lists.numbers[owner, rank], count))
-    lists.good_until[owner] = count + settings.window - eldest + 1
-    lists.k_distances[owner] = lists.distances[owner, settings.k - 1]
+        eldest = max(eldest, age_of(lists.numbers[point, rank], count))
+    lists.good_until[point] = count + settings.window - eldest + 1
+    lists.k_distances[point] = lists.distances[point, settings.k - 1]
     return True
 
 
 @lean
 def search_afresh(
     lists: Neighbourhoods,
-    owner: int,
+    point: int,
     count: int,
     settings: Any,
     features: Structs,
@@ -191,7 +191,7 @@ def search_afresh(
     for column, feature in enumerate(features):
         search.weights[column] = feature.weight
     search_around(
-        points, held, (count - 1) % settings.window, owner, size, settings.squared, search
+        points, held, (count - 1) % settings.window, point, size, settings.squared, search
     )
-    start_list(lists, owner, size, count, settings, search)
-    refresh(lists, owner, count, settings)
+    start_list(lists, point, size, count, settings, search)
+    refresh(lists, point, count, settings)

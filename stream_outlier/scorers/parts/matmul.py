@@ -1,4 +1,4 @@
-"""Two products of a wide matrix, in blocks of four rows by four that stay in registers.
+"""Two register-blocked matrix products, four rows by four, for the robust covariance fit.
 
 BLAS would cost every run a fifth of a second to load, and its sums vary with its threads.
 """
@@ -41,7 +41,10 @@ def _plus(totals: _Four, values: _Four, factor: float) -> _Four:
 def squared_lengths(
     lower: Floats, offsets: Floats, points: Floats, held: int, spare: Floats, lengths: Floats
 ) -> None:
-    """Of each column of `lower @ points - offsets`. `spare` holds BLOCK * TILE values."""
+    """The squared length of each column of `lower @ points - offsets`.
+
+    `spare` holds BLOCK * TILE values.
+    """
     lengths[:held] = 0.0
     for start in range(0, held, TILE):
         size = min(TILE, held - start)
@@ -64,7 +67,7 @@ def _add_block(
     size: int,
     totals: Floats,
 ) -> None:
-    """`totals` is four rows in one array, where the compiler can see that they never overlap."""
+    """Add one block's products to `totals`: four rows in one array, so that none can alias."""
     a, b = _down(lower, row, column), _down(lower, row, column + 1)
     c, d = _down(lower, row, column + 2), _down(lower, row, column + 3)
     first = (-offsets[row], -offsets[row + 1], -offsets[row + 2], -offsets[row + 3])

@@ -61,7 +61,7 @@ class _Window(NamedTuple):
     """With rows of zeros to make whole blocks."""
     held: int
     rough: Structs
-    """Each feature with the centre and spread that `points` is measured in."""
+    """Each feature with the location and scale that `points` is measured in."""
     distances: Floats
     projected: Floats
     moved: Ints
@@ -80,13 +80,13 @@ class _Subset(NamedTuple):
     products: Floats
     """Of each two features, summed."""
     features: Structs
-    """Each feature with its centre, spread and grain in rough sigmas."""
+    """Each feature with its location, scale and quantum in rough sigmas."""
     correlation: Floats
 
 
 @kernel
 def refit(points: Floats, held: int, features: Structs, model: Floats, trimming: Trimming) -> None:
-    """Replace the centres and spreads in `features`, and the matrices of `model`."""
+    """Replace the locations and scales in `features`, and the matrices of `model`."""
     width = len(features)
     window = _standardise(points, held, features)
     size = min(math.ceil(trimming.support * held), held)
@@ -106,12 +106,12 @@ def refit(points: Floats, held: int, features: Structs, model: Floats, trimming:
     widening = math.sqrt(correction * _small_sample_factor(best))
     for column, feature in enumerate(features):
         fitted, rough = best.features[column], window.rough[column]
-        feature.centre = rough.centre + fitted.centre * rough.spread
-        feature.spread = fitted.spread * rough.spread * widening
-        if fitted.spread <= fitted.grain or not feature.ready:
-            # Constant in the majority alone, it would make all its other values gross.
-            spread = winsorised(points[column], held)[1] if feature.ready else 0.0
-            feature.spread = max(spread, feature.grain)
+        feature.location = rough.location + fitted.location * rough.scale
+        feature.scale = fitted.scale * rough.scale * widening
+        if fitted.scale <= fitted.quantum or not feature.ready:
+            # Constant in the majority alone, it would make all its other values extreme.
+            scale = winsorised(points[column], held)[1] if feature.ready else 0.0
+            feature.scale = max(scale, feature.quantum)
         for other in range(width):
             model[CORRELATION, column, other] = best.correlation[column, other]
     invert(model, features, _least_residual(best), window.whitener)
@@ -138,14 +138,14 @@ def _standardise(points: Floats, held: int, features: Structs) -> _Window:
             continue
         for index in range(size):
             sample[index] = points[column, index * held // size]
-        rough.centre = kth_smallest(sample, size, size // 2, window.spare)
+        rough.location = kth_smallest(sample, size, size // 2, window.spare)
         for index in range(size):
-            sample[index] = abs(sample[index] - rough.centre)
-        spread = kth_smallest(sample, size, size * 3 // 5, window.spare)
-        rough.spread = max(spread or winsorised(points[column], held)[1], rough.grain)
-        centre, scale = rough.centre, 1 / rough.spread if rough.spread > 0 else 0.0
+            sample[index] = abs(sample[index] - rough.location)
+        scale = kth_smallest(sample, size, size * 3 // 5, window.spare)
+        rough.scale = max(scale or winsorised(points[column], held)[1], rough.quantum)
+        location, per_scale = rough.location, 1 / rough.scale if rough.scale > 0 else 0.0
         for position in range(held):
-            sigmas = (points[column, position] - centre) * scale
+            sigmas = (points[column, position] - location) * per_scale
             window.points[column, position] = min(max(sigmas, -_LARGEST_SIGMAS), _LARGEST_SIGMAS)
     return window
 
@@ -163,8 +163,8 @@ def _empty_subset(window: _Window) -> _Subset:
     width = len(window.rough)
     features = window.rough.copy()
     for feature in features:
-        feature.grain = feature.grain / feature.spread if feature.spread > 0 else 1.0
-        feature.centre, feature.spread = 0.0, 1.0
+        feature.quantum = feature.quantum / feature.scale if feature.scale > 0 else 1.0
+        feature.location, feature.scale = 0.0, 1.0
     members, products = np.zeros(window.held, np.bool_), np.zeros(window.whitener.shape)
     size, sums = np.zeros(1, np.int64), np.zeros(width)
     return _Subset(members, size, sums, products, features, np.zeros((width, width)))
@@ -175,9 +175,9 @@ def _subset_like(window: _Window, features: Structs, model: Floats) -> _Subset:
     subset = _empty_subset(window)
     for column, fitted in enumerate(subset.features):
         feature, rough = features[column], window.rough[column]
-        if feature.spread > 0 and rough.spread > 0:
-            fitted.centre = min(max(sigmas_of(rough, feature.centre), -1e9), 1e9)
-            fitted.spread = max(min(feature.spread / rough.spread, 1e9), fitted.grain, 1e-9)
+        if feature.scale > 0 and rough.scale > 0:
+            fitted.location = min(max(sigmas_of(rough, feature.location), -1e9), 1e9)
+            fitted.scale = max(min(feature.scale / rough.scale, 1e9), fitted.quantum, 1e-9)
         for other in range(len(features)):
             subset.correlation[column, other] = model[CORRELATION, column, other]
     return subset
@@ -194,7 +194,7 @@ def _concentrate(window: _Window, subset: _Subset, size: int, steps: int) -> flo
             break
     volume = whiten(subset.correlation, subset.features, _least_residual(subset), window.whitener)
     for feature in subset.features:
-        volume += 2 * math.log(feature.spread)
+        volume += 2 * math.log(feature.scale)
     return volume
 
 
@@ -206,8 +206,8 @@ def _measure(window: _Window, subset: _Subset) -> None:
     for row in range(len(subset.features)):
         offset = 0.0
         for column in range(row + 1):
-            whitener[row, column] /= subset.features[column].spread
-            offset += whitener[row, column] * subset.features[column].centre
+            whitener[row, column] /= subset.features[column].scale
+            offset += whitener[row, column] * subset.features[column].location
         offsets[row] = offset
     squared_lengths(
         whitener, offsets, window.points, window.held, window.projected, window.distances
@@ -263,14 +263,14 @@ def _sum_afresh(window: _Window, subset: _Subset) -> None:
 def _fit(subset: _Subset) -> None:
     count, products = subset.size[0], subset.products
     for row, feature in enumerate(subset.features):
-        feature.centre = subset.sums[row] / count
-        variance = products[row, row] / count - feature.centre**2
-        feature.spread = max(math.sqrt(max(variance, 0.0)), feature.grain, 1e-50)
+        feature.location = subset.sums[row] / count
+        variance = products[row, row] / count - feature.location**2
+        feature.scale = max(math.sqrt(max(variance, 0.0)), feature.quantum, 1e-50)
         subset.correlation[row, row] = 1.0
         for column in range(row):
             other = subset.features[column]
-            covariance = products[row, column] / count - feature.centre * other.centre
-            correlation = min(max(covariance / (feature.spread * other.spread), -1.0), 1.0)
+            covariance = products[row, column] / count - feature.location * other.location
+            correlation = min(max(covariance / (feature.scale * other.scale), -1.0), 1.0)
             subset.correlation[row, column] = subset.correlation[column, row] = correlation
 
 

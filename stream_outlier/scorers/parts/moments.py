@@ -1,4 +1,4 @@
-"""A running mean and deviation for each feature, which forget and resist glitches."""
+"""An exponentially weighted mean and deviation, by Welford's update with Huber's clipping."""
 
 import math
 from typing import NamedTuple
@@ -12,17 +12,17 @@ from stream_outlier.kernels.quickselect import kth_smallest
 from stream_outlier.scorers.parts.feature_stats import (
     LONGEST_MEMORY,
     SCALE_FIELDS,
-    VALUES_TO_BE_READY,
+    has_enough_values,
+    max_frozen_for,
     observe,
-    patience_of,
+    scale_for,
     sigmas_of,
-    spread_for,
 )
 
 FEATURE = np.dtype([("deviation", "f8"), *SCALE_FIELDS], align=True)
 
 FIRST_ROWS = 8
-"""Kept aside until there are enough to tell a glitch among them."""
+"""A key's first rows are buffered, until there are so many that a glitch stands out."""
 
 FIRST_ROWS_REACH = 10.0
 
@@ -35,18 +35,19 @@ class Settings(NamedTuple):
 
 
 @inlined
-def learns(head: Struct, strange: bool, settings: Settings) -> bool:
+def learns(key: Struct, extreme: bool, settings: Settings) -> bool:
+    """Whether the learning gate lets this event through."""
     if math.isinf(settings.clip):
         return True
-    patience = patience_of(head.count, min(settings.half_life, LONGEST_MEMORY))
-    return not skip_update(head, strange, patience)
+    max_frozen = max_frozen_for(key.count, min(settings.half_life, LONGEST_MEMORY))
+    return not skip_update(key, extreme, max_frozen)
 
 
 @inlined
 def clipped_sigmas(feature: Struct, value: float, warm: bool, clip: float) -> float:
-    """How far a value may pull its feature. A young estimate is given more room."""
+    """A value's deviation in sigmas, clipped for learning. A young estimate clips less."""
     if feature.seen == 0:
-        feature.centre = value
+        feature.location = value
     sigmas = sigmas_of(feature, value)
     if not (warm and feature.ready):
         clip = 2 * clip if feature.ready and feature.deviation > 0 else np.inf
@@ -55,44 +56,48 @@ def clipped_sigmas(feature: Struct, value: float, warm: bool, clip: float) -> fl
 
 @inlined
 def absorb(feature: Struct, value: float, sigmas: float, warm: bool, settings: Settings) -> bool:
-    """Learn a value as if it lay so many sigmas out. Returns whether the grain has changed."""
-    spread = spread_for(feature, value)
-    regrained = observe(feature, value, warm and feature.ready)
-    move(feature, spread, sigmas, 0.0, settings)
-    feature.ready = feature.seen >= VALUES_TO_BE_READY
-    return regrained
+    """Learn a value as if it lay so many sigmas out. Returns whether the quantum has changed."""
+    scale = scale_for(feature, value)
+    requantised = observe(feature, value, warm and feature.ready)
+    move(feature, scale, sigmas, 0.0, settings)
+    feature.ready = has_enough_values(feature)
+    return requantised
 
 
 @inlined
-def move(feature: Struct, spread: float, sigmas: float, doubt: float, settings: Settings) -> None:
-    """Welford's update, in spreads. `doubt` is the variance of a value that was only predicted."""
+def move(
+    feature: Struct, scale: float, sigmas: float, conditional_variance: float, settings: Settings
+) -> None:
+    """Welford's update, in sigmas. An imputed value comes with its `conditional_variance`."""
     # The conditions only spare two divisions.
     weight = settings.least_weight if feature.seen * settings.least_weight > 1 else 1 / feature.seen
-    before = 1.0 if feature.deviation == spread else feature.deviation / spread
-    variance = (1 - weight) * (before * before + weight * sigmas * sigmas) + weight * doubt
-    feature.centre += weight * sigmas * spread
-    feature.deviation = spread * math.sqrt(variance)
-    feature.spread = max(feature.deviation, feature.grain)
+    before = 1.0 if feature.deviation == scale else feature.deviation / scale
+    variance = (1 - weight) * (
+        before * before + weight * sigmas * sigmas
+    ) + weight * conditional_variance
+    feature.location += weight * sigmas * scale
+    feature.deviation = scale * math.sqrt(variance)
+    feature.scale = max(feature.deviation, feature.quantum)
 
 
 @kernel
-def early_rows(first: Floats, head: Struct, event: Floats, ranges: float) -> Floats:
-    """What to learn in warm-up: nothing while the first rows gather, then those, then the event."""
-    if head.count >= len(first):
+def early_rows(first: Floats, key: Struct, event: Floats, ranges: float) -> Floats:
+    """The rows to learn in warm-up: none while the first are buffered, then those, then each."""
+    if key.count >= len(first):
         return event.reshape((1, len(event)))
     for column, value in enumerate(event):
-        first[head.count, column] = value
-    head.count += 1
-    if head.count < len(first):
+        first[key.count, column] = value
+    key.count += 1
+    if key.count < len(first):
         return first[:0]
-    _tame(first, ranges)
-    head.count = 0
+    _winsorise(first, ranges)
+    key.count = 0
     return first
 
 
 @kernel
-def _tame(first: Floats, ranges: float) -> None:
-    """Pull values in to so many times their column's middle range."""
+def _winsorise(first: Floats, ranges: float) -> None:
+    """Clip each column to so many interquartile ranges beyond its quartiles."""
     values, spare = np.empty(len(first)), np.empty((2, len(first)))
     for column in range(first.shape[1]):
         count, step = 0, np.inf
@@ -113,6 +118,6 @@ def _tame(first: Floats, ranges: float) -> None:
 
 
 def log_normaliser(features: Structs) -> float:
-    """The log density at the centre, for independent features."""
-    spreads = features["spread"][features["spread"] > 0]
-    return float(-np.log(spreads * math.sqrt(2 * math.pi)).sum())
+    """The log density at the location, for independent features."""
+    scales = features["scale"][features["scale"] > 0]
+    return float(-np.log(scales * math.sqrt(2 * math.pi)).sum())

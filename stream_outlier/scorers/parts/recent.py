@@ -1,4 +1,4 @@
-"""Views of a feature's latest values, which lie in a ring. `given` counts how many it has had."""
+"""Moving averages over a ring of a feature's latest values. `given` counts all that it has had."""
 
 from stream_outlier.batch import Floats, Struct
 from stream_outlier.kernels.jit import inlined

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
+from stream_outlier.batch import Batch, Column, Floats, Ints, Struct, Structs
 from stream_outlier.kernels.jit import bound, inlined, kernel, lean, summing
 from stream_outlier.kernels.threads import share_keys
 from stream_outlier.model.state import State, take_columns
-from stream_outlier.scorers.base import Scored, Scorer
+from stream_outlier.scorers.base import Scored
 from stream_outlier.scorers.parts.blocks import Blocks, aligned_zeros, extend, new_blocks, release
 from stream_outlier.scorers.parts.feature_stats import (
-    HEAD,
     SCALE_FIELDS,
     VALUES_TO_BE_READY,
+    FeatureScorer,
+    has_enough_values,
     observe,
-    rules_of,
 )
 
 FEATURE = np.dtype([("weight", "f8"), ("filled", "i8"), *SCALE_FIELDS], align=True)
@@ -40,7 +40,16 @@ class _Ring(NamedTuple):
     blank: float
 
 
-class WindowScorer(Scorer):
+class WindowArrays(NamedTuple):
+    """What a window scorer keeps beside its points."""
+
+    keys: Structs
+    features: Structs
+
+
+class WindowScorer(FeatureScorer):
+    """A scorer with a ring buffer of points for each key. It scores several keys in parallel."""
+
     def __init__(
         self,
         columns: Sequence[Column],
@@ -49,14 +58,10 @@ class WindowScorer(Scorer):
         per_column: int = 1,
         blank: float = np.nan,
     ) -> None:
-        super().__init__(columns)
+        super().__init__(columns, FEATURE, min(warm_up, window))
         self.window = window
-        self.warm_up = min(warm_up, window)
-        self.rules = rules_of(columns)
-        self.per_key("heads", HEAD)
-        self.per_key("features", FEATURE, self.width)
         self._rings: dict[str, _Ring] = {}
-        self.blocks = self.ring("points", lambda: self.arrays["heads"]["count"], per_column, blank)
+        self.blocks = self.ring("points", lambda: self.arrays["keys"]["count"], per_column, blank)
 
     def ring(
         self, name: str, counts: Callable[[], Ints], per_column: int = 0, blank: float = np.nan
@@ -80,9 +85,6 @@ class WindowScorer(Scorer):
     @abstractmethod
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         """The kernel and its first arguments. Rows grouped by key, `score` and `learn` follow."""
-
-    def warming(self, slots: Ints) -> Bools:
-        return self.arrays["heads"]["count"][slots] < self.warm_up
 
     def reserve(self, slots: int) -> None:
         if slots > self.capacity:
@@ -194,14 +196,14 @@ def by_key(slots: Ints, rows: Ints) -> list[tuple[int, Ints]]:
 
 @inlined
 def admit(
-    event: Floats, filled: Floats, head: Struct, features: Structs, points: Floats, settings: Any
+    event: Floats, filled: Floats, key: Struct, features: Structs, points: Floats, settings: Any
 ) -> bool:
     """Put an event in the window, with `filled` for its blanks.
 
-    Returns whether the model should be looked at again out of turn: at the end of warm-up, as the
-    window doubles, and when a feature has turned up or its spread hangs on a grain that changed.
+    Returns whether an early refit is due: at the end of warm-up, as the window doubles, and when
+    a feature has become ready, or a quantum that bounds its scale has changed.
     """
-    position, warm = head.count % settings.window, head.count >= settings.warm_up
+    position, warm = key.count % settings.window, key.count >= settings.warm_up
     due = False
     for column, value in enumerate(event):
         feature = features[column]
@@ -210,22 +212,23 @@ def admit(
             feature.filled += 1
             continue
         points[column, position] = value
-        grain = feature.grain
+        quantum = feature.quantum
         if observe(feature, value, warm and feature.ready):
-            due |= feature.ready and feature.spread <= max(grain, feature.grain)
-        due |= not feature.ready and feature.seen >= VALUES_TO_BE_READY
-    head.count += 1
-    if head.count < settings.window and head.count % settings.warm_up == 0:
-        doublings = head.count // settings.warm_up
+            due |= feature.ready and feature.scale <= max(quantum, feature.quantum)
+        due |= not feature.ready and has_enough_values(feature)
+    key.count += 1
+    if key.count < settings.window and key.count % settings.warm_up == 0:
+        doublings = key.count // settings.warm_up
         due |= doublings & (doublings - 1) == 0
-    return bool((due and head.count >= settings.warm_up) or head.count == settings.window)
+    return bool((due and key.count >= settings.warm_up) or key.count == settings.window)
 
 
 @kernel
 def make_ready(features: Structs, points: Floats, held: int) -> None:
     """Start judging the features seen often enough, and give their early blanks real values."""
     for column, feature in enumerate(features):
-        if feature.ready or feature.seen < min(VALUES_TO_BE_READY, max(held // 2, 1)):
+        needed = min(VALUES_TO_BE_READY, max(held // 2, 1)) + feature.extra_warm_up
+        if feature.ready or feature.seen < needed:
             continue
         real, count = np.empty(held), 0
         for position in range(held):
@@ -238,16 +241,16 @@ def make_ready(features: Structs, points: Floats, held: int) -> None:
 
 
 @lean
-def _extreme(values: Floats, held: int, sign: float, extremes: Floats) -> float:
-    """The least extreme of the few largest values, or with a negative sign of the smallest."""
-    extremes[:] = -np.inf
+def _winsor_limit(values: Floats, held: int, sign: float, heap: Floats) -> float:
+    """The smallest of the few largest values or, with a negative sign, the mirror of that."""
+    heap[:] = -np.inf
     # A stride keeps a trend, where every value is a new extreme, from being the worst case.
     for lane in range(_VECTOR):
         for position in range(lane, held, _VECTOR):
             value = sign * values[position]
-            if value > extremes[0]:
-                _replace_least(extremes, value)
-    return float(sign * extremes[0])
+            if value > heap[0]:
+                _replace_least(heap, value)
+    return float(sign * heap[0])
 
 
 @inlined
@@ -265,8 +268,8 @@ def _replace_least(heap: Floats, value: float) -> None:
 @kernel
 def winsorised(values: Floats, held: int) -> tuple[float, float]:
     """The mean and deviation once the few most extreme values on each side are pulled in."""
-    extremes = np.empty(min(int(_WINSORISED_SHARE * held) + 3, (held + 3) // 4))
-    low, high = _extreme(values, held, -1.0, extremes), _extreme(values, held, 1.0, extremes)
+    heap = np.empty(min(int(_WINSORISED_SHARE * held) + 3, (held + 3) // 4))
+    low, high = _winsor_limit(values, held, -1.0, heap), _winsor_limit(values, held, 1.0, heap)
     if low == high:
         return low, 0.0
     return _moments_between(values, held, low, high)

@@ -1,6 +1,7 @@
-"""Exact nearest-neighbour search in a window. Ties go to the newer point.
+"""Exact nearest-neighbour search in a window, by brute force. Ties go to the newer point.
 
-Searches compare gaps: Manhattan distances, or squared Euclidean ones.
+Searches compare reduced distances, `rdist` as in scikit-learn: Manhattan distances, or squared
+Euclidean ones, which rank points alike and need no root.
 """
 
 import math
@@ -14,7 +15,7 @@ from stream_outlier.kernels.jit import fused, inlined, kernel, lean
 from stream_outlier.kernels.quickselect import kth_or_little_more, kth_smallest
 from stream_outlier.scorers.parts.blocks import aligned_zeros
 
-LARGEST_GAP = 1e300
+LARGEST_RDIST = 1e300
 _VECTOR_LOOP = 32
 _TILE = 1_024
 
@@ -22,15 +23,15 @@ _TILE = 1_024
 class Search(NamedTuple):
     """One query and the room to answer it. The arrays are reused from row to row."""
 
-    probe: Floats
+    query: Floats
     weights: Floats
     """What each feature's differences are multiplied by. Zero leaves it out."""
     columns: Ints
-    gaps: Floats
-    """From the probe to each position of the window."""
+    rdists: Floats
+    """From the query to each position of the window."""
     found: Ints
     """The neighbours' positions."""
-    found_gaps: Floats
+    found_rdists: Floats
     flags: Bools
     flag_words: NDArray[np.uint64]
     """The same memory as `flags`, eight at a time."""
@@ -66,32 +67,32 @@ def new_search(width: int, room: int) -> Search:
 
 
 @inlined
-def gap_of(difference: float, squared: bool) -> float:
+def rdist_of(difference: float, squared: bool) -> float:
     return difference * difference if squared else abs(difference)
 
 
 @inlined
-def distance_of(gap: float, squared: bool) -> float:
-    return math.sqrt(gap) if squared else gap
+def distance_of(rdist: float, squared: bool) -> float:
+    return math.sqrt(rdist) if squared else rdist
 
 
 @inlined
-def rounded(gap: float) -> float:
-    """Less its last three bits, so that gaps which differ have square roots which differ too.
+def rounded(rdist: float) -> float:
+    """An rdist less its last three bits, so that two which differ have different roots too.
 
     LOF orders its lists by distance, and must break ties just as a search does.
     """
-    bits = np.float64(gap).view(np.uint64)
+    bits = np.float64(rdist).view(np.uint64)
     return float(np.uint64(bits & ~np.uint64(7)).view(np.float64))
 
 
 @inlined
-def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> None:
+def measure_rdists(points: Floats, held: int, squared: bool, search: Search) -> None:
     used = 0
     for column, weight in enumerate(search.weights):
         search.columns[used] = column
         used += weight > 0
-    # Of a window that outgrows the cache, the end at which the last pass stopped is still there.
+    # Passes alternate in direction, so that each starts on points that are still in the cache.
     backwards = search.backwards[0] = not search.backwards[0]
     tiles = -(-held // _TILE)
     for tile in range(tiles):
@@ -103,28 +104,28 @@ def measure_gaps(points: Floats, held: int, squared: bool, search: Search) -> No
 def _measure_tile(
     points: Floats, start: int, end: int, used: int, squared: bool, search: Search
 ) -> None:
-    probe, weights, columns, gaps = search.probe, search.weights, search.columns, search.gaps
+    query, weights, columns, rdists = search.query, search.weights, search.columns, search.rdists
     positions = range(np.uint64(start), np.uint64(end))
     if used < 4:
         for position in positions:
-            gaps[position] = 0.0
+            rdists[position] = 0.0
     # Four features at a time, so that the sums are read and written less often.
     for first in range(0, used - 3, 4):
         a, b, c, d = columns[first], columns[first + 1], columns[first + 2], columns[first + 3]
-        at = (probe[a], probe[b], probe[c], probe[d])
+        at = (query[a], query[b], query[c], query[d])
         by = (weights[a], weights[b], weights[c], weights[d])
         for position in positions:
-            gap = gaps[position] if first else 0.0
-            gap += gap_of((points[a, position] - at[0]) * by[0], squared)
-            gap += gap_of((points[b, position] - at[1]) * by[1], squared)
-            gap += gap_of((points[c, position] - at[2]) * by[2], squared)
-            gap += gap_of((points[d, position] - at[3]) * by[3], squared)
-            gaps[position] = min(gap, LARGEST_GAP)
+            rdist = rdists[position] if first else 0.0
+            rdist += rdist_of((points[a, position] - at[0]) * by[0], squared)
+            rdist += rdist_of((points[b, position] - at[1]) * by[1], squared)
+            rdist += rdist_of((points[c, position] - at[2]) * by[2], squared)
+            rdist += rdist_of((points[d, position] - at[3]) * by[3], squared)
+            rdists[position] = min(rdist, LARGEST_RDIST)
     for column in columns[used - used % 4 : used]:
-        value, weight = probe[column], weights[column]
+        value, weight = query[column], weights[column]
         for position in positions:
-            gap = gap_of((points[column, position] - value) * weight, squared)
-            gaps[position] = min(gaps[position] + gap, LARGEST_GAP)
+            rdist = rdist_of((points[column, position] - value) * weight, squared)
+            rdists[position] = min(rdists[position] + rdist, LARGEST_RDIST)
 
 
 @inlined
@@ -145,44 +146,44 @@ def list_flagged(held: int, search: Search) -> int:
 
 
 @inlined
-def _least_in_lanes(gaps: Floats, held: int, lanes: int, minima: Floats) -> None:
+def _least_in_lanes(rdists: Floats, held: int, lanes: int, minima: Floats) -> None:
     whole = held - held % lanes
     for lane in range(lanes):
-        minima[lane] = gaps[lane]
+        minima[lane] = rdists[lane]
     for lane in range(held - whole):
-        minima[lane] = min(minima[lane], gaps[np.uint64(whole + lane)])
-    # Four rounds of the deal at a time. To make up the four, the last may count again.
+        minima[lane] = min(minima[lane], rdists[np.uint64(whole + lane)])
+    # Four points of each lane at a time. To make up the four, the last may count again.
     last = whole - lanes
     for a in range(lanes, whole, 4 * lanes):
         b, c, d = min(a + lanes, last), min(a + 2 * lanes, last), min(a + 3 * lanes, last)
         for lane in range(lanes):
-            early = min(gaps[np.uint64(a + lane)], gaps[np.uint64(b + lane)])
-            late = min(gaps[np.uint64(c + lane)], gaps[np.uint64(d + lane)])
+            early = min(rdists[np.uint64(a + lane)], rdists[np.uint64(b + lane)])
+            late = min(rdists[np.uint64(c + lane)], rdists[np.uint64(d + lane)])
             minima[lane] = min(minima[lane], early, late)
 
 
 @lean
 def _shortlist(held: int, wanted: int, search: Search) -> tuple[int, float]:
-    """Find a bound on the gap of the last wanted neighbour, and list the points strictly within.
+    """Find a bound on the rdist of the last wanted neighbour, and list the points strictly within.
 
-    The window is dealt into lanes. A gap that so many lanes' nearest points are within is a bound.
+    The window is split into interleaved lanes. The wanted-th smallest lane minimum is a bound.
     """
-    gaps, minima = search.gaps, search.found_gaps
+    rdists, minima = search.rdists, search.found_rdists
     lanes = min(_padded(2 * wanted), held)
-    _least_in_lanes(gaps, held, lanes, minima)
+    _least_in_lanes(rdists, held, lanes, minima)
     bound = rounded(kth_or_little_more(minima, lanes, wanted - 1, wanted // 8, search.spare))
     for position in range(held):
-        search.flags[position] = gaps[position] < bound
+        search.flags[position] = rdists[position] < bound
     count = list_flagged(held, search)
     for index in range(count):
-        search.found_gaps[index] = rounded(gaps[np.uint64(search.found[index])])
+        search.found_rdists[index] = rounded(rdists[np.uint64(search.found[index])])
     return count, bound
 
 
 @inlined
-def kth_gap(held: int, k: int, search: Search) -> float:
+def kth_rdist(held: int, k: int, search: Search) -> float:
     count, bound = _shortlist(held, k, search)
-    return bound if count < k else kth_smallest(search.found_gaps, count, k - 1, search.spare)
+    return bound if count < k else kth_smallest(search.found_rdists, count, k - 1, search.spare)
 
 
 @lean
@@ -190,41 +191,41 @@ def find_nearest(held: int, newest: int, wanted: int, search: Search) -> None:
     """List the wanted number of neighbours, nearest first. `newest` is a position in the ring."""
     count, bound = _shortlist(held, wanted, search)
     _sort_found(count, newest, held, search)
-    found, found_gaps = search.found, search.found_gaps
+    found, found_rdists = search.found, search.found_rdists
     position = newest
     while count < wanted:
-        found[count], found_gaps[count] = position, bound
-        count += rounded(search.gaps[position]) == bound
+        found[count], found_rdists[count] = position, bound
+        count += rounded(search.rdists[position]) == bound
         position = position - 1 if position else held - 1
 
 
 @inlined
 def _sort_found(count: int, newest: int, held: int, search: Search) -> None:
-    """Each point's place is the number that come before it, which vector code counts quickly."""
-    gaps, ages, padded = search.spare[0], search.indices, _padded(count)
+    """Rank sort: a point's place is the number that precede it, which vectorises well."""
+    rdists, ages, padded = search.spare[0], search.indices, _padded(count)
     for index in range(count):
         position = search.found[index]
-        gaps[index] = search.found_gaps[index]
+        rdists[index] = search.found_rdists[index]
         ages[index] = newest - position + (held if position > newest else 0)
     for index in range(count, padded):
-        gaps[index] = np.inf
+        rdists[index] = np.inf
     for index in range(count):
-        gap, age, place = gaps[index], ages[index], 0
+        rdist, age, place = rdists[index], ages[index], 0
         for other in range(padded):
-            place += (gaps[other] < gap) | ((gaps[other] == gap) & (ages[other] < age))
+            place += (rdists[other] < rdist) | ((rdists[other] == rdist) & (ages[other] < age))
         search.found[place] = newest - age + (held if age > newest else 0)
-        search.found_gaps[place] = gap
+        search.found_rdists[place] = rdist
 
 
 @lean
 def search_around(
-    points: Floats, held: int, newest: int, centre: int, wanted: int, squared: bool, search: Search
+    points: Floats, held: int, newest: int, point: int, wanted: int, squared: bool, search: Search
 ) -> None:
     """List the neighbours of a point of the window, under the weights already in `search`."""
     for column in range(len(points)):
-        search.probe[column] = points[column, centre]
-    measure_gaps(points, held, squared, search)
-    search.gaps[centre] = np.inf
+        search.query[column] = points[column, point]
+    measure_rdists(points, held, squared, search)
+    search.rdists[point] = np.inf
     find_nearest(held, newest, wanted, search)
 
 
@@ -238,9 +239,9 @@ def neighbours_within(
     search = new_search(len(points), held)
     for column, weight in enumerate(weights):
         search.weights[column] = weight
-    for centre in range(held):
-        search_around(points, held, held - 1, centre, k, squared, search)
+    for point in range(held):
+        search_around(points, held, held - 1, point, k, squared, search)
         for rank in range(k):
-            positions[centre, rank] = search.found[rank]
-            distances[centre, rank] = distance_of(search.found_gaps[rank], squared)
+            positions[point, rank] = search.found[rank]
+            distances[point, rank] = distance_of(search.found_rdists[rank], squared)
     return positions, distances

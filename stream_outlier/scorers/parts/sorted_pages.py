@@ -1,4 +1,4 @@
-"""The levels that a view has had, in a ring of pages that is quick to search.
+"""A sliding window of numbers, as a ring of sorted pages, for nearest-value search by bisection.
 
 A page is sorted once it is full, and emptied when the ring comes round to it again.
 """
@@ -12,13 +12,13 @@ from stream_outlier.batch import Floats, Ints
 from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.kernels.quickselect import sort
 
-NO_LEVEL = math.inf
+NO_VALUE = math.inf
 
 _FEWEST_PAGES = 8
 _LONGEST_PAGE = 1_024
 
 
-class Pages(NamedTuple):
+class SortedPages(NamedTuple):
     """The shape of the ring, and room to sort and search it."""
 
     window: int
@@ -34,26 +34,26 @@ def whole_pages(window: int) -> tuple[int, int]:
 
 
 @kernel
-def new_pages(window: int, length: int) -> Pages:
-    return Pages(window, length, np.empty(length), np.empty(window // length, np.int64))
+def new_pages(window: int, length: int) -> SortedPages:
+    return SortedPages(window, length, np.empty(length), np.empty(window // length, np.int64))
 
 
 @lean
-def turn_page(levels: Floats, count: int, pages: Pages) -> None:
-    """Call it when the first `count` levels make whole pages."""
+def turn_page(values: Floats, count: int, pages: SortedPages) -> None:
+    """Sort the page that value number `count` has filled, and empty the next."""
     end = (count - 1) % pages.window + 1
-    sort(levels[end - pages.length : end], pages.spare)
+    sort(values[end - pages.length : end], pages.spare)
     if count >= pages.window:
         start = count % pages.window
-        levels[start : start + pages.length] = NO_LEVEL
+        values[start : start + pages.length] = NO_VALUE
 
 
 @lean
-def nearest_level(levels: Floats, count: int, pages: Pages, level: float) -> float:
-    """The nearest to this level of those that are kept, or infinity if there is none."""
-    end, least = count % pages.window, _rank_of(NO_LEVEL)
+def nearest_value(values: Floats, count: int, pages: SortedPages, value: float) -> float:
+    """The stored value nearest to this one, or infinity if there is none."""
+    end, least = count % pages.window, _rank_of(NO_VALUE)
     for position in range(np.uint64(end - end % pages.length), np.uint64(end)):
-        least = min(least, _rank_of(levels[position] - level))
+        least = min(least, _rank_of(values[position] - value))
     # A binary search of all pages in step, so that no load waits for the one before it.
     places, size = pages.places[: min(count, pages.window) // pages.length], pages.length - 1
     for page in range(len(places)):
@@ -61,20 +61,20 @@ def nearest_level(levels: Floats, count: int, pages: Pages, level: float) -> flo
     while size > 1:
         half = size >> 1
         for page, place in enumerate(places):
-            places[page] = place + half * (levels[np.uint64(place + half)] < level)
+            places[page] = place + half * (values[np.uint64(place + half)] < value)
         size -= half
     for place in places:
-        least = min(least, _rank_of(levels[place] - level), _rank_of(levels[place + 1] - level))
-    return level + _gap_of(least)
+        least = min(least, _rank_of(values[place] - value), _rank_of(values[place + 1] - value))
+    return value + _difference_of(least)
 
 
 @inlined
-def _rank_of(gap: float) -> np.uint64:
-    """A gap's bits with the sign last, which order gaps by size. Only integer minima vectorise."""
-    bits = np.float64(gap).view(np.uint64)
+def _rank_of(difference: float) -> np.uint64:
+    """A float's bits with the sign last, which order it by size. Only integer minima vectorise."""
+    bits = np.float64(difference).view(np.uint64)
     return bits << np.uint64(1) | bits >> np.uint64(63)
 
 
 @inlined
-def _gap_of(rank: np.uint64) -> float:
+def _difference_of(rank: np.uint64) -> float:
     return float(np.uint64(rank >> np.uint64(1) | rank << np.uint64(63)).view(np.float64))
