@@ -16,6 +16,7 @@ from stream_outlier.batch import Bools, Floats, Ints, Table
 from stream_outlier.config import Config
 from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.model.key_codes import KeyCodes
 from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
@@ -122,9 +123,7 @@ class ReplayRecorder(ReplayTotals):
         super().__init__(pipeline)
         self._bands = Bands() if bands else None
         self._parts: list[tuple[Any, ...]] = []
-        self._codes: dict[tuple[tuple[str, str], ...], int] = {}
-        self._keys: Sequence[dict[str, str]] = ()
-        self._code_of = np.empty(0, np.int64)
+        self._codes = KeyCodes()
         self._late: dict[int, float] = {}
         self._unknown: Counter[str] = Counter()
 
@@ -153,7 +152,7 @@ class ReplayRecorder(ReplayTotals):
             int(unmarked.sum()),
             times,
             key_codes,
-            [dict(key) for key in self._codes],
+            self._codes.keys,
             self._unknown,
             self._bands,
         )
@@ -169,15 +168,5 @@ class ReplayRecorder(ReplayTotals):
     def _columns(self, results: Results) -> tuple[Any, ...]:
         labels = np.full(len(results), np.nan) if results.labels is None else results.labels
         verdicts = (results.scores, results.cutoffs, results.anomalous)
-        return *verdicts, labels, results.times, self._lasting_codes(results)
-
-    def _lasting_codes(self, results: Results) -> Ints:
-        """Number keys for the whole replay. The core's codes last only as long as their list."""
-        if results.keys is not self._keys:
-            self._keys, self._code_of = results.keys, np.empty(0, np.int64)
-        added = len(results.keys) - len(self._code_of)
-        code_of = self._code_of = np.append(self._code_of, np.full(added, -1))
-        for new in np.unique(results.key_codes[code_of[results.key_codes] < 0]).tolist():
-            key = tuple(results.keys[new].items())
-            code_of[new] = self._codes.setdefault(key, len(self._codes))
-        return code_of[results.key_codes]
+        codes = self._codes.of(results.key_codes, results.keys)
+        return *verdicts, labels, results.times, codes

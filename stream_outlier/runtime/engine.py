@@ -114,6 +114,10 @@ class Engine:
         check_layout(self._pipeline.dump([]), empty)
         return discarded
 
+    def changes_since(self, checkpoint: Checkpoint) -> set[str]:
+        """The sections of the config that differ from a checkpoint's in more than their tuning."""
+        return self._pipeline.changes_since(checkpoint.pipeline)
+
     def restore_sinks(self, saved: list[SavedSink]) -> list[str]:
         """Load the sinks' state. Returns a sentence for each queue whose sink is gone."""
         return self._fanout.load(saved)

@@ -139,6 +139,36 @@ def test_only_a_config_that_the_models_fit_can_take_over(take_over, caplog):
     assert "the cut-offs start afresh" in caplog.text
 
 
+def test_a_tuning_option_keeps_the_models_as_in_one_process(take_over, capfd, caplog):
+    events, tuned = readings(200), {"scorer": {"type": "gaussian", "clip": 5}}
+    batches, sinks = batches_of(events), CONFIG["sinks"][:1]
+    shard = take_over(sinks=sinks)
+    run(shard, batches, 4)
+    shard.save(leaving=True)
+    scored = len(capfd.readouterr().out.splitlines())
+    run(take_over(sinks=sinks, **tuned), batches, len(batches))
+
+    before, after = (Pipeline(Config.model_validate(CONFIG | each)) for each in ({}, tuned))
+    before.process(events[:scored])
+    assert after.load(before.dump()) == []
+    expected = after.process(events[scored:]).score_records()
+    assert expected[0]["score"] is not None
+    assert list(map(json.loads, capfd.readouterr().out.splitlines())) == expected
+    assert "afresh" not in caplog.text
+
+
+def test_a_shard_learns_only_its_own_keys_from_train(tmp_path):
+    (path := tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, readings(3))))
+    config, held = Config.model_validate(CONFIG | {"train": path}), []
+    for number in range(2):
+        shard = Shard(config, number, BlobStore(Store), tmp_path, RunSummary(), Backpressure())
+        shard.start(2)
+        labels = {"pipeline": config.name}
+        held.append(shard.metrics.registry.get_sample_value("stream_outlier_keys_held", labels))
+    assert all(held)
+    assert sum(held) == len({event["meter"] for event in readings(3)})
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 9), st.integers(0, 4)), max_size=60))
 def test_events_come_out_once_and_in_order_however_their_senders_stall_and_repeat(steps):
     stamps = np.arange(1, 91).reshape(30, 3).T

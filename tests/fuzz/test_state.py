@@ -60,6 +60,8 @@ def test_each_changed_array_is_converted_or_refused_in_words(saved, change):
         assert refused >= {n for n, a in sound.pipeline.items() if "scorer." in n and a.ndim}
     else:
         assert "definitions" in refused
+    if change == "missing":  # As when a later release adds an array to a scorer.
+        assert not [name for name in refused if name.startswith("scorer.")]
 
 
 @pytest.mark.parametrize("part", ["settings", "reader"])

@@ -164,7 +164,7 @@ def test_new_features_set_the_old_state_aside_from_where_it_can_be_used(tmp_path
     first, second = tmp_path / "first", tmp_path / "second"
     run(first, LINES[:300], crash=True)
     shutil.copytree(first, second, ignore=shutil.ignore_patterns("state"))
-    run(first, LINES, features=["v", "w"])
+    run(first, LINES, features=["w"])
     (aside,) = first.glob("state/set-aside-*")
     assert "`features` changed" in caplog.text
     assert str(aside) in caplog.text
@@ -184,7 +184,7 @@ def test_after_a_misspelt_feature_the_input_is_read_again(tmp_path, unbroken):
 def test_train_is_learned_only_when_there_are_no_models(tmp_path, caplog):
     caplog.set_level("INFO")
     (tmp_path / "history.jsonl").write_text("\n".join(events(200, seed=1)))
-    for end, features in ((10, ["v"]), (20, ["v"]), (30, ["v", "w"])):
+    for end, features in ((10, ["v"]), (20, ["v"]), (30, ["w"])):
         run(tmp_path, LINES[:end], train="history.jsonl", features=features)
     assert caplog.text.count("learned 200 events") == 2
     assert caplog.text.count("is not learned") == 1

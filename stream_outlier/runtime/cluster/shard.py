@@ -11,10 +11,8 @@ import msgspec
 
 from stream_outlier.batch import Table
 from stream_outlier.config import Config
-from stream_outlier.core.compatibility import changes
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.model.results import Results
-from stream_outlier.model.state import unpack
 from stream_outlier.runtime.backpressure import Backpressure
 from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.merger import Merger
@@ -184,16 +182,16 @@ class Shard:
                 ) from None
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        states = checkpoint.pipeline, self._engine.snapshot().pipeline
+        with refusing_incompatible(f"the snapshot of partition {self.number}"):
+            changed = self._engine.changes_since(checkpoint) - {"threshold"}
+            discarded = self._engine.restore(checkpoint)
         # There is nowhere to set models aside, and other workers may still run the old config.
-        if changed := changes(*(unpack(state["definitions"]) for state in states)) - {"threshold"}:
+        if changed:
             sections = " and ".join(f"`{section}`" for section in sorted(changed))
             raise ConfigError(
                 f"{sections} changed since this group's models were made; undo the change, or set "
                 "a new `group` in the source to start afresh"
             )
-        with refusing_incompatible(f"the snapshot of partition {self.number}"):
-            discarded = self._engine.restore(checkpoint)
         for sentence in discarded:
             log.warning("partition %d: %s", self.number, sentence)
         self.merger.load(checkpoint.meta.positions["merger"])

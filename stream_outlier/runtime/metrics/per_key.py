@@ -27,7 +27,10 @@ class KeyScore(NamedTuple):
 
 
 class LatestScores:
-    """The latest score of up to `limit` keys. A key keeps its place until it falls quiet."""
+    """The latest score of up to `limit` keys. A key keeps its place until it falls quiet.
+
+    It goes by the pipeline's slots, since a `KeyCodes` would grow with every key ever seen.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
