@@ -37,6 +37,16 @@ class ExtractedRows(NamedTuple):
     """The table's rows that earlier stages left in."""
     size: int
 
+    def within(self, part: slice) -> "ExtractedRows":
+        return self._replace(
+            rows=self.rows[part],
+            values=self.values[part],
+            times=None if self.times is None else self.times[part],
+            labels=None if self.labels is None else self.labels[part],
+            key_codes=self.key_codes[part],
+            late=self.late and self.late.within(part),
+        )
+
     def positions(self) -> Ints:
         """Where each row that was taken stands among those that were not rejected."""
         kept = np.ones(self.size, np.bool_)
@@ -85,53 +95,52 @@ class Extraction(RowStage):
         count = len(taken.rows)
         report.read += count
         report.positions = taken.positions
-        for segment in self._limit.segments(table.size if self._counts_all_rows else count):
-            if self._counts_all_rows:
-                span, part = segment, slice(*taken.rows.searchsorted((segment.start, segment.stop)))
+        size = table.size if self._counts_all_rows else count
+        for segment in self._limit.segments(size):
+            if segment.stop - segment.start == size and not taken.late:
+                yield self._admit(table, taken, frame.span)
+            elif self._counts_all_rows:
+                part = slice(*taken.rows.searchsorted((segment.start, segment.stop)))
+                yield self._admit(table, taken.within(part), segment)
             else:
                 span = slice(taken.rows[segment.start], taken.rows[segment.stop - 1] + 1)
-                part = segment
-            yield self._admit(table, taken, part, span)
+                yield self._admit(table, taken.within(segment), span)
             report.evicted += self._limit.evict_if_due(segment)
         if taken.late and len(taken.late.rows):
             # Labels may follow the last event.
-            yield self._admit(table, taken, slice(count, count), slice(table.size, table.size))
+            end = slice(table.size, table.size)
+            yield self._admit(table, taken.within(slice(count, count)), end)
 
-    def _admit(self, table: Table, taken: ExtractedRows, part: slice, span: slice) -> Frame:
-        slots = self._keys.admit(taken.key_codes[part], taken.keys, self._limit.rows)
+    def _admit(self, table: Table, taken: ExtractedRows, span: slice) -> Frame:
+        slots = self._keys.admit(taken.key_codes, taken.keys, self._limit.rows)
         self._limit.make_room()
-        times = None if taken.times is None else taken.times[part]
-        labels = None if taken.labels is None else taken.labels[part]
-        batch = Batch(taken.values[part], slots, times, None, labels)
-        return Frame(table, taken.rows[part], span, batch, taken.late and taken.late.within(part))
+        batch = Batch(taken.values, slots, taken.times, None, taken.labels)
+        return Frame(table, taken.rows, span, batch, taken.late)
 
 
 def _extract(table: Table, selected: Ints, config: Config, report: InputReport) -> ExtractedRows:
     features, values = config.features, np.empty((table.size, len(config.features)))
     for index, feature in enumerate(features):
         values[:, index] = _input_of(feature, table)
-    blank, taken = np.isnan(values), np.zeros(table.size, np.bool_)
-    taken[selected if len(selected) < table.size else slice(None)] = True
+    is_nan = np.isnan(values)
+    blank = is_nan if np.count_nonzero(is_nan) else None
     labels = read_labels(table.texts[config.label.field]) if config.label else None
     ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
-    late_rows = _NO_ROWS
-    if ids is not None and labels is not None:
+    rows, late_rows = selected, _NO_ROWS
+    if ids is not None and labels is not None and blank is not None:
         # A late label has an id, a label and no field of any feature.
         bare = blank[:, [feature.field is not None for feature in features]].all(axis=1)
-        late_rows = np.flatnonzero(~np.isnan(ids + labels) & bare)
-        taken[late_rows] = False
-    report.filtered += int(table.size - np.count_nonzero(taken) - len(late_rows))
+        is_late = ~np.isnan(ids + labels) & bare
+        rows, late_rows = rows[~is_late[rows]], np.flatnonzero(is_late)
+    report.filtered += table.size - len(rows) - len(late_rows)
     for unfit, reason, cause in _faults(table, config.key, blank):
-        rows = np.flatnonzero(unfit & taken)
-        report.rejected += (table.origin.reject(row, reason, cause) for row in rows.tolist())
-        taken[rows] = False
-    if np.count_nonzero(blank):
-        counts = blank[taken].sum(axis=0).tolist()
-        report.blanks = {
-            each.title: count for each, count in zip(features, counts, strict=True) if count
-        }
+        rejected, rows = rows[unfit[rows]], rows[~unfit[rows]]
+        report.rejected += (table.origin.reject(row, reason, cause) for row in rejected.tolist())
+    if blank is not None:
+        counts = zip(features, blank.take(rows, axis=0).sum(axis=0).tolist(), strict=True)
+        report.blanks = {feature.title: count for feature, count in counts if count}
     _apply_conditions(values, features, table)
-    (rows,), times = taken.nonzero(), table.times
+    times = table.times
     key_columns = [table.texts[field] for field in config.key]
     if len(rows) < table.size:
         values, times = values.take(rows, axis=0), None if times is None else times[rows]
@@ -145,7 +154,9 @@ def _extract(table: Table, selected: Ints, config: Config, report: InputReport) 
     return ExtractedRows(rows, values, times, labels, codes, keys, late, selected, table.size)
 
 
-def _faults(table: Table, key: Sequence[str], blank: Bools) -> Iterator[tuple[Bools, Reason, str]]:
+def _faults(
+    table: Table, key: Sequence[str], blank: Bools | None
+) -> Iterator[tuple[Bools, Reason, str]]:
     """Rows that cannot be scored, with the reason and the cause."""
     for field in key:
         codes, texts = table.texts[field]
@@ -154,7 +165,7 @@ def _faults(table: Table, key: Sequence[str], blank: Bools) -> Iterator[tuple[Bo
         if texts and max(map(len, texts)) > MAX_KEY_CHARACTERS:
             too_long = np.array([len(text) > MAX_KEY_CHARACTERS for text in texts])
             yield too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters"
-    if np.count_nonzero(blank):
+    if blank is not None:
         yield np.asarray(blank.all(axis=1)), "blank", "no feature has a usable number"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_outlier.batch import Ints, Key, Text
+from stream_outlier.kernels.jit import lean
 from stream_outlier.model.state import KeyedState, State, pack, unpack
 
 _BYTES_OF_PYTHON_OBJECTS = 200
@@ -67,14 +68,12 @@ class KeyIndex(KeyedState):
 
     def admit(self, codes: Ints, keys: Sequence[Key], rows_before: int) -> Ints:
         """The slot of each row, whose key is `keys[code]`. New keys get slots as they appear."""
-        slot_of_code = self.find(keys)
-        slots = slot_of_code[codes]
-        if np.count_nonzero(slots < 0):
-            new_codes, first_rows = np.unique(codes[slots < 0], return_index=True)
+        slot_of_code, slots = self.find(keys), np.empty(len(codes), np.int64)
+        if not _note_seen(codes, slot_of_code, self.arrays["last_seen"], rows_before, slots):
+            new_codes, first_rows = np.unique(codes[slot_of_code[codes] < 0], return_index=True)
             new_codes = new_codes[np.argsort(first_rows)]
             slot_of_code[new_codes] = self.add([keys[code] for code in new_codes.tolist()])
-            slots = slot_of_code[codes]
-        self.arrays["last_seen"][slots] = np.arange(rows_before, rows_before + len(slots))
+            _note_seen(codes, slot_of_code, self.arrays["last_seen"], rows_before, slots)
         return slots
 
     def add(self, keys: Sequence[Key]) -> Ints:
@@ -114,3 +113,14 @@ class KeyIndex(KeyedState):
     def sizes(self, slots: Ints) -> Ints:
         sizes: Ints = self.arrays["name_bytes"][slots]
         return sizes
+
+
+@lean
+def _note_seen(codes: Ints, slot_of_code: Ints, last_seen: Ints, first: int, slots: Ints) -> bool:
+    """Write each row's slot, and note the row as its key's last. Stops with False at a new key."""
+    for row in range(len(codes)):
+        slot = slots[row] = slot_of_code[codes[row]]
+        if slot < 0:
+            return False
+        last_seen[slot] = first + row
+    return True

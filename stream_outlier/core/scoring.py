@@ -1,7 +1,6 @@
 """Scoring: the way of a frame through the transforms, scorer, threshold and incident tracker."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -102,24 +101,26 @@ class Scoring:
         values, traces = self.graph.apply(
             inputs.values, RowContext(inputs.slots, times, entities), learn
         )
-        return replace(inputs, values=values), traces
+        return Batch(values, inputs.slots, inputs.times, inputs.watermarks, inputs.labels), traces
 
     def _score(self, batch: Batch, relabels: Sequence[Relabel], learn: bool) -> Scored:
         """Score and learn a batch, with each changed label taking effect where it stood."""
-        scored = rest_scored = Scored.blank(len(batch), len(self.graph.columns), explain=True)
-        rest, start = batch, 0
+        scored, start = Scored.blank(len(batch), len(self.graph.columns), explain=True), 0
         for before, slot, values, anomalous in relabels:
             self.scorer.run(*_part(batch, scored, slice(start, before)), True, learn)
             self.scorer.relabel(slot, values, anomalous)
             start = before
-        if start:
-            rest, rest_scored = _part(batch, scored, slice(start, None))
-        self.scorer.run(rest, rest_scored, True, learn)
+        rest = _part(batch, scored, slice(start, None)) if start else (batch, scored)
+        self.scorer.run(*rest, True, learn)
         return scored
 
 
 def _part(batch: Batch, scored: Scored, rows: slice) -> tuple[Batch, Scored]:
-    optional = batch.times, batch.watermarks, batch.labels
-    rest = [None if column is None else column[rows] for column in optional]
-    part = Batch(batch.values[rows], batch.slots[rows], *rest)  # type: ignore[arg-type]
+    part = Batch(
+        batch.values[rows],
+        batch.slots[rows],
+        None if batch.times is None else batch.times[rows],
+        None if batch.watermarks is None else batch.watermarks[rows],
+        None if batch.labels is None else batch.labels[rows],
+    )
     return part, Scored._make(array[rows] for array in scored)

@@ -63,8 +63,10 @@ class Filter(RowStage):
         self._where = where
 
     def process(self, frame: Frame, report: InputReport, training: bool) -> Iterable[Frame]:
-        selected = select(self._where, frame.table)
-        return (Frame(frame.table, frame.rows.compress(selected.take(frame.rows)), frame.span),)
+        table, rows = frame.table, frame.rows
+        met = select(self._where, table)
+        kept = met.nonzero()[0] if len(rows) == table.size else rows[met[rows]]
+        return (Frame(table, kept, frame.span),)
 
 
 class EventTime(RowStage):
