@@ -97,6 +97,26 @@ def test_changing_one_feature_keeps_the_others_and_raises_no_alarm(after, senten
     assert openings(feed(pipeline, 2_999, 3_000, f0=-20)) == [3_000]
 
 
+@pytest.mark.parametrize("preset", presets.PRESETS)
+@pytest.mark.parametrize("after", [["f2", "f0", "f1"], ["f0"], ["f0", JUMP | {"field": "f1"}]])
+def test_changing_a_feature_adds_no_alarms_to_those_that_a_preset_has_on_noise(preset, after):
+    def alarms(seed, before):
+        values = np.random.default_rng(seed).normal([0, 1_000, -50], [1, 30, 0.01], (1_600, 3))
+        pipeline = pipeline_of(*after, preset=preset, time=None)
+        if before:
+            former = pipeline_of(*before, preset=preset, time=None)
+            former.process_table(table_of(values[:1_000]))
+            pipeline.load(former.dump())
+        results = pipeline.process_table(table_of(values[1_000:]))
+        assert not np.isnan(results.scores[-1])
+        return len(openings(results))
+
+    edited, unchanged, cold = (
+        sum(alarms(seed, before) for seed in range(10)) for before in (["f0", "f1"], after, None)
+    )
+    assert edited <= max(unchanged, cold) + 2
+
+
 def test_another_feature_leaves_a_transform_its_history():
     pipeline, _, _ = changed([JUMP], [SLOW, JUMP], scorer="knn")
     states = [each for each in pipeline.dump().values() if each.dtype.names == ("last", "met")]
@@ -179,7 +199,7 @@ class HeirScorer(GaussianScorer):
 @pytest.fixture
 def release(monkeypatch):
     """Publishes a version of the preset `sensors`, which may use the scorer `heir`."""
-    monkeypatch.setattr(ScorerOptions, "_members", dict(ScorerOptions._members))
+    monkeypatch.setattr(ScorerOptions, "_members", ScorerOptions.registered())
 
     class HeirOptions(GaussianOptions):
         type: Literal["heir"] = "heir"

@@ -121,9 +121,9 @@ def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_borrowed():
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
     copied, lent = pipeline.dump(), pipeline.dump(lend=True)
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
-    assert is_borrowed(lent["scorer.heads"])
-    assert set(lent["scorer.heads"]["count"]) == {2}
-    assert set(copied["scorer.heads"]["count"]) == {1}
+    assert is_borrowed(lent["scorer.keys"])
+    assert set(lent["scorer.keys"]["count"]) == {2}
+    assert set(copied["scorer.keys"]["count"]) == {1}
     assert pipeline_for(1, key="k").load(copied) == []
 
 

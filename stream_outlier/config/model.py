@@ -41,6 +41,8 @@ _MOST_ERRORS_SHOWN = 10
 
 
 class MetricsOptions(Options):
+    """Where Prometheus metrics are served, and for how many keys."""
+
     shorthand = "listen"
 
     listen: Address = "127.0.0.1:9310"
@@ -54,6 +56,8 @@ class MetricsOptions(Options):
 
 
 class StateOptions(Options):
+    """Where checkpoints are kept, and how often they are taken."""
+
     shorthand = "dir"
 
     dir: ConfigPath | None = None
@@ -63,6 +67,8 @@ class StateOptions(Options):
 
 
 class Config(Options):
+    """One pipeline, from its source to its sinks."""
+
     name: str = Field("pipeline", min_length=1, max_length=200, pattern=r"^[^/\\\x00-\x1f]+$")
     """Names the pipeline in alerts and metrics; by default the config file's stem."""
     source: SerializeAsAny[SourceOptions] | None = None

@@ -1,1 +1,1 @@
-"""The parts of `Pipeline`. Like it, they do no I/O and read no clock."""
+"""`Pipeline` and its parts, which turn tables and ticks into results and do no I/O."""

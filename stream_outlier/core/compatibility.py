@@ -72,17 +72,12 @@ def definitions_of(config: Config, graph: FeatureGraph) -> Definitions:
     }
 
 
-def changes(before: Definitions, now: Definitions) -> set[str]:
-    """The sections whose fingerprints differ."""
-    return {section for section in _SECTIONS if before[section] != now[section]}
-
-
 class CarryOver:
     """Loads the parts of a dump under a config that may have changed, and notes what is lost."""
 
     def __init__(self, before: Definitions, now: Definitions, config: Config) -> None:
         self._before, self._now = before, now
-        self.changed = changes(before, now)
+        self.changed = {section for section in _SECTIONS if before[section] != now[section]}
         for section in ("scorer", "threshold"):
             if getattr(config, section).keeps_state_of(before[section]):
                 self.changed.discard(section)

@@ -15,6 +15,8 @@ _SPELLINGS = {
 
 
 class LabelOptions(Options):
+    """Where labels are in the input, and how a late one finds its event."""
+
     shorthand = "field"
 
     field: str

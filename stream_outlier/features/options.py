@@ -39,6 +39,8 @@ class AggregateOptions(Options):
 
 
 class FeatureOptions(Options):
+    """One number to watch: where it comes from, and what is done to it before it is scored."""
+
     shorthand = "field"
 
     field: str | None = Field(None, min_length=1)

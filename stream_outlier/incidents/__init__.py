@@ -1,1 +1,1 @@
-"""Incidents turn verdicts into one message for one fault."""
+"""Incident tracking, which turns anomalies, silence and stuck values into one alert a fault."""

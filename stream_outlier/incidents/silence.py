@@ -26,7 +26,7 @@ _FEW_KEYS = 3
 def note_arrival(feed: Struct, key: Struct, seq: int, now: int) -> None:
     """Learn the pause before an event, for its key and for the feed."""
     if key.events:
-        # An outage of the whole feed says nothing of this key's habits.
+        # An outage of the whole feed says nothing of this key's own pauses.
         since = (
             key.last_seen if key.silent or not key.watched else max(key.last_seen, feed.returned)
         )

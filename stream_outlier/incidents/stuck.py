@@ -37,9 +37,9 @@ def learn_value(feature: Struct, value: float) -> bool:
         feature.run = min(feature.run + 1, _LONGEST_COUNTED)
     elif value == value:
         if feature.run:
-            # A freeze was reported as a fault, so it takes about three to make a habit.
-            habit = feature.longest + feature.run // 10 if is_frozen(feature) else feature.run
-            feature.longest = max(feature.longest, habit)
+            # A freeze was reported as a fault, so it takes about three to count as usual.
+            usual = feature.longest + feature.run // 10 if is_frozen(feature) else feature.run
+            feature.longest = max(feature.longest, usual)
             feature.repeats += min(feature.run, _SHORTEST_RUN)
             feature.run = 0
         feature.value = value

@@ -41,6 +41,8 @@ _FEATURE_BYTES = 400
 
 
 class KeyNames(Protocol):
+    """Whatever can name the key in a slot."""
+
     def as_object(self, slot: int) -> dict[str, str]:
         """A key as records show it."""
 

@@ -20,7 +20,7 @@ class Split(Transform):
 
 @pytest.fixture(autouse=True)
 def split(monkeypatch):
-    monkeypatch.setattr(TransformOptions, "_members", dict(TransformOptions.registered()))
+    monkeypatch.setattr(TransformOptions, "_members", TransformOptions.registered())
 
     class SplitOptions(TransformOptions):
         type: Literal["split"] = "split"

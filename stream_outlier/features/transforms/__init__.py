@@ -1,1 +1,1 @@
-"""Transforms turn one column into another, each in the file named after its `type`."""
+"""Transforms turn one column into one or more, each in the file named after its `type`."""

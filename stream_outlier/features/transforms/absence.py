@@ -37,6 +37,8 @@ class AbsenceOptions(TransformOptions):
 
 
 class Absence(Transform):
+    """The length of a run of zeros, times the median of the values before it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.per_key("keys", _KEY)

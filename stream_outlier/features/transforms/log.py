@@ -37,6 +37,8 @@ class LogOptions(TransformOptions):
 
 
 class Log(Transform):
+    """The inverse hyperbolic sine, in a unit that each key's first values set."""
+
     def __init__(self) -> None:
         super().__init__()
         self.per_key("keys", _KEY)

@@ -52,7 +52,7 @@ class MovingMean(Transform):
         self.per_key("rings", np.float64, over)
 
     def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
-        return Transformed(_run(values, rows.slots, _Rings(**self.arrays)))
+        return Transformed(_run(values, rows.slots, self.named(_Rings)))
 
 
 @kernel

@@ -28,6 +28,8 @@ class CounterRateOptions(TransformOptions):
 
 
 class CounterRate(Transform):
+    """The first difference of each key's values, divided by that of their times."""
+
     def __init__(self) -> None:
         super().__init__()
         self.per_key("keys", np.dtype([("last", "f8"), ("time", "i8"), ("met", "?")]))

@@ -39,6 +39,8 @@ class SinceLastOptions(ByEntityOptions):
 
 
 class SinceLast(Transform):
+    """The inter-arrival time of each key's events."""
+
     def __init__(self) -> None:
         super().__init__()
         self.per_key("keys", np.dtype([("time", "i8"), ("met", "?")]))
@@ -48,6 +50,8 @@ class SinceLast(Transform):
 
 
 class SinceLastBy(ByEntity):
+    """The inter-arrival time of each entity's events."""
+
     def __init__(self, by: str) -> None:
         super().__init__(_ENTITY)
         self._by = by
