@@ -7,6 +7,7 @@ from stream_outlier.scorers.base import ScorerOptions
 from stream_outlier.scorers.gaussian import GaussianScorer
 from stream_outlier.scorers.lof import LOFScorer
 from stream_outlier.testing import checks, checks_for
+from stream_outlier.testing.streams import pipeline_for, plain_events
 from stream_outlier.thresholds.base import ThresholdOptions
 from stream_outlier.thresholds.rate import RateThreshold
 
@@ -72,3 +73,10 @@ def test_a_leak_is_caught(monkeypatch):
     monkeypatch.setattr(GaussianScorer, "run", leak)
     with pytest.raises(AssertionError, match="memory grew"):
         checks.check_memory_is_bounded({"scorer": "gaussian"}, 0)
+
+
+@pytest.mark.parametrize("scorer", ["knn", "lof", "mahalanobis", "novelty", "labeled_knn"])
+def test_a_window_takes_memory_only_as_it_fills(scorer):
+    pipeline = pipeline_for({"scorer": {"type": scorer, "window": 10_000}})
+    pipeline.process(plain_events(np.eye(3)))
+    assert pipeline.scorer.sizes(np.array([0]))[0] < 20_000
