@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 import pytest
 
+from stream_outlier.batch import SECOND
+from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.persistence.checkpoint import (
     check_layout,
@@ -15,8 +17,8 @@ from stream_outlier.runtime.persistence.checkpoint import (
     write_checkpoint,
 )
 from tests.runtime.running import events, run
-from tests.streams import pipeline_for
-from tests.test_invariants import Stream, every_setup
+from tests.streams import noise, pipeline_for, table_of
+from tests.test_invariants import SETUPS, name_of
 
 CHANGES = {
     "missing": lambda array: None,
@@ -70,11 +72,12 @@ def test_a_changed_description_is_refused(saved, part):
     assert is_refused(replace(sound, meta=msgspec.structs.replace(sound.meta, **{part: {}})))
 
 
-@every_setup
+@pytest.mark.parametrize("setup", SETUPS, ids=name_of)
 def test_only_a_sound_state_has_the_layout_of_an_empty_one(setup):
-    pipeline = pipeline_for(3, key="k", **setup)
+    setup = {"key": "k", "label": "y", **setup}
+    pipeline, rows = pipeline_for(3, **setup), np.arange(200)
     empty = pipeline.dump()
-    pipeline.process_table(Stream(0).table(slice(None)))
-    check_layout(pipeline.dump(), empty)
+    pipeline.apply(table_of(noise(200, 3), keys=rows % 2, times=rows, labels=rows % 9 == 0))
+    check_layout(pipeline.dump([]), empty)
     with pytest.raises(ValueError, match="has another shape"):
-        check_layout(pipeline.dump(), pipeline_for(2, key="k", **setup).dump())
+        check_layout(pipeline.dump([]), pipeline_for(2, **setup).dump())

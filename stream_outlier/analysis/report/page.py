@@ -156,18 +156,18 @@ class _Page:
         overview = None
         if size > 1 and replay.incidents:
             kinds = self._incident_spans(np.ones(len(self._owners), np.bool_))
-            lanes = [(stretches, ranks[owners]) for stretches, owners in kinds]
-            overview = charts.overview_chart(self._axis, lanes, alerted)
+            by_rank = [(spans, ranks[owners]) for spans, owners in kinds]
+            overview = charts.overview_chart(self._axis, by_rank, alerted)
         shown = ranked[:_MOST_KEYS].tolist()
         listed = [
             (self._name(replay.keys[key]), events[key], anomalies[key], incidents[key], peaks[key])
             for key in ranked[: min(max(alerted, _MOST_KEYS), _KEYS_LISTED)].tolist()
         ]
         width = min(_MOST_FEATURES, _MOST_FEATURE_CHARTS // len(shown))
-        lanes_shown = [self._lane(key, width) for key in shown]
-        return {"overview": overview, "alerted": alerted, "keys": listed, "lanes": lanes_shown}
+        panels = [self._key_panels(key, width) for key in shown]
+        return {"overview": overview, "alerted": alerted, "keys": listed, "lanes": panels}
 
-    def _lane(self, key: int, width: int) -> dict[str, Any]:
+    def _key_panels(self, key: int, width: int) -> dict[str, Any]:
         rows = np.flatnonzero(self._replay.key_codes == key)
         incidents = np.flatnonzero(self._owners == key)
         features = self._telling_features(incidents, width)
