@@ -54,7 +54,7 @@ def _events(pipeline: Pipeline) -> list[dict[str, Any]]:
 
 def _decode_samples(format: FormatOptions, fields: Fields) -> None:
     with suppress(StreamOutlierError):  # Real input raises it again, and names the file.
-        format.build(fields).decode(Chunk(b"name=1\n", "precompile"), {})
+        ChunkReader(fields, format).decode(Chunk(b"name=1\n", "precompile"))
     plain = Fields(("v",), (), fields.time and TimeOptions(field="t"))
     for kind in {"jsonl", format.type} & _SAMPLES.keys():
         for sample in _SAMPLES[kind]:

@@ -8,8 +8,6 @@ import msgspec
 import numpy as np
 import pytest
 
-from stream_outlier.batch import SECOND
-from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.runtime.persistence.checkpoint import (
     check_layout,
@@ -17,7 +15,7 @@ from stream_outlier.runtime.persistence.checkpoint import (
     write_checkpoint,
 )
 from tests.runtime.running import events, run
-from tests.streams import noise, pipeline_for, table_of
+from tests.streams import pipeline_for, table_of
 from tests.test_invariants import SETUPS, name_of
 
 CHANGES = {
@@ -77,7 +75,8 @@ def test_only_a_sound_state_has_the_layout_of_an_empty_one(setup):
     setup = {"key": "k", "label": "y", **setup}
     pipeline, rows = pipeline_for(3, **setup), np.arange(200)
     empty = pipeline.dump()
-    pipeline.apply(table_of(noise(200, 3), keys=rows % 2, times=rows, labels=rows % 9 == 0))
+    values = np.random.default_rng(0).normal(size=(200, 3))
+    pipeline.apply(table_of(values, keys=rows % 2, times=rows, labels=rows % 9 == 0))
     check_layout(pipeline.dump([]), empty)
     with pytest.raises(ValueError, match="has another shape"):
         check_layout(pipeline.dump([]), pipeline_for(2, **setup).dump())
