@@ -15,6 +15,7 @@ from stream_outlier.features.options import FeatureOptions
 from stream_outlier.features.row_stage import Frame, RowStage
 from stream_outlier.formats.fields import Fields
 from stream_outlier.kernels.hashing import identify
+from stream_outlier.kernels.jit import lean
 from stream_outlier.model.limits import MAX_KEY_CHARACTERS
 from stream_outlier.model.results import InputReport
 
@@ -122,8 +123,7 @@ def _extract(table: Table, selected: Ints, config: Config, report: InputReport) 
     features, values = config.features, np.empty((table.size, len(config.features)))
     for index, feature in enumerate(features):
         values[:, index] = _input_of(feature, table)
-    is_nan = np.isnan(values)
-    blank = is_nan if np.count_nonzero(is_nan) else None
+    blank = np.isnan(values) if _any_blank(values) else None
     labels = read_labels(table.texts[config.label.field]) if config.label else None
     ids = identify(table.texts[config.label.id]) if config.label and config.label.id else None
     rows, late_rows = selected, _NO_ROWS
@@ -160,13 +160,30 @@ def _faults(
     """Rows that cannot be scored, with the reason and the cause."""
     for field in key:
         codes, texts = table.texts[field]
-        if np.count_nonzero(missing := codes < 0):
-            yield missing, "key", f"the key field {field!r} is missing or empty"
+        if _any_missing(codes):
+            yield codes < 0, "key", f"the key field {field!r} is missing or empty"
         if texts and max(map(len, texts)) > MAX_KEY_CHARACTERS:
             too_long = np.array([len(text) > MAX_KEY_CHARACTERS for text in texts])
             yield too_long[codes], "key", f"{field!r} is over {MAX_KEY_CHARACTERS} characters"
     if blank is not None:
         yield np.asarray(blank.all(axis=1)), "blank", "no feature has a usable number"
+
+
+# These two are kernels because, for a single event, numpy's overhead would be most of their cost.
+@lean
+def _any_blank(values: Floats) -> bool:
+    blanks = 0
+    for value in values.flat:
+        blanks += value != value
+    return blanks > 0
+
+
+@lean
+def _any_missing(codes: Ints) -> bool:
+    missing = 0
+    for code in codes:
+        missing += code < 0
+    return missing > 0
 
 
 def _input_of(feature: FeatureOptions, table: Table) -> Floats | float:

@@ -147,9 +147,7 @@ class FeatureGraph(KeyedState):
             quantity, inverse = path[shown]
             quantities.append(inverse(quantity, slice(None)) if inverse else quantity)
         values, shown_values = np.array([path[-1].values for path in paths]), np.array(quantities)
-        _blank_overflows(values.reshape(-1))
-        _blank_overflows(shown_values.reshape(-1))
-        signed = _note_signs(shown_values, rows.slots, self.arrays["signed"])
+        signed = _tidy(values, shown_values, rows.slots, self.arrays["signed"])
         return np.ascontiguousarray(values.T), list(map(Trace, paths, shown_values, signed))
 
     def sensor_values(self, inputs: Batch) -> Batch:
@@ -171,10 +169,13 @@ def _blank_overflows(values: Floats) -> None:
 
 
 @kernel
-def _note_signs(values: Floats, slots: Ints, signed: Bools) -> Bools:
+def _tidy(values: Floats, shown: Floats, slots: Ints, signed: Bools) -> Bools:
+    """Blank what overflowed, and return whether each column has been negative as of each row."""
     so_far = np.empty(values.shape, np.bool_)
     for column in range(len(values)):
+        _blank_overflows(values[column])
+        _blank_overflows(shown[column])
         for row, slot in enumerate(slots):
-            signed[slot, column] |= values[column, row] < 0
+            signed[slot, column] |= shown[column, row] < 0
             so_far[column, row] = signed[slot, column]
     return so_far
