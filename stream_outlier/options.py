@@ -110,6 +110,8 @@ class Component(Options):
     """
 
     shorthand = "type"
+    needs_library: ClassVar[str | None] = None
+    """A module that it needs, and that comes with the extra named after its `type`."""
     _members: ClassVar[dict[str, Any]]
     _package: ClassVar[str]
 

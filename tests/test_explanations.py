@@ -95,7 +95,7 @@ def faulty(setup):
 @pytest.mark.parametrize("name", UNSUPERVISED)
 def test_an_anomaly_lies_outside_the_band_that_its_record_gives(name):
     results = faulty(UNSUPERVISED[name])
-    bands, rows = results.bands(results.anomalous), np.flatnonzero(results.anomalous)
+    bands, rows = results.bands(), np.flatnonzero(results.anomalous)
     for row, record in zip(rows, results.anomalies, strict=True):
         for feature in record["features"]:
             band = bands[:, row, int(feature["name"][1])]

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = {"mqtt": "paho", "kafka": "confluent_kafka"}
-"""By the type of a source or sink, which is also the name of its extra."""
-
 
 def check(
     config_file: Annotated[
@@ -53,9 +50,9 @@ def _check_format(config: "Config") -> None:
 
 
 def _warn_of_missing_extras(config: "Config") -> None:
-    types = {part.type for part in (config.source, *config.sinks) if part}
-    for extra, library in _LIBRARIES.items():
-        if extra in types and not find_spec(library):
+    libraries = {part.type: part.needs_library for part in (config.source, *config.sinks) if part}
+    for extra, library in libraries.items():
+        if library and not find_spec(library):
             log.warning("%s", how_to_install(extra))
 
 

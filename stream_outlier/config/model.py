@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from stream_outlier.batch import Column
 from stream_outlier.config.presets import Preset, expand
 from stream_outlier.config.yaml_file import YamlFile, YamlPath
 from stream_outlier.errors import ConfigError, suggestion
@@ -190,9 +191,10 @@ class Config(Options):
                 )
             if self.label and feature.field == self.label.field:
                 problems.append((("features", index), "the label cannot also be a feature"))
-            one_sided = feature.direction != "both" or feature.min_deviation
-            if one_sided and not self.scorer.takes_directions:
-                problem = f"{self.scorer.type} takes neither direction nor min_deviation"
+            # After a transform, min_deviation is applied outside the scorer.
+            least = 0.0 if feature.transforms else feature.min_deviation
+            seen = (Column(name, feature.direction, least) for name in feature.column_names)
+            if problem := next(filter(None, map(self.scorer.problem_with, seen)), None):
                 problems.append((("features", index), problem))
             names |= {feature.title, *feature.column_names}
         columns = [name for feature in self.features for name in feature.column_names]

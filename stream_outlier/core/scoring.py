@@ -11,6 +11,7 @@ from stream_outlier.core.late_labels import LabelJoin, LabelJoinBuffer, Relabel
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.graph import FeatureGraph, Trace
 from stream_outlier.features.row_stage import Frame
+from stream_outlier.features.small_deviations import ignore_small_deviations
 from stream_outlier.features.transforms.base import RowContext, TransformContext
 from stream_outlier.incidents.tracker import Incidents, KeyNames
 from stream_outlier.kernels.hashing import identify
@@ -68,8 +69,8 @@ class Scoring:
         batch, traces = self._transform(inputs, texts, learn)
         relabels = self._labels.match(batch, late_labels, -1 if training else first_seq, report)
         scores, resolutions, attributions = self._score(batch, relabels if learn else (), learn)
+        ignore_small_deviations(scores, attributions, traces, self.graph.min_deviations)
         explanation = Explanation(self.graph, batch.values, traces, texts, scores, attributions)
-        explanation.ignore_small_deviations()
         cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
         anomalous = scores > cutoffs
         if not training:
@@ -88,7 +89,7 @@ class Scoring:
             explanation.features,
             lambda row: table.origin.event(rows.item(row)),
             batch.labels,
-            explanation.bands,
+            lambda: explanation.bands(anomalous),
         )
 
     def _transform(

@@ -8,7 +8,6 @@ import numpy as np
 
 from stream_outlier.batch import Bools, Floats, Structs, Text
 from stream_outlier.features.graph import FeatureGraph, Trace
-from stream_outlier.features.small_deviations import ignore_small_deviations
 from stream_outlier.model.records import FeatureRecord
 
 _IN_SCORED_UNITS = ["low", "high", "judged_low", "judged_high", "smoothed"]
@@ -40,7 +39,7 @@ class Explanation:
         """Every quantity that had a value, largest share first."""
         return list(self._records(row).values())
 
-    def bands(self, anomalous: Bools | None = None) -> Floats:
+    def bands(self, anomalous: Bools) -> Floats:
         """Every value, and the two ends of its expected range, which are NaN where there is none.
 
         An anomalous row has the value and range of its record: what the scorer judged, which may
@@ -53,14 +52,10 @@ class Explanation:
         if self._traces:
             stacked[1:, np.isnan(self._values)] = np.nan
         stacked[1:, np.isnan(self._scores)] = np.nan
-        for row in [] if anomalous is None else np.flatnonzero(anomalous).tolist():
+        for row in np.flatnonzero(anomalous).tolist():
             for column, record in self._records(row).items():
                 stacked[:, row, column] = record["value"], *record["expected"]
         return stacked
-
-    def ignore_small_deviations(self) -> None:
-        least = self._graph.min_deviations
-        ignore_small_deviations(self._scores, self._attributions, self._traces, least)
 
     def _records(self, row: int) -> dict[int, FeatureRecord]:
         """A row's feature records by column, largest share first."""

@@ -14,7 +14,6 @@ import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints, Struct, Structs
-from stream_outlier.errors import ConfigError
 from stream_outlier.kernels.jit import inlined, kernel
 from stream_outlier.kernels.learning_gate import GATE_FIELDS, GATE_RENAMES, skip_update
 from stream_outlier.kernels.quickselect import kth_smallest
@@ -91,8 +90,6 @@ class EnsembleOptions(ScorerOptions):
         )
 
     def build(self, columns: Sequence[Column]) -> "EnsembleScorer":
-        if problem := next(filter(None, map(self.problem_with, columns)), None):
-            raise ConfigError(problem)
         return EnsembleScorer(self, columns)
 
 

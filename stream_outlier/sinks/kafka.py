@@ -30,6 +30,8 @@ Message = tuple[bytes, bytes]
 class KafkaOptions(TopicOptions, SinkOptions):
     """Sends each record to a Kafka topic as a JSON message, at least once."""
 
+    needs_library = "confluent_kafka"
+
     type: Literal["kafka"] = "kafka"
     emit: Emit = "incidents"
     """Which records: `incidents`, every one of the `anomalies`, or the `scores` of all events."""

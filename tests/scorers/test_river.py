@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from river import anomaly, preprocessing
 
+from stream_outlier.config import Config
 from stream_outlier.scorers import river
 from tests.streams import pipeline_for, run, table_of
 
@@ -32,3 +33,15 @@ def test_state_of_another_river_is_not_unpickled(monkeypatch):
     state = pipeline.dump()
     monkeypatch.setattr(river, "version", lambda name: "99.0")
     assert "`scorer` changed" in pipeline_for(1, scorer="river").load(state)[0]
+
+
+def test_a_member_that_would_see_a_direction_is_refused_at_validation():
+    def validate(member):
+        features = [{"field": "a", "direction": "high"}, "b"]
+        scorer = {"type": "ensemble", "members": ["gaussian", member]}
+        Config.model_validate({"features": features, "scorer": scorer})
+
+    validate({"type": "river", "features": ["b"]})
+    for member in "river", {"type": "river", "features": ["a"]}:
+        with pytest.raises(ValueError, match="river takes neither direction"):
+            validate(member)

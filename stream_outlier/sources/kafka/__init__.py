@@ -13,6 +13,8 @@ from stream_outlier.sources.messages import MessageOptions
 class KafkaOptions(TopicOptions, MessageOptions):
     """Reads every partition of a Kafka topic."""
 
+    needs_library = "confluent_kafka"
+
     type: Literal["kafka"] = "kafka"
     group: str | None = Field(None, min_length=1)
     """The group under which offsets are committed; by default `stream-outlier-NAME`. A new group

@@ -42,6 +42,8 @@ class TlsOptions(Options):
 class MqttOptions(MessageOptions):
     """Subscribes to an MQTT broker with QoS 1, in a session that outlasts restarts."""
 
+    needs_library = "paho"
+
     type: Literal["mqtt"] = "mqtt"
     url: Annotated[SecretStr, AfterValidator(_check_url)]
     """The broker: `mqtt://host:1883`, or `mqtts://host:8883` for TLS."""
