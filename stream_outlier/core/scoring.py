@@ -75,7 +75,12 @@ class Scoring:
         anomalous = scores > cutoffs
         if not training:
             report.incidents += self.incidents.process(
-                self.graph.sensor_values(inputs), scores, anomalous, first_seq, explanation.features
+                self.graph.sensor_values(inputs),
+                scores,
+                anomalous,
+                first_seq,
+                explanation.features,
+                (batch.values, attributions),
             )
             self.seq += len(batch)
         return ScoredRows(

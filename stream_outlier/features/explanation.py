@@ -64,7 +64,7 @@ class Explanation:
         columns, jointly = self._graph.columns, len(entries) > 1
         records: dict[int, FeatureRecord] = {}
         for share, column, value, attribution in entries:
-            _, low, high, judged_low, judged_high, smoothed, span, of_changes = attribution
+            _, low, high, judged_low, judged_high, smoothed, span, of_changes, _ = attribution
             record: FeatureRecord = {
                 "name": columns[column].name,
                 "value": value,

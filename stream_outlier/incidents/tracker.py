@@ -79,9 +79,18 @@ class Incidents(KeyedState):
         self.per_key("repeats", REPEATS, PerColumn(len(columns)))
 
     def process(
-        self, batch: Batch, scores: Floats, anomalous: Bools, first_seq: int, explain: Explain
+        self,
+        batch: Batch,
+        scores: Floats,
+        anomalous: Bools,
+        first_seq: int,
+        explain: Explain,
+        evidence: tuple[Floats, Structs] | None = None,
     ) -> list[IncidentRecord]:
-        """The incidents that fire or resolve during these rows, in the order in which they do."""
+        """The incidents that fire or resolve during these rows, in the order in which they do.
+
+        `evidence` is the values that were scored, and the scorer's attributions of them.
+        """
         stamps = _NO_TIMES if batch.times is None else batch.times
         watermarks = stamps if batch.watermarks is None else batch.watermarks
         rows = (batch.values, batch.slots, stamps, watermarks, scores, anomalous)

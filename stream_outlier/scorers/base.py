@@ -24,6 +24,7 @@ ATTRIBUTION = np.dtype(
         ("smoothed", "f8"),  # the moving average that was judged in place of the value
         ("span", "i4"),  # how many values that average takes in; zero if there is none
         ("of_changes", "?"),  # it averages the sizes of changes, and not the values
+        ("displaced", "i1"),  # 1 or -1 while it is still above or below where it was before a fault
     ],
     align=True,
 )

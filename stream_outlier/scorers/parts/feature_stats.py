@@ -188,6 +188,7 @@ def attribute(attribution: Struct, feature: Struct, share: float) -> None:
     margin = EXPECTED_SIGMAS * feature.scale
     low = feature.location - margin
     attribution.share, attribution.span, attribution.of_changes = share, 0, False
+    attribution.displaced = 0
     attribution.low = attribution.judged_low = low if feature.signed else max(low, 0.0)
     attribution.high = attribution.judged_high = feature.location + margin
 
