@@ -26,7 +26,7 @@ from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, max_froze
 _CALIBRATION = np.dtype(
     [("median", "f8"), ("width", "f8"), ("count", "i8"), ("waited", "i8"), *GATE_FIELDS]
 )
-_NO_ATTRIBUTION = np.array((0, *[np.nan] * 5, 0, False), ATTRIBUTION)
+_NO_ATTRIBUTION = np.array((0, *[np.nan] * 5, 0, False, 0), ATTRIBUTION)
 _MEDIAN_SCORE = 2.0
 _EXTREME_SCORE = 7.0
 _SCORES_KEPT = 250
