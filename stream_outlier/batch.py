@@ -104,6 +104,8 @@ class Table:
 
 
 class _SubsetOrigin(NamedTuple):
+    """The Origin of some rows of a table."""
+
     whole: Origin
     rows: Ints
 

@@ -119,10 +119,10 @@ def test_tables_ticks_and_the_end_of_input_enter_by_one_call():
 def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_borrowed():
     pipeline, keys = pipeline_for(1, key="k"), np.arange(30_000)
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
-    copied, lent = pipeline.dump(), pipeline.dump(lend=True)
+    copied, borrowed = pipeline.dump(), pipeline.dump(borrow=True)
     pipeline.process_table(table_of(np.ones(len(keys)), keys))
-    assert is_borrowed(lent["scorer.keys"])
-    assert set(lent["scorer.keys"]["count"]) == {2}
+    assert is_borrowed(borrowed["scorer.keys"])
+    assert set(borrowed["scorer.keys"]["count"]) == {2}
     assert set(copied["scorer.keys"]["count"]) == {1}
     assert pipeline_for(1, key="k").load(copied) == []
 

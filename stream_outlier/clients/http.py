@@ -22,6 +22,8 @@ _BAD_MESSAGE = (400, 413, 422)
 
 
 class _SecretUrl(SecretStr):
+    """A URL that may hold a token."""
+
     def __repr__(self) -> str:
         """Tells URLs apart without showing them, so that a saved queue finds its own sink."""
         parts = urlsplit(self.get_secret_value())

@@ -116,10 +116,10 @@ class Pipeline:
     def open_incidents(self) -> list[IncidentRecord]:
         return self._incidents.open_records()
 
-    def dump(self, keys: Sequence[Key] | None = None, *, lend: bool = False) -> State:
+    def dump(self, keys: Sequence[Key] | None = None, *, borrow: bool = False) -> State:
         """The state of these keys, or of all.
 
-        With `lend`, large arrays are views instead of copies, and hold only until the next input.
+        With `borrow`, large arrays are views, not copies, and hold only until the next input.
         """
         slots = self._keys.held() if keys is None else self._slots_of(keys)
         limit = self._limit
@@ -136,7 +136,7 @@ class Pipeline:
         ).items():
             state |= nest(name, part.save_state(slots))
         return {
-            name: np.array(entry) if is_borrowed(entry) and not lend else entry
+            name: np.array(entry) if is_borrowed(entry) and not borrow else entry
             for name, entry in state.items()
         }
 

@@ -60,7 +60,9 @@ class ParquetDecoder(Decoder):
         import polars as pl
 
         nothing = DecodedRows(
-            0, _Frame(pl.DataFrame(), chunk.name, 1), {name: [] for name in self._fields.names}
+            0,
+            _FrameOrigin(pl.DataFrame(), chunk.name, 1),
+            {name: [] for name in self._fields.names},
         )
         if not chunk.data:
             return nothing
@@ -78,7 +80,7 @@ class ParquetDecoder(Decoder):
             return nothing
         before = pl.read_parquet_metadata(chunk.data).get(_ROWS_BEFORE, "")
         first_row = int(before) + 1 if before.isdecimal() else 1
-        rows = DecodedRows(len(frame), _Frame(frame, chunk.name, first_row), {})
+        rows = DecodedRows(len(frame), _FrameOrigin(frame, chunk.name, first_row), {})
         for name in self._fields.names:
             column = leaves[name] if name in leaves else pl.Series([None] * len(frame))
             if name in self._fields.numbers and column.dtype.is_numeric():
@@ -115,7 +117,7 @@ def _plain(column: "pl.Series") -> "pl.Series":
     return column
 
 
-class _Frame(NamedTuple):
+class _FrameOrigin(NamedTuple):
     """The Origin of rows that came from a data frame."""
 
     frame: "pl.DataFrame"

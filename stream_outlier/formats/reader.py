@@ -118,7 +118,7 @@ class ChunkReader:
         values = {name: reach(held, name) for name in self._fields.names}
         return self._table(DecodedRows(len(held), _Records(held), values), self._latest, NO_CHUNK)
 
-    def preamble(self, chunk: Chunk) -> bytes:
+    def header(self, chunk: Chunk) -> bytes:
         """What must stand above the rejected rows of a decoded chunk, for them to be read again."""
         decoder, state = self._decoder(self._streams.get(chunk.stream or chunk.name, self._latest))
         return decoder.header(state)

@@ -58,6 +58,8 @@ def bound(function: Callable[..., None], *arguments: Any) -> Callable[[bool, boo
 
 
 class _Kernel:
+    """A function that is handed to numba at its first call."""
+
     def __init__(self, function: Callable[..., Any], **flags: Any) -> None:
         functools.update_wrapper(self, function)
         self.py_func = function
@@ -100,6 +102,8 @@ def _numba() -> Any:
         _skip_the_look_for_blas()
 
     class Announcer(event.Listener):  # type: ignore[misc]
+        """Logs once that kernels are being compiled, to explain the wait."""
+
         announced = False
 
         def on_start(self, started: Any) -> None:

@@ -31,7 +31,7 @@ class BatchReader(ChunkReader):
         for chunk in batch.chunks:
             try:
                 table = self.decode(chunk)
-                if batch.at_rest and chunk.first_line == 1 and not table.size:
+                if batch.finite and chunk.first_line == 1 and not table.size:
                     # A decoder that finds no header raises only at the end of its stream.
                     self._new_reader().decode(replace(chunk, last=True))
             except StreamOutlierError as error:

@@ -21,7 +21,8 @@ from stream_outlier.runtime.persistence.checkpoint import (
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.runtime.training import Split, learn_file
-from stream_outlier.sources.base import Positions, SourceBatch
+from stream_outlier.sources.base import SourceBatch
+from stream_outlier.sources.positions import Positions
 
 if TYPE_CHECKING:
     from stream_outlier.runtime.metrics.collector import Metrics
@@ -99,10 +100,11 @@ class Engine:
         return learn_file([self._pipeline], path, should_stop=should_stop, split=split)
 
     def snapshot(self) -> Checkpoint:
-        """The whole state. Its arrays may be borrowed: see `Checkpoint.borrowed`."""
+        """The whole state, ready to store. Its arrays may be borrowed: see `Checkpoint`."""
+        self._fanout.prepare_checkpoint()
         positions, reader, sinks = dict(self.positions), self._reader.dump(), self._fanout.dump()
         meta = CheckpointMeta(self.settings, positions, reader, sinks, self.rows_taken)
-        return Checkpoint(meta, self._pipeline.dump(lend=True))
+        return Checkpoint(meta, self._pipeline.dump(borrow=True))
 
     def restore(self, checkpoint: Checkpoint) -> list[str]:
         """Load all but the sinks. Returns a sentence for each part that this config discards."""
@@ -124,7 +126,7 @@ class Engine:
 
     def resume_sinks(self, *, unrestored: bool) -> None:
         """Tell the restored sinks, or all, which incidents are open, and start writing to them."""
-        self._fanout.resume(self._pipeline.open_incidents(), newcomers=unrestored)
+        self._fanout.resume(self._pipeline.open_incidents(), unrestored=unrestored)
 
     def new_metrics(self) -> "Metrics":
         from stream_outlier.runtime.metrics.collector import Metrics
@@ -161,7 +163,7 @@ class Engine:
             total = rows.size + len(rows.rejected)
             results = self._process_table(rows, chunk, batch)
             self.rows_taken += results.read
-            header = self._reader.preamble(chunk) if results.rejected else b""
+            header = self._reader.header(chunk) if results.rejected else b""
             yield Outcome(results, chunk, total - len(results.rejected), header)
 
     def _process_table(self, table: Table, chunk: Chunk, batch: SourceBatch) -> Results:

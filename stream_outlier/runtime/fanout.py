@@ -62,8 +62,7 @@ class SinkFanout:
             sink.prepare_checkpoint()
 
     def dump(self) -> list[SavedSink]:
-        """Prepare the sinks for a checkpoint, and return their states."""
-        self.prepare_checkpoint()
+        """The sinks' states. Call `prepare_checkpoint` first if they are to be stored."""
         # A copy, because the checkpoint is written while the sinks go on.
         return [
             SavedSink(*self._identities[name], sink.pending, copy.deepcopy(sink.dump()))
@@ -96,8 +95,9 @@ class SinkFanout:
             if old.pending
         ]
 
-    def resume(self, incidents: Sequence[IncidentRecord], *, newcomers: bool) -> None:
-        if newcomers:
+    def resume(self, incidents: Sequence[IncidentRecord], *, unrestored: bool) -> None:
+        """Tell the restored sinks which incidents are open; with `unrestored`, the others too."""
+        if unrestored:
             self._unrestored = set()
         for name, sink in self.sinks.items():
             if name not in self._unrestored:

@@ -8,7 +8,8 @@ from typing import Self
 
 from stream_outlier.config.model import Config, StateOptions
 from stream_outlier.formats.base import FormatOptions
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
+from stream_outlier.sources.positions import Positions
 
 
 @dataclass(frozen=True)

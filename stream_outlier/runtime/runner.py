@@ -157,7 +157,7 @@ class Runner:
             batch.chunks[:] = [dataclasses.replace(chunk, arrived=now) for chunk in batch.chunks]
         for outcome in self._submit(batch, acknowledge=self._source.acknowledges):
             if outcome.chunk:
-                self._source.answer(outcome.chunk, outcome.results)
+                self._source.on_results(outcome.chunk, outcome.results)
             self._input_check.add(outcome)
         return has_input
 

@@ -109,6 +109,8 @@ def _build_member(member: Member, columns: Sequence[Column]) -> _BuiltMember:
 
 
 class _EnsembleArrays(NamedTuple):
+    """For each key and member, its scale and the recent scores that give it."""
+
     calibrations: Structs
     recent: Floats
 

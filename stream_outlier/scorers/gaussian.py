@@ -78,12 +78,16 @@ class GaussianOptions(ScorerOptions):
 
 
 class _DiagonalArrays(NamedTuple):
+    """Each key's moments, and the first rows that it gathers before it learns them."""
+
     keys: Structs
     features: Structs
     first: Floats
 
 
 class _FullArrays(NamedTuple):
+    """The diagonal model's arrays, and each key's correlation and precision matrices."""
+
     keys: Structs
     features: Structs
     first: Floats

@@ -57,6 +57,8 @@ class LabeledKNNOptions(NeighbourOptions):
 
 
 class _LabeledArrays(NamedTuple):
+    """What the scorer keeps beside its points and their labels."""
+
     keys: Structs
     features: Structs
     archived: Ints

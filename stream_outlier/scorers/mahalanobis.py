@@ -57,6 +57,8 @@ class MahalanobisOptions(ScorerOptions):
 
 
 class _Settings(NamedTuple):
+    """The options as the kernels take them."""
+
     window: int
     warm_up: int
     refit_every: int
@@ -64,6 +66,8 @@ class _Settings(NamedTuple):
 
 
 class _MahalanobisArrays(NamedTuple):
+    """Each key's latest fit: locations, scales, and correlation and precision matrices."""
+
     keys: Structs
     features: Structs
     models: Floats

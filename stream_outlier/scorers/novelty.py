@@ -89,6 +89,8 @@ class NoveltyOptions(ScorerOptions):
 
 
 class _Settings(NamedTuple):
+    """The options as the kernels take them."""
+
     window: int
     page: int
     spans: Structs
@@ -96,6 +98,8 @@ class _Settings(NamedTuple):
 
 
 class _NoveltyArrays(NamedTuple):
+    """What the scorer keeps beside its windows of averages."""
+
     keys: Structs
     features: Structs
     smoothers: Structs
@@ -137,7 +141,7 @@ class NoveltyScorer(WindowScorer):
         )
 
 
-class _Series(NamedTuple):
+class _FeatureState(NamedTuple):
     """What one key holds of one feature."""
 
     key: Struct
@@ -177,7 +181,7 @@ def _run(
         # Features are independent, and taking one at a time keeps its history in the cache.
         for column in range(width):
             key.count = count
-            series = _Series(
+            series = _FeatureState(
                 key,
                 features[slot, column],
                 smoothers[slot, column],
@@ -201,7 +205,7 @@ def _run(
 
 
 @inlined
-def _note(value: float, series: _Series) -> None:
+def _note(value: float, series: _FeatureState) -> None:
     if not math.isnan(value):
         warm = series.key.count >= WARM_UP
         note_winsorised(series.feature, series.smoothers[0], series.recent, value, warm)
@@ -210,7 +214,7 @@ def _note(value: float, series: _Series) -> None:
 @lean
 def _judge(
     value: float,
-    series: _Series,
+    series: _FeatureState,
     rules: Structs,
     scored: Scored,
     row: int,
@@ -299,7 +303,7 @@ def _attribute(
 
 
 @lean
-def _learn(value: float, series: _Series) -> None:
+def _learn(value: float, series: _FeatureState) -> None:
     key, feature, pages, recent = (
         series.key,
         series.feature,

@@ -85,12 +85,16 @@ class ShiftOptions(ScorerOptions):
 
 
 class _Settings(NamedTuple):
+    """The options as the kernels take them."""
+
     over: int
     sigmas: float
     least_weight: float
 
 
 class _ShiftArrays(NamedTuple):
+    """Each key's statistics, first rows and latest values."""
+
     keys: Structs
     features: Structs
     first: Floats

@@ -12,7 +12,7 @@ from stream_outlier.sinks.base import Sink, SinkOptions
 Emit = Literal["incidents", "anomalies", "scores"]
 
 
-class JsonlOptions(SinkOptions):
+class JsonlSinkOptions(SinkOptions):
     """Appends one JSON record a line to a file, each exactly once."""
 
     type: Literal["jsonl"] = "jsonl"

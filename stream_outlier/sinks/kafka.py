@@ -27,7 +27,7 @@ Message = tuple[bytes, bytes]
 """A key and a value."""
 
 
-class KafkaOptions(TopicOptions, SinkOptions):
+class KafkaSinkOptions(TopicOptions, SinkOptions):
     """Sends each record to a Kafka topic as a JSON message, at least once."""
 
     needs_library = "confluent_kafka"
@@ -61,7 +61,7 @@ class KafkaQueue(Stored):
 class KafkaSink(Sink):
     """Produces from a queue, which keeps each batch until the cluster has confirmed it."""
 
-    def __init__(self, options: KafkaOptions) -> None:
+    def __init__(self, options: KafkaSinkOptions) -> None:
         self._topic, self._emit = options.topic, options.emit
         defaults = {
             "enable.idempotence": True,

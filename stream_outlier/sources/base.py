@@ -10,7 +10,7 @@ from stream_outlier.formats.base import FormatOptions
 from stream_outlier.model.results import Results
 from stream_outlier.options import Component
 from stream_outlier.sources.message_metadata import Envelopes
-from stream_outlier.sources.positions import Positions as Positions
+from stream_outlier.sources.positions import Positions
 
 CHUNK_BYTES = 1 << 19
 """Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
@@ -34,7 +34,7 @@ class SourceBatch:
     """The chunks are from before the first start, and are only learned, as `train` is."""
     envelopes: Envelopes | None = None
     """Where each line came from, when the one chunk is made of a broker's messages."""
-    at_rest: bool = False
+    finite: bool = False
     """The chunks' streams do not grow during this run, although a later run may continue them."""
 
 
@@ -55,7 +55,7 @@ class Source(ABC):
     def acknowledge(self) -> None:  # noqa: B027
         """Tell the sender that the last batch is on disk. Called only if `acknowledges`."""
 
-    def answer(self, chunk: Chunk, results: Results) -> None:  # noqa: B027
+    def on_results(self, chunk: Chunk, results: Results) -> None:  # noqa: B027
         """Take the results of a chunk of the last batch, to pass them to whoever sent it."""
 
     def progress(self) -> float | None:

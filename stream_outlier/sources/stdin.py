@@ -3,7 +3,8 @@
 from typing import Literal
 
 from stream_outlier.options import STANDARD_STREAM
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
+from stream_outlier.sources.positions import Positions
 from stream_outlier.sources.text import TextSourceOptions
 
 

@@ -140,7 +140,7 @@ def test_offsets_are_committed_only_when_acknowledged_and_our_own_come_first(clu
             assert len(read(source, 5)) == 5
             if on_disk:
                 source.acknowledge()
-            source.answer(None, Results(read=usable))
+            source.on_results(None, Results(read=usable))
         assert committed(cluster, topic, partitions) == offset
     cluster.produce(topic, [{"value": "5", "partition": 0}])
     with reader(cluster, topic) as source:
@@ -211,7 +211,7 @@ def test_the_sink_keeps_what_is_unconfirmed_and_pushes_back_when_full(mock, monk
     monkeypatch.setattr(sinks, "CLOSING_TIME", 0.1)
     monkeypatch.setattr(sinks, "QUEUE_BYTES", 5_000)
     topic, partitions = new_topic(mock)
-    options = sinks.KafkaOptions(brokers=mock.brokers, topic=topic, emit="scores")
+    options = sinks.KafkaSinkOptions(brokers=mock.brokers, topic=topic, emit="scores")
     pipeline = Pipeline(Config(features=["v"], key="k"))
     few, many = (pipeline.process([{"k": n % 3, "v": n} for n in range(size)]) for size in (9, 99))
     with mock.outage(), closing(options.build("test")) as sink:
@@ -230,7 +230,9 @@ def test_the_sink_keeps_what_is_unconfirmed_and_pushes_back_when_full(mock, monk
 def test_a_record_that_is_too_large_holds_up_no_other(cluster):
     topic, partitions = new_topic(cluster)
     small = {"message.max.bytes": 1_000}
-    options = sinks.KafkaOptions(brokers=cluster.brokers, topic=topic, emit="scores", client=small)
+    options = sinks.KafkaSinkOptions(
+        brokers=cluster.brokers, topic=topic, emit="scores", client=small
+    )
     events = [{"k": "x" * 1_000, "v": 1}, {"k": "y", "v": 1}]
     with closing(options.build("test")) as sink:
         sink.write(Pipeline(Config(features=["v"], key="k")).process(events), backlog=False)
@@ -280,7 +282,7 @@ class SmallBatches:
 def test_a_batch_that_is_too_large_costs_only_the_record_that_is(monkeypatch):
     monkeypatch.setattr(sinks, "open_client", lambda *given: (SmallBatches(*given), ClientLog({})))
     events = [{"k": "x" * (1_000 if n == 40 else 1), "v": 1} for n in range(100)]
-    options = sinks.KafkaOptions(brokers="127.0.0.1", topic="t", emit="scores")
+    options = sinks.KafkaSinkOptions(brokers="127.0.0.1", topic="t", emit="scores")
     with closing(options.build("test")) as sink:
         sink.write(Pipeline(Config(features=["v"], key="k")).process(events), backlog=False)
     assert sink._producer.taken == [n for n in range(100) if n != 40]

@@ -298,7 +298,7 @@ def test_each_stream_has_its_own_header():
     reader.decode(Chunk(b"k;v\n", "b.csv", "two"))
     renamed = Chunk(b"1,a\n", "a.old", "one", 2, last=True)
     assert plain(reader.decode(renamed)).rows == [(1, "a")]
-    assert reader.preamble(renamed) == b"v,k\n"
+    assert reader.header(renamed) == b"v,k\n"
     assert plain(reader.decode(Chunk(b"b;2\n", "b.csv", "two", 2))).rows == [(2, "b")]
     assert list(reader.dump()["streams"]) == ["two"]
 

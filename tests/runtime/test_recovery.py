@@ -96,8 +96,8 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_journal_of_format_1_and_one_of_today_give_typed_entries(tmp_path):
-    batch = SourceBatch(positions={"a": 1})
-    bodies = map(msgspec.msgpack.encode, [{"chunks": [], "positions": {"a": 1}}, 7])
+    batch = SourceBatch(positions={"a": 1}, finite=True)
+    bodies = map(msgspec.msgpack.encode, [{"positions": {"a": 1}, "at_rest": True}, 7])
     frames = (struct.pack("<II", len(body), zlib.crc32(body)) + body for body in bodies)
     (tmp_path / "old").write_bytes(b"".join(frames))
     assert list(journal.read_journal(tmp_path / "old")) == [batch, Tick(7)]

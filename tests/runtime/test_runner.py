@@ -109,7 +109,7 @@ def test_a_source_is_acknowledged_once_on_disk_and_then_answered(tmp_path, monke
             assert calls[-1] == "sync"
             calls.append(("acknowledged", last.positions["feed"]))
 
-        def answer(self, chunk, results):
+        def on_results(self, chunk, results):
             calls.append(("answered", chunk.first_line, results.first_seq, len(results)))
 
     monkeypatch.setattr(os, "fsync", lambda file: calls.append("sync"))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.results import Results
 from stream_outlier.render.json_lines import score_lines
-from stream_outlier.sinks.jsonl import JsonlOptions
+from stream_outlier.sinks.jsonl import JsonlSinkOptions
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def out(tmp_path):
 
 
 def sink_at(path, saved=None):
-    sink = JsonlOptions(path=path).build("test")
+    sink = JsonlSinkOptions(path=path).build("test")
     sink.load(saved)
     return sink
 

@@ -45,6 +45,3 @@ class BlobStore:
     def _pieces(self, name: str) -> list[str]:
         index = self._transaction().get(name, prefix=b"", default={"pieces": 0})
         return [f"{index['version']} {number + 1}" for number in range(index["pieces"])]
-
-
-Vault = BlobStore

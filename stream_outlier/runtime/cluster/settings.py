@@ -44,7 +44,7 @@ class _Admin(TopicAdmin):
         }
 
 
-class _Log(logging.Handler):
+class _QuixLogHandler(logging.Handler):
     """A handler that passes Quix's log to ours, with secrets redacted."""
 
     def __init__(self, client_log: ClientLog) -> None:
@@ -63,7 +63,7 @@ def application_settings(source: KafkaOptions, folder: Path) -> dict[str, Any]:
     probe, client_log = open_client("Consumer", source, {"group.id": source.group})
     probe.close()  # It has only checked the settings.
     logger = logging.getLogger("quixstreams")
-    logger.handlers, logger.propagate = [_Log(client_log)], False
+    logger.handlers, logger.propagate = [_QuixLogHandler(client_log)], False
     logger.setLevel(logging.WARNING)
     client: dict[str, Any] = {"client.id": "stream-outlier"}
     for name, secret in source.client.items():

@@ -135,6 +135,7 @@ class Shard:
     def save(self, *, leaving: bool = False) -> None:
         """Write whatever is due to the blob store. The caller commits it."""
         if self._delivery_due or leaving:
+            self._fanout.prepare_checkpoint()
             # Written first: a snapshot ahead of it would skip results that were never sent.
             delivery = _DeliveryCheckpoint(max(self.offset, self._delivered), self._fanout.dump())
             self._blobs.write(_DELIVERY_BLOB, io.BytesIO(msgspec.msgpack.encode(delivery)))

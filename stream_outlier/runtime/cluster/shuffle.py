@@ -95,8 +95,6 @@ class Partitioner:
                 yield shard, msgspec.msgpack.encode(ShuffleBatch.of(piece, [], sources))
             yield shard, msgspec.msgpack.encode(ShuffleBatch.of(last, watermarks, sources))
 
-    sort = split
-
     def _place(self, chunk: Chunk, places: Ints) -> None:
         try:
             table = self._reader.decode(chunk)
@@ -106,6 +104,3 @@ class Partitioner:
         rows = np.delete(np.arange(len(places)), unread)
         shards = shards_of(table, self._key, self._shards)
         places[rows] = np.where(shards < 0, places[rows], shards)
-
-
-Mark, Sorter = PartitionWatermark, Partitioner

@@ -21,7 +21,7 @@ from numpy.lib import format as npy
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.state import State, is_borrowed, nest, pack, unpack
 from stream_outlier.runtime.persistence.journal import sync_path
-from stream_outlier.sources.base import Positions
+from stream_outlier.sources.positions import Positions
 
 FORMAT = 2
 """Raise it whenever an earlier release would misread what is written, and extend _MIGRATIONS."""

@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -18,7 +19,7 @@ Entry = SourceBatch | Tick | EndOfInput
 _TAGS: dict[type[Entry], str] = {SourceBatch: "batch", Tick: "tick", EndOfInput: "end"}
 """An entry is stored as the pair of its tag and its fields."""
 _DECODERS = {tag: msgspec.msgpack.Decoder(kind) for kind, tag in _TAGS.items()}
-_decode_tagged = msgspec.msgpack.Decoder(tuple[str, msgspec.Raw] | SourceBatch | int).decode
+_decode_tagged = msgspec.msgpack.Decoder(tuple[str, msgspec.Raw] | dict[str, Any] | int).decode
 _FRAME = struct.Struct("<II")
 """An entry's length and CRC-32, which stand before its MessagePack."""
 
@@ -79,7 +80,10 @@ def _decode(body: bytes) -> Entry:
         tag, fields = stored
         return _DECODERS[tag].decode(fields)
     # Format 1 had no tags: an entry was a bare batch, or the number of a tick.
-    return Tick(stored) if isinstance(stored, int) else stored
+    if isinstance(stored, int):
+        return Tick(stored)
+    stored["finite"] = stored.pop("at_rest", False)
+    return msgspec.convert(stored, SourceBatch, builtin_types=(bytes,))
 
 
 def incompatible_state(place: object, cause: object) -> StreamOutlierError:

@@ -33,6 +33,8 @@ _KEPT_WHEN_REWEIGHTING = 0.975
 
 
 class Trimming(NamedTuple):
+    """The share of points that a fit keeps, with its consistency corrections."""
+
     support: float
     support_correction: float
     """Restores the covariance of Gaussian data that was cut to its tightest `support`."""

@@ -28,6 +28,8 @@ FIRST_ROWS_REACH = 10.0
 
 
 class Settings(NamedTuple):
+    """The options as the kernels take them."""
+
     warm_up: int
     half_life: float
     least_weight: float

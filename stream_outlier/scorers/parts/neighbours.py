@@ -52,6 +52,8 @@ class NeighbourOptions(ScorerOptions):
 
 
 class Settings(NamedTuple):
+    """The options as the kernels take them."""
+
     k: int
     window: int
     warm_up: int

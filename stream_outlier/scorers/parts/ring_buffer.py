@@ -33,6 +33,8 @@ _WINSORISED_SHARE = 0.02
 
 
 class _Ring(NamedTuple):
+    """One ring buffer for each key, as `WindowScorer.ring` declares it."""
+
     blocks: Blocks
     width: int
     counts: Callable[[], Ints]

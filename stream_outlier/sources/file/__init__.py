@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from stream_outlier.options import STANDARD_STREAM, ConfigPath, as_list
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
 from stream_outlier.sources.patterns import Pattern, before_rotation
+from stream_outlier.sources.positions import Positions
 from stream_outlier.sources.text import TextSourceOptions
 
 

@@ -28,6 +28,8 @@ class Listed(NamedTuple):
 
 
 class Folder(NamedTuple):
+    """The names in one folder that a pattern covers."""
+
     pattern: Pattern
     prefix: str
     names: set[str]

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
-from stream_outlier.sources.base import Positions, Source, SourceBatch
+from stream_outlier.sources.base import Source, SourceBatch
 from stream_outlier.sources.file.rotation import RotationTracker
 from stream_outlier.sources.file.tail import FileStamp, Tail, stamp
 from stream_outlier.sources.finite_files import UNREADABLE, cannot_read
 from stream_outlier.sources.patterns import Pattern
+from stream_outlier.sources.positions import Positions
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class FileTailSource(Source):
                 return SourceBatch()
             pause = max((now - self._last_input) / 10, _SHORTEST_PAUSE)
             time.sleep(max(min(pause, self._sweep.due_at - now, deadline - now), 0))
-        return dataclasses.replace(batch, backlog=self._backlog, at_rest=not self._follow)
+        return dataclasses.replace(batch, backlog=self._backlog, finite=not self._follow)
 
     def close(self) -> None:
         for tail in self._tracker.tails:

@@ -7,8 +7,9 @@ from typing import Literal, Self
 from pydantic import SecretStr, field_validator, model_validator
 
 from stream_outlier.options import Address, host_and_port, invalid_at
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
 from stream_outlier.sources.messages import MessageOptions
+from stream_outlier.sources.positions import Positions
 
 
 class HttpOptions(MessageOptions):

@@ -43,6 +43,8 @@ class Post(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """An HTTP response. `kind` is its content type."""
+
     status: int
     body: bytes
     kind: bytes = b"application/json"

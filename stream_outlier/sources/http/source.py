@@ -34,7 +34,7 @@ class HttpSource(Source):
         self._count += sum(post.total for post in self._posts)
         return SourceBatch([chunk])
 
-    def answer(self, chunk: Chunk, results: Results) -> None:
+    def on_results(self, chunk: Chunk, results: Results) -> None:
         replies, taken = verdicts(chunk, sum(post.total for post in self._posts), results)
         start = 0
         for post in self._posts:

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from stream_outlier.clients.kafka import TopicOptions
 from stream_outlier.options import Component
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
 from stream_outlier.sources.messages import MessageOptions
+from stream_outlier.sources.positions import Positions
 
 
 class KafkaOptions(TopicOptions, MessageOptions):

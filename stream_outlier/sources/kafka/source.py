@@ -102,7 +102,7 @@ class KafkaSource(Source):
         self._uncommitted |= self._unsynced
         self._unsynced, self._synced_at = {}, time.monotonic()
 
-    def answer(self, chunk: Chunk, results: Results) -> None:
+    def on_results(self, chunk: Chunk, results: Results) -> None:
         self._usable |= bool(results.read or results.filtered)
 
     def close(self) -> None:

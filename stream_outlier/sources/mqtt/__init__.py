@@ -8,9 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from stream_outlier.extras import require
 from stream_outlier.options import ConfigPath, Options, as_list, invalid_at
-from stream_outlier.sources.base import Positions, Source
+from stream_outlier.sources.base import Source
 from stream_outlier.sources.messages import MessageOptions
 from stream_outlier.sources.mqtt.topics import TopicPattern
+from stream_outlier.sources.positions import Positions
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -31,6 +32,8 @@ def _check_topic(topic: str) -> str:
 
 
 class TlsOptions(Options):
+    """The certificates for a TLS connection to the broker."""
+
     ca: ConfigPath | None = None
     """The certificates to trust, as a PEM file; by default the system's."""
     certificate: ConfigPath | None = None

@@ -32,6 +32,8 @@ _WINDOW = 10_000
 
 
 class Message(NamedTuple):
+    """A PUBLISH packet. `mid` is the id by which it is acknowledged."""
+
     topic: str
     payload: bytes
     retain: bool

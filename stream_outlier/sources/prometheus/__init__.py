@@ -7,7 +7,8 @@ from pydantic import Field, field_validator
 from stream_outlier.clients.http import Headers, Url
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.options import Duration, Length, Span
-from stream_outlier.sources.base import Positions, Source, SourceOptions
+from stream_outlier.sources.base import Source, SourceOptions
+from stream_outlier.sources.positions import Positions
 
 
 class PrometheusOptions(SourceOptions):

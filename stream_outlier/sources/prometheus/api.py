@@ -16,19 +16,27 @@ _LONGEST_INSTANT = 1 << 26
 
 
 class Series(msgspec.Struct):
+    """One series' labels, and its samples as pairs of time and value."""
+
     metric: dict[str, str]
     values: list[tuple[float, str]] = []
 
 
 class _Matrix(msgspec.Struct):
+    """The result of a range query."""
+
     result: list[Series]
 
 
-class _Reply(msgspec.Struct):
+class _QueryResponse(msgspec.Struct):
+    """The body of a query that succeeded."""
+
     data: _Matrix
 
 
-class _ErrorReply(msgspec.Struct, rename="camel"):
+class _ErrorResponse(msgspec.Struct, rename="camel"):
+    """The body of a query that failed."""
+
     error_type: str
     error: str
 
@@ -60,11 +68,11 @@ class Api(Endpoint):
         except DeliveryError as error:
             if error.fault == "message":
                 with suppress(msgspec.DecodeError):
-                    said = msgspec.json.decode(error.reply, type=_ErrorReply)
+                    said = msgspec.json.decode(error.reply, type=_ErrorResponse)
                     raise QueryError(said.error, hopeless=said.error_type == "bad_data") from None
             raise
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(reply, type=_Reply).data.result
+            return msgspec.json.decode(reply, type=_QueryResponse).data.result
         if len(reply) > longest:
             raise QueryError("the reply is too large; narrow the query, or sum it")
         raise DeliveryError("the reply was cut short")
