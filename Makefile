@@ -25,8 +25,9 @@ bench-all: bench
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 
+# For another config, or only some sets: make quality ARGS="--config mine.yaml cloud cases"
 quality: .venv/dev
-	$(BIN)/python -m benchmarks.quality
+	$(BIN)/python -m benchmarks.quality $(ARGS)
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
