@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stream_outlier.batch import Batch, Column, Text
+from stream_outlier.batch import Batch, Column, Floats, Text
 from stream_outlier.config import Config
 from stream_outlier.core.key_index import KeyIndex
 from stream_outlier.core.late_labels import LabelJoin, LabelJoinBuffer, Relabel
+from stream_outlier.errors import ConfigError
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.graph import FeatureGraph, Trace
+from stream_outlier.features.limits import HardLimits
+from stream_outlier.features.limits_explanation import BreachExplanation
 from stream_outlier.features.row_stage import Frame
 from stream_outlier.features.small_deviations import ignore_small_deviations
 from stream_outlier.features.transforms.base import RowContext, TransformContext
 from stream_outlier.incidents.tracker import Incidents, KeyNames
 from stream_outlier.kernels.hashing import identify
+from stream_outlier.model.records import FeatureRecord
 from stream_outlier.model.results import InputReport, ScoredRows
 from stream_outlier.model.state import KeyedState
 from stream_outlier.scorers.base import Scored
@@ -35,6 +39,11 @@ class Scoring:
     """Scores, judges and numbers the rows that come out of the row stages."""
 
     def __init__(self, config: Config, keys: KeyIndex) -> None:
+        if config.aggregate and (circular := [each for each in config.features if each.wraps]):
+            raise ConfigError(
+                f"{circular[0].title}: `wraps` excludes `aggregate`, which would take 359 and 1 "
+                "degrees for opposites"
+            )
         self.seq = 0
         self._keys, self._learn, self._entities = keys, config.learn, config.entities
         self._text_fields = config.entities + config.categories
@@ -43,6 +52,8 @@ class Scoring:
         columns, label = self.graph.columns, config.label
         self.scorer = config.scorer.build(columns)
         self.threshold = config.threshold.build(columns)
+        limited = any(feature.has_limits for feature in config.features)
+        self._limits = HardLimits([each.feature for each in self.graph.chains]) if limited else None
         inputs = [Column(feature.title) for feature in config.features]
         self.incidents = build_incidents(config, keys, inputs)
         self._labels = (
@@ -70,17 +81,27 @@ class Scoring:
         relabels = self._labels.match(batch, late_labels, -1 if training else first_seq, report)
         scores, resolutions, attributions = self._score(batch, relabels if learn else (), learn)
         ignore_small_deviations(scores, attributions, traces, self.graph.min_deviations)
-        explanation = Explanation(self.graph, batch.values, traces, texts, scores, attributions)
+        learned = self.graph, batch.values, traces, texts, scores, attributions
+        explanation = Explanation(*learned)
         cutoffs = self.threshold.cutoffs(batch, scores, resolutions, learn)
+        evidence = batch.values, attributions
+        if self._limits and (breaches := self._limits.breaches(_shown(batch, traces))):
+            evidence = breaches.evidence(*evidence, scores, cutoffs)
+            explanation = BreachExplanation(breaches, evidence[1]["share"], *learned)
+            scores, cutoffs = breaches.lift(scores, cutoffs)
         anomalous = scores > cutoffs
+
+        def explain(row: int) -> list[FeatureRecord]:
+            return self.graph.on_circles(explanation.features(row), traces, row)
+
         if not training:
             report.incidents += self.incidents.process(
                 self.graph.sensor_values(inputs),
                 scores,
                 anomalous,
                 first_seq,
-                explanation.features,
-                (batch.values, attributions),
+                explain,
+                evidence,
             )
             self.seq += len(batch)
         return ScoredRows(
@@ -91,7 +112,7 @@ class Scoring:
             batch.times,
             batch.slots,
             self._keys.objects,
-            explanation.features,
+            explain,
             lambda row: table.origin.event(rows.item(row)),
             batch.labels,
             lambda: explanation.bands(anomalous),
@@ -119,6 +140,11 @@ class Scoring:
         rest = _part(batch, scored, slice(start, None)) if start else (batch, scored)
         self.scorer.run(*rest, True, learn)
         return scored
+
+
+def _shown(batch: Batch, traces: Sequence[Trace]) -> Floats:
+    """The scored columns in the units that alerts show."""
+    return np.column_stack([trace.shown for trace in traces]) if traces else batch.values
 
 
 def _part(batch: Batch, scored: Scored, rows: slice) -> tuple[Batch, Scored]:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_outlier.batch import Batch, Bools, Column, Floats, Ints
+from stream_outlier.features.circular import Bearing, on_circle
 from stream_outlier.features.options import FeatureOptions
 from stream_outlier.features.transforms.base import (
     RowContext,
@@ -17,6 +18,7 @@ from stream_outlier.features.transforms.base import (
     Transformed,
 )
 from stream_outlier.kernels.jit import kernel, lean
+from stream_outlier.model.records import FeatureRecord
 from stream_outlier.model.state import KeyedState, PerColumn
 
 
@@ -48,6 +50,8 @@ def paths_of(
 ) -> list[list[Step]]:
     """The steps to each of a feature's columns, from an input with the fingerprint `source`."""
     paths = [[Step(_hash(source))]]
+    if feature.wraps:
+        paths[0].append(Step(_hash([paths[0][0].id, feature.range, "wraps", feature.wraps])))
     for options in feature.transforms:
         # A step that is shared must be fed the same values, whatever `range` hides.
         own = [feature.range, options.fingerprint_in(context)]
@@ -67,6 +71,8 @@ class Trace(NamedTuple):
     shown: Floats
     """Its values as explanations show them."""
     signed: Bools
+    """Whether their expected range may go below zero, as of each row."""
+    negative: Bools
     """Whether they have ever been negative, as of each row."""
 
     def inverse(self, levels: Floats, rows: slice) -> Floats:
@@ -110,6 +116,11 @@ class FeatureGraph(KeyedState):
             if first < column and self.transforms
         }
         """For each column that shows the same quantity as an earlier one, the first of those."""
+        self._circles = {
+            column.name: index
+            for index, column in enumerate(self.columns)
+            if self.chains[index].feature.wraps
+        }
         # A frozen sensor shows in the input alone. Counts and categories may well repeat.
         sensors: dict[str, int] = {}
         for index, feature in enumerate(features):
@@ -123,7 +134,9 @@ class FeatureGraph(KeyedState):
     def _add_chains(self, feature: FeatureOptions, origin: int) -> None:
         for steps in paths_of(feature, self.context, feature.input_fingerprint()):
             shown = 0
-            for index, options in enumerate(feature.transforms, 1):
+            if feature.wraps:
+                self.transforms.setdefault(steps[1].source, Bearing(feature.wraps))
+            for index, options in enumerate(feature.transforms, 2 if feature.wraps else 1):
                 if steps[index].source not in self.transforms:
                     self.transforms[steps[index].source] = options.build(self.context)
                 if not options.reversible:
@@ -147,8 +160,28 @@ class FeatureGraph(KeyedState):
             quantity, inverse = path[shown]
             quantities.append(inverse(quantity, slice(None)) if inverse else quantity)
         values, shown_values = np.array([path[-1].values for path in paths]), np.array(quantities)
-        signed = _tidy(values, shown_values, rows.slots, self.arrays["signed"])
-        return np.ascontiguousarray(values.T), list(map(Trace, paths, shown_values, signed))
+        signed = negative = _tidy(values, shown_values, rows.slots, self.arrays["signed"])
+        if self._circles:
+            signed = negative.copy()
+            signed[list(self._circles.values())] = True
+        traces = list(map(Trace, paths, shown_values, signed, negative))
+        return np.ascontiguousarray(values.T), traces
+
+    def on_circles(
+        self, records: list[FeatureRecord], traces: Sequence[Trace], row: int
+    ) -> list[FeatureRecord]:
+        """A row's records, with those of circular features brought into the user's range."""
+        for record in records:
+            if (column := self._circles.get(record["name"])) is None:
+                continue
+            feature = self.chains[column].feature
+            period, start = feature.wraps or 0.0, feature.range[0] if feature.range else None
+            if start is None:
+                start = -period / 2 if traces[column].negative[row] else 0.0
+            record["expected"] = on_circle(record["expected"], start, period)
+            if "view" in record:
+                record["value"] = on_circle([record["value"]] * 2, start, period)[0]
+        return records
 
     def sensor_values(self, inputs: Batch) -> Batch:
         """The inputs, with blanks for those that are not watched for freezing."""

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, model_validator
 
 from stream_outlier.features.conditions import Condition, fingerprint_of
 from stream_outlier.features.transforms.base import TransformOptions
-from stream_outlier.options import Duration, OneOrMore, Options, invalid_at
+from stream_outlier.options import Duration, OneOrMore, Options, Tuning, invalid_at
 
 MOST_WINDOWS_LATE = 60
 
@@ -63,6 +63,13 @@ class FeatureOptions(Options):
     range: tuple[float | None, float | None] | None = None
     """The field's lowest and highest valid value; either may be null. Anything outside counts as
     blank."""
+    wraps: float | None = Field(None, gt=0)
+    """The period of a circular quantity, such as 360 for a direction in degrees."""
+    alert_above: Tuning[float | None] = None
+    """A hard limit: a higher value is an anomaly, whatever has been learned. It is in the units in
+    which alerts show the feature."""
+    alert_below: Tuning[float | None] = None
+    """The same for a lower value."""
 
     @property
     def title(self) -> str:
@@ -80,6 +87,10 @@ class FeatureOptions(Options):
         return self.aggregate in ("count", "sum")
 
     @property
+    def has_limits(self) -> bool:
+        return self.alert_above is not None or self.alert_below is not None
+
+    @property
     def column_names(self) -> list[str]:
         """The names of its scored columns: its title alone, unless a transform gives several."""
         forks = [each.outputs for each in self.transforms if each.outputs]
@@ -91,7 +102,11 @@ class FeatureOptions(Options):
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        if problems := [*self._source_problems(), *self._transform_problems()]:
+        if (
+            problems := self._source_problems()
+            + self._transform_problems()
+            + self._limit_problems()
+        ):
             raise invalid_at(*problems)
         return self
 
@@ -109,13 +124,23 @@ class FeatureOptions(Options):
         low, high = self.range or (None, None)
         if low is not None and high is not None and low > high:
             problems.append((("range",), "should be [lowest, highest]"))
-        if self.range and self.reads != "number":
-            problems.append((("range",), "applies to a field's numbers, and this reads none"))
+        for option in ("range", "wraps"):
+            if getattr(self, option) and self.reads != "number":
+                problems.append(((option,), "applies to a field's numbers, and this reads none"))
         return problems
 
     def _transform_problems(self) -> Problems:
-        return [
-            (("transforms", index), f"{transform.type} must come first")
-            for index, transform in enumerate(self.transforms)
-            if index > 0 and transform.reads != "number"
-        ]
+        problems: Problems = []
+        for index, transform in enumerate(self.transforms):
+            if index > 0 and transform.reads != "number":
+                problems.append((("transforms", index), f"{transform.type} must come first"))
+            elif self.wraps and not transform.reversible:
+                problem = f"{transform.type} gives no place on a circle, so it excludes `wraps`"
+                problems.append((("transforms", index), problem))
+        return problems
+
+    def _limit_problems(self) -> Problems:
+        below, above = self.alert_below, self.alert_above
+        if below is None or above is None or below < above:
+            return []
+        return [(("alert_below",), f"should be less than `alert_above`, which is {above:g}")]

@@ -25,6 +25,8 @@ def setups():
             yield "-by-".join([name, *by.values()]), {"features": [feature]}
     chain = {"field": "f0", "transforms": ["log", "difference"], "min_deviation": 1}
     yield "chain", {"features": ["f0", {**chain, "name": "jump"}]}
+    yield "wraps", {"features": [{"field": "f0", "wraps": 360}]}
+    yield "limits", {"features": [{"field": "f0", "alert_above": 900, "alert_below": 10}]}
     features = [{"aggregate": "count"}, {"field": "f0", "aggregate": "quantile", "q": 0.9}]
     yield "windows", {"features": features, "aggregate": "30m"}
 
@@ -142,7 +144,7 @@ def test_keys_are_independent_and_start_afresh_once_dropped(name):
 @every_setup
 @pytest.mark.parametrize("factor", [2.0**-600, 1e-3, 2.0**600])
 def test_units_never_matter(name, factor):
-    if name == "chain":
+    if name in ("chain", "wraps", "limits"):  # Their options are in the user's units.
         name = "log"
     stream = Stream(0)
     before = fresh(name).process_table(stream.table())
@@ -162,7 +164,7 @@ def test_records_hold_finite_numbers_whatever_the_values(name, numbers, seed):
     for row in range(0, len(results), 7):
         for feature in results.explain(row):
             assert np.isfinite([feature["value"], feature["share"], *feature["expected"]]).all()
-            assert feature["expected"][0] <= feature["expected"][1]
+            assert feature["expected"][0] <= feature["expected"][1] or name == "wraps"
 
 
 @every_setup

@@ -64,6 +64,41 @@ def test_a_rate_is_per_second_and_survives_resets_blanks_and_disorder():
     assert results.blanks == {"n": 1}
 
 
+def rates_of(counter, times=None):
+    times = np.arange(len(counter)) if times is None else times
+    pipeline = pipeline_of({"field": "f0", "transforms": "rate"})
+    return shown(pipeline.process_table(table_of(counter, times=times)))
+
+
+@pytest.mark.parametrize("length", [1, 2, 5])
+@pytest.mark.parametrize("misread", [lambda x: 0 * x, lambda x: x - 500, lambda x: 2_000 - x])
+def test_a_counter_that_dips_and_comes_back_keeps_its_rate(misread, length):
+    counter = 1_500 + 2.0 * np.arange(60)
+    for start in (10, 30):
+        counter[start : start + length] = misread(counter[start : start + length])
+    rates = rates_of(counter)
+    assert rates[10 + length] == rates[30 + length] == np.nanmin(rates) == np.nanmax(rates) == 2
+
+
+def test_a_counter_at_zero_for_long_has_stopped_and_its_return_is_still_no_burst():
+    counter = 1_500 + 2.0 * np.arange(60)
+    counter[10:40] = 0
+    np.testing.assert_array_equal(rates_of(counter)[9:42], [2, *[np.nan] * 8, *[0] * 22, 2, 2])
+
+
+@pytest.mark.parametrize("modulus", [37, 100, 256])
+def test_a_counter_that_wraps_around_keeps_its_rate_and_shows_a_load(modulus):
+    growth = np.where(np.arange(300) < 200, 3, 9)
+    counter = growth.cumsum() % modulus
+    fell = np.diff(counter, prepend=modulus) < 0
+    np.testing.assert_array_equal(rates_of(counter), np.where(fell, np.nan, growth))
+
+
+def test_a_message_that_comes_again_is_no_standstill():
+    rates = rates_of([0, 60, 60, 120, 120, 120], [0, 60, 61, 120, 122, 180])
+    np.testing.assert_array_equal(rates, [np.nan, 1, np.nan, 1, np.nan, 0])
+
+
 @pytest.mark.parametrize("over", [2, 3, 16])
 def test_a_moving_mean_equals_polars_and_forgets_a_huge_value(over):
     values = noise(200)
