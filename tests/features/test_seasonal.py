@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from stream_outlier.batch import SECOND
+from stream_outlier.features.transforms.base import RowContext
 from stream_outlier.features.transforms.local_time import local_quarters
+from stream_outlier.features.transforms.seasonal import Seasonal
 from tests.features.traffic import ZONE, calendar, office_hours, pipeline_of, requests
 from tests.streams import openings, table_of
 
@@ -87,6 +89,33 @@ def test_a_weekly_job_becomes_usual_and_is_then_missed():
     job = (days % 7 == 2) & (hours >= 2) & (hours < 3)
     values[job & (days < 21)] += 500
     assert [days[row] for row in openings(run(values, times))] == [2, 23]
+
+
+def sigmas(values, times):
+    transform = Seasonal("UTC")
+    transform.reserve(1)
+    rows = RowContext(np.zeros(len(times), np.int64), times * SECOND, {})
+    return transform.apply(values * 1.0, rows, True).values
+
+
+@pytest.mark.parametrize(("every", "size"), [(3_600, 5_000), (900, 3.5)])
+def test_a_lone_daily_job_is_judged_by_its_own_spread(every, size):
+    times = np.arange(0, 30 * 86_400, every)
+    runs = np.flatnonzero(times % 86_400 == 5 * 3_600)
+    values = np.zeros(len(times))
+    values[runs[:-1]] = size * np.random.default_rng(every).normal(1, 0.04, len(runs) - 1)
+    *usual, missed = sigmas(values, times)[runs[14:]]
+    assert missed < -10
+    assert np.abs(usual).max() < 5
+
+
+@pytest.mark.parametrize(("every", "by_night"), [(300, 20), (60, 10), (600, 50)])
+def test_stray_failures_by_night_do_not_dwarf_a_fault_by_day(every, by_night):
+    rng, times = np.random.default_rng(every), np.arange(0, 21 * 86_400, every)
+    tried = by_night + (2_000 * -np.cos(2 * np.pi * times / 86_400)).clip(0).astype(int)
+    fault = times // 3_600 == 19 * 24 + 12
+    scores = sigmas(1 - rng.binomial(tried, np.where(fault, 0.1, 0.002)) / tried, times)
+    assert scores[fault].max() < 1.5 * np.nanmin(scores[~fault & (times > 14 * 86_400)])
 
 
 def test_a_stamp_in_2099_does_no_lasting_harm():

@@ -31,9 +31,9 @@ _KEY = np.dtype(
     [
         *FORECAST_FIELDS,
         ("last", "f8"),
-        ("step", "f8"),  # the smallest change between two values
+        ("other", "f8"),  # the latest value that differs from `last`
+        ("step", "f8"),  # the smallest difference between two values
         ("changes", "i8"),
-        ("residuals", "i8"),
     ],
     align=True,
 )
@@ -41,8 +41,6 @@ _SHARE_OF_MAGNITUDE = 0.01
 _CHANGES_TO_TRUST = 16
 """After so many changes, the smallest is taken for the quantisation step of the data."""
 _UNTRIED_SIGMAS = 3.0
-_RESIDUALS_BEFORE_EXTREMES = 64
-"""Extremes are held back at first: a scorer that warmed up on them would take them for normal."""
 
 
 class SeasonalOptions(TransformOptions):
@@ -116,10 +114,8 @@ def _run(
             spread = _SHARE_OF_MAGNITUDE * max(abs(centre), abs(value))
         sigmas = (value - centre) / spread if value != centre else 0.0
         # A day unlike any before it gives no usable residual, but what is extreme still shows.
-        extreme = abs(sigmas) > _UNTRIED_SIGMAS and key.residuals >= _RESIDUALS_BEFORE_EXTREMES
-        if (key.tried or extreme) and math.isfinite(centre + spread):
+        if (key.tried or abs(sigmas) > _UNTRIED_SIGMAS) and math.isfinite(centre + spread):
             out[0, row], out[1, row], out[2, row] = sigmas, centre, spread
-            key.residuals += 1
         if learn:
             page = page_to_write(pages[slots[row]], quarter - day * QUARTERS, free_list)
             _learn(key, cells[page, day % DAYS], day, value)
@@ -130,8 +126,11 @@ def _run(
 def _learn(key: Struct, cell: Struct, day: int, value: float) -> None:
     change = abs(value - key.last) if key.met else 0.0
     if change > 0:
+        # Between idle spells, only one run beside the next shows how fine the values are.
+        if key.changes and value != key.other:
+            change = min(change, abs(value - key.other))
         key.step = min(key.step, change) if key.changes else change
-        key.changes += 1
+        key.changes, key.other = key.changes + 1, key.last
     if cell.day != day or cell.count == 0:
         cell.day, cell.count, cell.miss, cell.worst = day, 0, 0.0, 0.0
         cell.level = key.last if key.met else value

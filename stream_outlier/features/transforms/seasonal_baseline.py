@@ -39,8 +39,8 @@ _UNTRIED_UNCERTAINTY, _NIGHTLY_UNCERTAINTY = 0.5, 0.125
 _NIGHT = 4, 20
 _SIGMAS_OF_A_HABIT = 3.0
 _FINEST_SPREAD = 0.005
-_ANY, _KIND, _WEEKDAY, _OWN_MISSES, _MISSES, _FIRST_SPARE, _SECOND_SPARE = range(7)
-SCRATCH_SHAPE = 7, DAYS + 1
+_ANY, _KIND, _WEEKDAY, _MISSES, _FIRST_SPARE, _SECOND_SPARE = range(6)
+SCRATCH_SHAPE = 6, DAYS + 1
 
 
 @lean
@@ -61,9 +61,6 @@ def forecast(key: Struct, pages: Ints, cells: Structs, quarter: int, scratch: Fl
         cell = cells[page, past]
         days = _insert(scratch[_ANY], days, cell.level)
         if _is_alike(cell.day, day):
-            # What happens every day within this quarter, such as a step or a cron job, is usual.
-            own = max(cell.miss * _SIGMAS_PER_MISS, cell.worst / _SIGMAS_OF_A_HABIT)
-            _insert(scratch[_OWN_MISSES], alike, own)
             alike = _insert(scratch[_KIND], alike, cell.level)
         if (day - cell.day) % 7 == 0:
             weeks = _insert(scratch[_WEEKDAY], weeks, cell.level)
@@ -74,7 +71,7 @@ def forecast(key: Struct, pages: Ints, cells: Structs, quarter: int, scratch: Fl
         return
     spread, height = _pooled_spread(pages, cells, quarter, key.tried, scratch), key.high - key.low
     if key.tried:
-        spread = max(spread, scratch[_OWN_MISSES, (alike - 1) * 2 // 3])
+        spread = max(spread, _recurring_spread(pages, cells, quarter, scratch))
         _choose_levels(key, scratch, alike, weeks, spread)
         uncertainty = max(_DAILY_UNCERTAINTY * (key.centre - key.low), spread) / alike
     else:
@@ -99,6 +96,34 @@ def _choose_levels(key: Struct, scratch: Floats, alike: int, weeks: int, spread:
             key.centre = key.rival = _median(scratch[_WEEKDAY], weeks)
     if abs(key.rival - key.centre) <= 2 * spread:
         key.centre = key.rival = key.centre / 2 + key.rival / 2 if alike == 2 else key.centre
+
+
+@lean
+def _recurring_spread(pages: Ints, cells: Structs, quarter: int, scratch: Floats) -> float:
+    """The spread that takes in what a third of such days do at this time, such as a cron job.
+
+    Where most values are met exactly, as by a success rate of 100%, a quarter is too short to show
+    the others, and the stretch widens until it does.
+    """
+    misses, largest = scratch[_MISSES], scratch[_FIRST_SPARE]
+    day, reach = quarter // QUARTERS, 0
+    while reach < QUARTERS // 2:
+        largest[:] = -1.0
+        for other in range(quarter - reach, quarter + reach + 1):
+            page = pages[other % QUARTERS]
+            for past in range(DAYS if page else 0):
+                cell = cells[page, past]
+                if _is_past(cell, day) and _is_alike(cell.day, day):
+                    own = max(cell.miss * _SIGMAS_PER_MISS, cell.worst / _SIGMAS_OF_A_HABIT)
+                    largest[past] = max(largest[past], own)
+        days = 0
+        for past in range(DAYS):
+            if largest[past] >= 0:
+                days = _insert(misses, days, largest[past])
+        if days and misses[(days - 1) // 2] > 0:
+            return float(misses[(days - 1) * 2 // 3])
+        reach = 3 * reach + 1
+    return 0.0
 
 
 @lean
