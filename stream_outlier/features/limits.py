@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Floats, Ints, Structs
+from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.features.options import FeatureOptions
 
 _CUTOFF_IN_WARM_UP = 4.0
@@ -51,17 +51,19 @@ class Breaches(NamedTuple):
         """
         rows, beyond = self.rows, ~np.isnan(self.limits)
         values, attributions, own = values.copy(), attributions.copy(), attributions[rows]
-        _expect_anything(own, np.isnan(scores[rows]))
+        unscored = np.isnan(scores[rows])  # Their attributions are uninitialised.
+        own[unscored] = 0
+        own["low"][unscored] = own["high"][unscored] = np.nan
         learned = np.where((scores[rows] > cutoffs[rows])[:, None], own["share"], 0.0)
         shares = _SHARE_BESIDE_AN_ANOMALY * _normalised(self.excess)
         shares += (1 - _SHARE_BESIDE_AN_ANOMALY) * _normalised(learned)
 
-        # Where the scorer sees the same fault, its measure of how far out it is stays in use.
+        # Where the scorer sees the same fault in the same units, its measure of it stays in use.
         above = self.values > self.limits
         judged = np.where(own["span"] > 0, own["smoothed"], values[rows])
         too_high = (values[rows] > own["high"]) & (judged > own["judged_high"])
         too_low = (values[rows] < own["low"]) & (judged < own["judged_low"])
-        unseen = beyond & ~np.where(above, too_high, too_low)
+        unseen = beyond & ~(np.where(above, too_high, too_low) & (values[rows] == self.values))
         own[unseen] = 0
         inner = self.limits + np.where(above, -1, 1) * _size(self.limits)
         for fields, end in zip(_RANGE_ENDS, np.sort([inner, self.limits], axis=0), strict=True):
@@ -96,11 +98,3 @@ def _size(numbers: Floats) -> Floats:
 def _normalised(shares: Floats) -> Floats:
     totals = shares.sum(axis=1, keepdims=True)
     return np.asarray(shares / np.where(totals > 0, totals, 1.0))
-
-
-def _expect_anything(attributions: Structs, rows: Bools) -> None:
-    """Fill in the attributions of rows that have no score, which are uninitialised."""
-    attributions[rows] = 0
-    for fields, end in zip(_RANGE_ENDS, (-np.inf, np.inf), strict=True):
-        for field in fields:
-            attributions[field][rows] = end

@@ -105,6 +105,15 @@ def test_a_second_fault_still_shows_during_a_breach():
     assert second["share"] > 0.3
 
 
+@pytest.mark.parametrize("transforms", [[], ["log"], ["difference"]])
+def test_a_step_over_a_limit_is_one_incident_that_outlasts_the_models(transforms):
+    values = 1_000 * noise()
+    values[300:] += 20_000
+    results = run(values, {"field": "f0", "alert_above": 20_000, "transforms": transforms})
+    assert results.anomalous[300:].all()
+    assert [(each["seq"], each["status"]) for each in results.incidents] == [(300, "firing")]
+
+
 def test_batch_cuts_never_matter():
     values, feature = noise()[:300], {"field": "f0", "alert_above": 11.5, "transforms": "log"}
     whole, pipeline = run(values, feature), pipeline_of(feature)
