@@ -33,6 +33,7 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.results import Results
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.metrics.collector import Metrics
+from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.runtime.runner import Runner
 from stream_outlier.sinks import network
 from stream_outlier.sinks.base import Sink, SinkOptions
@@ -185,8 +186,9 @@ def deliveries(name, output, total):
 
 def scrapes():
     metrics = Metrics(Pipeline(Config(features=["v"], key="pump")), {})
-    with contextlib.closing(metrics), httpx.Client(trust_env=False) as client:
-        url = f"http://127.0.0.1:{metrics.serve('127.0.0.1', 0)}/metrics"
+    server = MetricsServer("127.0.0.1", 0, metrics.registry, metrics.check_health)
+    with contextlib.closing(server), httpx.Client(trust_env=False) as client:
+        url = f"http://127.0.0.1:{server.server_port}/metrics"
         for total in (0, 100, 10_000, 100_000):
             metrics.observe(Results(incidents=list(map(firing, range(total)))), 0)
             start = time.process_time()

@@ -5,6 +5,7 @@ import numpy as np
 from stream_outlier.batch import SECOND, Rejection, Table, Text
 from stream_outlier.config import Config
 from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.model.results import InputReport, Results, ScoredRows
 
 START = 1_700_000_000 * SECOND
 
@@ -63,3 +64,16 @@ def openings(results, kind="anomaly"):
         for incident in results.incidents
         if incident["status"] == "firing" and incident["kind"] == kind
     ]
+
+
+def join(parts):
+    """The rows, incidents, rejections and counts of consecutive results, as one."""
+    report = InputReport(
+        incidents=[incident for part in parts for incident in part.incidents],
+        rejected=[rejection for part in parts for rejection in part.rejected],
+        evicted=sum(part.evicted for part in parts),
+        read=sum(part.read for part in parts),
+        filtered=sum(part.filtered for part in parts),
+    )
+    # The empty part has even a lone one joined, which leaves its own report behind.
+    return Results.of(0, [ScoredRows(), *parts], report)

@@ -15,6 +15,7 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.results import Results
 from stream_outlier.runtime.metrics import collector as module
 from stream_outlier.runtime.metrics.collector import Metrics
+from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.sinks.console import Console
 from tests.servers import require
 from tests.sinks.incidents import HOSTILE, firing, resolved
@@ -30,6 +31,9 @@ class Watched:
         self.now = 1_700_000_000.0
         self.metrics = Metrics(self.pipeline, {"console": Console("pumps")}, lambda: self.now)
         self.random = np.random.default_rng(0)
+
+    def serve(self, port):
+        return MetricsServer("127.0.0.1", port, self.metrics.registry, self.metrics.check_health)
 
     def feed(self, pumps, rounds=1, **fields):
         events = [
@@ -206,7 +210,8 @@ def test_a_scrape_during_scoring_sees_whole_batches():
 def test_health_follows_the_run_loop(monkeypatch):
     watched = Watched()
     monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: watched.now))
-    port = watched.metrics.serve("127.0.0.1", 0)
+    server = watched.serve(0)
+    port = server.server_port
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
         assert client.get("/healthz").status_code == 503
         watched.wait(1)
@@ -219,11 +224,11 @@ def test_health_follows_the_run_loop(monkeypatch):
         )
         assert "stream_outlier_events_total" in client.get("/metrics").text
         assert client.get("/").status_code == 404
-    watched.metrics.close()
+    server.close()
 
 
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(StreamOutlierError, match=f"127.0.0.1:{port}: Address already in use"):
-            Watched().metrics.serve("127.0.0.1", port)
+            Watched().serve(port)

@@ -9,10 +9,9 @@ from stream_outlier.batch import SECOND
 from stream_outlier.model.inputs import EndOfInput, Tick
 from stream_outlier.model.key_codes import KeyCodes
 from stream_outlier.model.limits import MAX_KEY_CHARACTERS
-from stream_outlier.model.results import join
 from stream_outlier.model.state import is_borrowed
 from tests.features.traffic import pipeline_of
-from tests.streams import openings, pipeline_for, table_of
+from tests.streams import join, openings, pipeline_for, table_of
 
 COUNT = {"aggregate": "count"}
 
@@ -85,7 +84,7 @@ def test_eviction_is_the_same_under_any_cuts_and_restarts(seed, windows):
             rows = slice(start, end)
             parts.append(pipeline.process_table(table_of(values[rows], keys[rows], times[rows])))
             state = pipeline.dump()
-        results = join(0, parts)
+        results = join(parts)
         counts = results.evicted, results.read, results.filtered
         return counts, results.score_records(), results.anomalies, results.incidents
 

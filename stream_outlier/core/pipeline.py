@@ -131,9 +131,8 @@ class Pipeline:
             "parts": pack(list(self._parts)),
             "orphans": pack(self._orphans),
         }
-        for name, part in (
-            {"keys": self._keys, "watermark": self._watermark} | self._parts
-        ).items():
+        parts = {"keys": self._keys, "watermark": self._watermark} | self._parts
+        for name, part in parts.items():
             state |= nest(name, part.save_state(slots))
         return {
             name: np.array(entry) if is_borrowed(entry) and not borrow else entry

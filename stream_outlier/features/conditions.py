@@ -102,9 +102,7 @@ Where = Mapping[str, Condition]
 
 
 def select(where: Where, table: Table) -> Bools:
-    """The rows that meet every condition."""
-    if not where:
-        return np.ones(table.size, np.bool_)
+    """The rows that meet every condition, of which there is at least one."""
     return reduce(and_, [condition.test(table, field) for field, condition in where.items()])
 
 

@@ -1,11 +1,10 @@
 """Results: what the core gives back for one input. Records are built only when asked for."""
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def _no_row(row: int) -> Any:
     raise IndexError(row)
 
 
-# Each field below names one of these rules, by which `join` makes one value of the parts' values.
+# A field of ScoredRows names one of these rules, which makes one value of several parts' values.
 def _concatenate(arrays: list[Any], starts: list[int]) -> Any:
     return None if any(array is None for array in arrays) else np.concatenate(arrays)
 
@@ -47,10 +46,6 @@ def _side_by_side(bands: list[Callable[[], Floats]], starts: list[int]) -> Calla
 
 
 _ARRAY, _GETTER, _BANDS = {"join": _concatenate}, {"join": _by_row}, {"join": _side_by_side}
-_SUM = {"join": sum}
-_LIST = {"join": lambda lists: list(chain.from_iterable(lists))}
-_COUNTS = {"join": lambda counts: sum(map(Counter, counts), Counter[str]())}
-_UNION = {"join": lambda maps: {key: value for each in maps for key, value in each.items()}}
 
 
 @dataclass
@@ -85,24 +80,23 @@ class ScoredRows:
 class InputReport:
     """All that one input led to besides scores. The stages add to it as the input passes."""
 
-    incidents: list[IncidentRecord] = field(default_factory=list, metadata=_LIST)
+    incidents: list[IncidentRecord] = field(default_factory=list)
     """The incidents that fired or resolved, in the order in which they did."""
-    rejected: list[Rejection] = field(default_factory=list, metadata=_LIST)
-    blanks: Mapping[str, int] = field(default_factory=dict, metadata=_COUNTS)
+    rejected: list[Rejection] = field(default_factory=list)
+    blanks: Mapping[str, int] = field(default_factory=dict)
     """How many values of each feature were filled in."""
-    late_labels: dict[int, float] = field(default_factory=dict, metadata=_UNION)
+    late_labels: dict[int, float] = field(default_factory=dict)
     """The labels that came for earlier events, by `seq`."""
-    unmatched_labels: int = field(default=0, metadata=_SUM)
+    unmatched_labels: int = 0
     """How many late labels found no event waiting."""
-    evicted: int = field(default=0, metadata=_SUM)
+    evicted: int = 0
     """How many keys were forgotten to stay within the memory limit."""
-    read: int = field(default=0, metadata=_SUM)
+    read: int = 0
     """How many input rows were taken in. Only aggregation makes that differ from `len`."""
-    filtered: int = field(default=0, metadata=_SUM)
+    filtered: int = 0
     """How many input rows `where` left out."""
     positions: Callable[[], Ints] = no_positions
-    """Where each row stood among the input rows that were not rejected. Windows have none, and
-    nor do joined results."""
+    """Where each row stood among the input rows that were not rejected. Windows have none."""
 
 
 @dataclass
@@ -147,12 +141,6 @@ class Results(InputReport, ScoredRows):
         ]
 
 
-def join(first_seq: int, parts: Sequence[Results]) -> Results:
-    """The results of consecutive inputs as one."""
-    report = InputReport(**_joined_fields(InputReport, parts))
-    return Results.of(first_seq, [_join_rows(first_seq, parts)], report)
-
-
 def _join_rows(first_seq: int, parts: Sequence[ScoredRows]) -> ScoredRows:
     if not (parts := [part for part in parts if len(part)]):
         return ScoredRows(first_seq)
@@ -160,13 +148,10 @@ def _join_rows(first_seq: int, parts: Sequence[ScoredRows]) -> ScoredRows:
     if any(part.keys is not keys for part in parts):
         lasting = KeyCodes()
         keys, codes = lasting.keys, [lasting.of(part.key_codes, part.keys) for part in parts]
-    joined = _joined_fields(ScoredRows, parts, list(accumulate(map(len, parts), initial=0)))
-    return ScoredRows(parts[0].first_seq, key_codes=np.concatenate(codes), keys=keys, **joined)
-
-
-def _joined_fields(kind: Any, parts: Sequence[object], *extra: object) -> dict[str, Any]:
-    return {
-        each.name: rule([getattr(part, each.name) for part in parts], *extra)
-        for each in fields(kind)
+    starts = list(accumulate(map(len, parts), initial=0))
+    joined = {
+        each.name: rule([getattr(part, each.name) for part in parts], starts)
+        for each in fields(ScoredRows)
         if (rule := each.metadata.get("join"))
     }
+    return ScoredRows(parts[0].first_seq, key_codes=np.concatenate(codes), keys=keys, **joined)

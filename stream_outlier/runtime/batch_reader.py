@@ -2,22 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from stream_outlier.batch import Chunk, Rejection, Table
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.formats.base import FormatOptions
-from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.sources.base import SourceBatch
 
 
 class BatchReader(ChunkReader):
     """A ChunkReader that takes a whole SourceBatch at a time."""
-
-    def __init__(self, fields: Fields, format: FormatOptions | None) -> None:
-        super().__init__(fields, format)
-        self._new_reader = partial(ChunkReader, fields, format)
 
     def read(
         self, batch: SourceBatch, skips_undecodable: Callable[[], bool] = lambda: False
@@ -33,7 +26,7 @@ class BatchReader(ChunkReader):
                 table = self.decode(chunk)
                 if batch.finite and chunk.first_line == 1 and not table.size:
                     # A decoder that finds no header raises only at the end of its stream.
-                    self._new_reader().decode(replace(chunk, last=True))
+                    ChunkReader(self._fields, self._format).decode(replace(chunk, last=True))
             except StreamOutlierError as error:
                 if not skips_undecodable():
                     raise

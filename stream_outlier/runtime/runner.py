@@ -60,10 +60,8 @@ class Runner:
 
     def run(self) -> None:
         """Run until the input ends or `should_stop`. After an error, the journal holds the rest."""
-        job, backpressure = (
-            self._job,
-            Backpressure(lambda: self._job.live and not self._should_stop()),
-        )
+        job = self._job
+        backpressure = Backpressure(lambda: job.live and not self._should_stop())
         with ExitStack() as stack:
             store = job.state_folder and stack.enter_context(closing(Store(job.state_folder)))
             if not store:  # A wrong path should be reported before anything is learned or written.
@@ -95,8 +93,9 @@ class Runner:
             from stream_outlier.runtime.metrics.server import try_to_serve
 
             metrics = self._engine.new_metrics()
-            if try_to_serve(configured, metrics.serve):
-                self._metrics = stack.enter_context(closing(metrics))
+            if server := try_to_serve(configured, metrics.registry, metrics.check_health):
+                stack.callback(server.close)
+                self._metrics = metrics
 
     def _start(self) -> bool:
         """Recover or train. Returns False if told to stop while there is nothing worth saving."""
@@ -198,9 +197,8 @@ class Runner:
 
     def _report(self) -> None:
         stopped = "stopped after " if self._should_stop() else ""
-        log.info(
-            "%s%s", stopped, self.summary.describe(self._job.config, self._engine.key_counts())
-        )
+        totals = self.summary.describe(self._job.config, self._engine.key_counts())
+        log.info("%s%s", stopped, totals)
 
     def _check_ending(self) -> None:
         """Raise if the run did not do what it was asked."""

@@ -1,24 +1,16 @@
 """Training: pipelines learn from history before they score anything."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stream_outlier.batch import Table
 from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.model.results import Results
 from stream_outlier.runtime.inputs import Progress, read_tables
 from stream_outlier.runtime.totals import RunSummary
 
 Split = Callable[[Table], tuple[Table, int]]
 """Gives the rows to learn here, and how many of the others are learned elsewhere."""
-
-
-def learn_tables(pipelines: Sequence[Pipeline], tables: Iterable[Table]) -> Iterator[Results]:
-    """Train each pipeline on each table, and yield the first pipeline's results."""
-    for table in tables:
-        first, *_ = (pipeline.train(table) for pipeline in pipelines)
-        yield first
 
 
 def learn_file(
@@ -31,16 +23,11 @@ def learn_file(
 ) -> RunSummary | None:
     """Train each pipeline on a file. Returns the first one's totals, or None if stopped early."""
     summary, elsewhere = RunSummary(), 0
-
-    def own_rows(table: Table) -> Table:
-        nonlocal elsewhere
+    for table in read_tables([path], pipelines[0].config, pipelines[0].fields, progress):
         own, others = split(table) if split else (table, 0)
         elsewhere += others
-        return own
-
-    tables = read_tables([path], pipelines[0].config, pipelines[0].fields, progress)
-    for results in learn_tables(pipelines, map(own_rows, tables)):
-        summary.add(results)
+        results = [pipeline.train(own) for pipeline in pipelines]
+        summary.add(results[0])
         if should_stop():
             return None
     if not summary.events and not elsewhere:

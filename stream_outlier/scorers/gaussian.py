@@ -267,10 +267,8 @@ def _learn_full(
             residuals.sigmas[column] *= shrink
             residuals.weighted[column] *= shrink
         elif math.isnan(value):
-            residuals.sigmas[column], residuals.conditional_variance[column] = (
-                0.0,
-                model[CORRELATION, column, column],
-            )
+            residuals.sigmas[column] = 0.0
+            residuals.conditional_variance[column] = model[CORRELATION, column, column]
         else:
             residuals.sigmas[column] = clipped_sigmas(feature, value, warm, settings.clip)
             residuals.conditional_variance[column] = 0.0

@@ -47,17 +47,7 @@ class KNNScorer(NeighbourScorer):
     """Exact k-nearest-neighbour distances, by a scan of each key's window."""
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        arrays = self.named(WindowArrays)
-        return (
-            _run,
-            batch.values,
-            batch.slots,
-            scored,
-            self.settings,
-            self.rules,
-            arrays,
-            self.blocks,
-        )
+        return _run, *self.arguments(batch, scored, self.settings, WindowArrays)
 
     def score_window(self, slot: int) -> Floats:
         _, distances, _ = self.neighbourhoods(self.dump(np.array([slot])), self.settings.k)

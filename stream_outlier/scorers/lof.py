@@ -70,18 +70,7 @@ class LOFScorer(NeighbourScorer):
         self._lists = new_blocks()
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        arrays = self.named(WindowArrays)
-        return (
-            _run,
-            batch.values,
-            batch.slots,
-            scored,
-            self.settings,
-            self.rules,
-            arrays,
-            self.blocks,
-            self._lists,
-        )
+        return _run, *self.arguments(batch, scored, self.settings, WindowArrays), self._lists
 
     def score_window(self, slot: int) -> Floats:
         positions, distances, step = self.neighbourhoods(

@@ -89,17 +89,7 @@ class MahalanobisScorer(WindowScorer):
         return mapped
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        arrays = self.named(_MahalanobisArrays)
-        return (
-            _run,
-            batch.values,
-            batch.slots,
-            scored,
-            self._settings,
-            self.rules,
-            arrays,
-            self.blocks,
-        )
+        return _run, *self.arguments(batch, scored, self._settings, _MahalanobisArrays)
 
 
 @kernel

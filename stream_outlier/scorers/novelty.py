@@ -70,7 +70,7 @@ _NOISE_DISCOUNT = 0.02
 _LEAST_EXTENT_IN_STEPS = 10.0
 _LARGEST_NOVELTY = 1e150
 
-Spans = tuple[Annotated[int, Field(ge=2, le=1_000)], ...]
+_SpanLengths = tuple[Annotated[int, Field(ge=2, le=1_000)], ...]
 
 
 class NoveltyOptions(ScorerOptions):
@@ -79,9 +79,9 @@ class NoveltyOptions(ScorerOptions):
     type: Literal["novelty"] = "novelty"
     window: int = Field(8_192, ge=50, le=MAX_WINDOW)
     """How many of each key's latest events are remembered. Up to an eighth leave at a time."""
-    means: Spans = Field((4, 16, 64), max_length=8)
+    means: _SpanLengths = Field((4, 16, 64), max_length=8)
     """The numbers of events over which the value is averaged, beside the value itself."""
-    changes: Spans = Field((16,), max_length=8)
+    changes: _SpanLengths = Field((16,), max_length=8)
     """The numbers of events over which the size of its changes is averaged."""
 
     def build(self, columns: Sequence[Column]) -> "NoveltyScorer":
@@ -128,17 +128,7 @@ class NoveltyScorer(WindowScorer):
         return [self.arrays["features"], self.arrays["recent"]]
 
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        arrays = self.named(_NoveltyArrays)
-        return (
-            _run,
-            batch.values,
-            batch.slots,
-            scored,
-            self._settings,
-            self.rules,
-            arrays,
-            self.blocks,
-        )
+        return _run, *self.arguments(batch, scored, self._settings, _NoveltyArrays)
 
 
 class _FeatureState(NamedTuple):
@@ -290,13 +280,10 @@ def _attribute(
 ) -> None:
     """Give as the expected range what the smoother has covered, up to the nearest average."""
     # `near` was rebuilt from a difference, which loses it to rounding if the average is huge.
-    near = (
-        smoother.high
-        if average > smoother.high
-        else smoother.low
-        if average < smoother.low
-        else near
-    )
+    if average > smoother.high:
+        near = smoother.high
+    elif average < smoother.low:
+        near = smoother.low
     low, high = (smoother.low, near) if near < average else (near, smoother.high)
     attribute_smoothed(attribution, span.length, average, min(low, high), max(low, high))
     attribution.of_changes = span.of_changes
@@ -304,12 +291,8 @@ def _attribute(
 
 @lean
 def _learn(value: float, series: _FeatureState) -> None:
-    key, feature, pages, recent = (
-        series.key,
-        series.feature,
-        series.pages,
-        series.recent[REMEMBERED],
-    )
+    key, feature, pages = series.key, series.feature, series.pages
+    recent = series.recent[REMEMBERED]
     position, warm = key.count % pages.window, key.count >= WARM_UP
     key.count += 1
     page_is_full = key.count % pages.length == 0

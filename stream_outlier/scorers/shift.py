@@ -211,10 +211,8 @@ def _judge(
         largest = max(largest, score)
         finest = min(finest, feature.quantum / feature.scale if feature.quantum else 1.0)
         if len(scored.attributions):
-            attribution, margin = (
-                scored.attributions[row, column],
-                EXPECTED_SIGMAS * feature.tolerance,
-            )
+            attribution = scored.attributions[row, column]
+            margin = EXPECTED_SIGMAS * feature.tolerance
             attribution.share = score * score
             attribute_smoothed(
                 attribution,

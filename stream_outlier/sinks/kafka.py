@@ -23,8 +23,7 @@ QUEUE_BYTES = 1 << 25
 _MOST_IN_FLIGHT = 50_000
 _BAD_RECORD = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
 
-Message = tuple[bytes, bytes]
-"""A key and a value."""
+_KeyAndValue = tuple[bytes, bytes]
 
 
 class KafkaSinkOptions(TopicOptions, SinkOptions):
@@ -76,7 +75,7 @@ class KafkaSink(Sink):
         self._queue: deque[MessageBatch] = deque()
         self._records = self._bytes = 0
         self._changed = threading.Condition()
-        self._refused: list[Message] = []
+        self._refused: list[_KeyAndValue] = []
         self._refusal: Any = None
         """Why the latest of them was refused."""
         self._broken = self._closed = False
@@ -163,7 +162,7 @@ class KafkaSink(Sink):
                 total += batch.total
             return batches
 
-    def _deliver(self, messages: list[Message]) -> bool:
+    def _deliver(self, messages: list[_KeyAndValue]) -> bool:
         """Send until each is confirmed or given up. Returns False if the sink closes first."""
         starts = range(0, len(messages), _MOST_IN_FLIGHT)
         flights = deque(messages[start : start + _MOST_IN_FLIGHT] for start in starts)
@@ -184,7 +183,7 @@ class KafkaSink(Sink):
                 self.dropped += 1
         return not flights
 
-    def _send(self, messages: list[Message]) -> list[Message]:
+    def _send(self, messages: list[_KeyAndValue]) -> list[_KeyAndValue]:
         """Produce the messages once, and return those that were not confirmed."""
         kafka = require("confluent_kafka", "kafka")
         if self._broken:

@@ -19,7 +19,7 @@ from stream_outlier.model.results import Results
 from stream_outlier.testing.streams import (
     FEATURES,
     SIZE,
-    Events,
+    EventDicts,
     Setup,
     awkward_events,
     cut_at_random,
@@ -204,7 +204,7 @@ def _restarted(pipeline: Pipeline) -> Pipeline:
     return successor
 
 
-def _assert_key_repeats(key: str, events: Events, first: Results, pipeline: Pipeline) -> None:
+def _assert_key_repeats(key: str, events: EventDicts, first: Results, pipeline: Pipeline) -> None:
     """One key's events alone give `pipeline` the results that they had among all in `first`."""
     own = np.array([event["key"] == key for event in events])
     again = pipeline.process([event for event in events if event["key"] == key])

@@ -11,7 +11,7 @@ from stream_outlier.core.pipeline import Pipeline
 
 Setup = Mapping[str, Any]
 """The `scorer` and `threshold` sections of a config, or either one."""
-Events = list[dict[str, Any]]
+EventDicts = list[dict[str, Any]]
 
 FEATURES = ["f0", "f1", "f2"]
 SIZE = 700
@@ -23,7 +23,7 @@ def pipeline_for(setup: Setup, **sections: Any) -> Pipeline:
     return Pipeline(Config.model_validate({**fields, **setup, **sections}))
 
 
-def plain_events(values: Floats) -> Events:
+def plain_events(values: Floats) -> EventDicts:
     """An event for each row of values, a minute apart, with one key and no anomalous label."""
     return [
         {"key": "a", "time": _START + 60 * number, "label": 0}
@@ -32,7 +32,7 @@ def plain_events(values: Floats) -> Events:
     ]
 
 
-def awkward_events(seed: int, *, ties: bool = True) -> Events:
+def awkward_events(seed: int, *, ties: bool = True) -> EventDicts:
     """Three keys with spikes, a lasting fault, blanks, copies and timestamps out of order."""
     rng, width = np.random.default_rng(seed), len(FEATURES)
     values = rng.normal(size=(SIZE, width)) @ rng.normal(size=(width, width))
@@ -50,7 +50,7 @@ def awkward_events(seed: int, *, ties: bool = True) -> Events:
     return events
 
 
-def cut_at_random(events: Events, seed: int) -> list[Events]:
+def cut_at_random(events: EventDicts, seed: int) -> list[EventDicts]:
     """The events in a dozen batches or so."""
     cuts = np.unique(np.random.default_rng(seed).integers(1, len(events), 12)).tolist()
     return [events[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]

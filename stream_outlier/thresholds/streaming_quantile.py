@@ -161,10 +161,8 @@ def _fit(calibrator: Struct, tops: Top, step: float) -> None:
         tail = tail[:in_tail]
         calibrator.quantile, reach = extrapolate(tail, expected, count)
         calibrator.steps = max(0.7 * reach, 2.0)
-    calibrator.base, calibrator.ceiling = (
-        tail[-1],
-        tail[1] if expected >= 2 else calibrator.quantile,
-    )
+    calibrator.base = tail[-1]
+    calibrator.ceiling = tail[1] if expected >= 2 else calibrator.quantile
 
 
 @inlined

@@ -3,9 +3,8 @@ import polars as pl
 import pytest
 
 from stream_outlier.batch import SECOND
-from stream_outlier.model.results import join
 from tests.features.traffic import pipeline_of
-from tests.streams import START, openings, table_of
+from tests.streams import START, join, openings, table_of
 
 MINUTE = 40
 """Seconds from START to the start of a minute."""
@@ -23,7 +22,7 @@ def at(times, keys=None):
 
 
 def whole(pipeline, table):
-    return join(0, [pipeline.process_table(table), pipeline.finish()])
+    return join([pipeline.process_table(table), pipeline.finish()])
 
 
 def windows(results):
@@ -62,7 +61,7 @@ def test_every_aggregate_equals_polars():
     }
     named = [{"name": name, **options} for name, (options, _) in features.items()]
     pipeline = pipeline_of(*named, aggregate="1m", key="k", label="y")
-    results = join(0, [pipeline.process(events.to_dicts()), pipeline.finish()])
+    results = join([pipeline.process(events.to_dicts()), pipeline.finish()])
     assert (results.read, results.rejected) == (2_400, [])
 
     got = windows(results).with_columns(t=results.times, y=results.labels).sort("t", "k")
@@ -152,7 +151,7 @@ def test_stamps_in_2099_make_no_windows(rows):
 def test_no_window_starts_outside_the_calendar(stamp):
     pipeline = pipeline_of(COUNT, aggregate="7m")
     parts = [pipeline.process([{"t": stamp}] * 20), pipeline.advance(0)]
-    results = join(0, [*parts, pipeline.advance(3_600 * SECOND), pipeline.finish()])
+    results = join([*parts, pipeline.advance(3_600 * SECOND), pipeline.finish()])
     times = [record["time"] for record in results.score_records()]
     assert all("0001" < time < "9999-13" for time in times)
     counted = sum(results.event(row)["n"] for row in range(len(results)))
@@ -193,7 +192,7 @@ def test_feed_time_recovers_from_a_run_of_wrong_stamps(leap):
     pipeline = pipeline_of(COUNT, aggregate="1m", key="k")
     cuts = [slice(start, start + 97) for start in range(0, len(times), 97)]
     parts = [pipeline.process_table(at(times[rows], keys[rows])) for rows in cuts]
-    assert join(0, [*parts, pipeline.finish()]).score_records() == results.score_records()
+    assert join([*parts, pipeline.finish()]).score_records() == results.score_records()
 
 
 def test_a_leap_of_time_is_bounded_however_many_keys_there_are():

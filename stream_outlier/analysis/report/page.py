@@ -225,11 +225,8 @@ class _Page:
         return sorted(largest[:width].tolist())
 
     def _outcome_charts(self) -> dict[str, Any]:
-        scatter, curve, figures = (
-            scatter_of(self._replay),
-            self._backtest.curve,
-            self._backtest.figures,
-        )
+        scatter = scatter_of(self._replay)
+        curve, figures = self._backtest.curve, self._backtest.figures
         return {
             "scatter": scatter,
             "scatter_chart": scatter and charts.scatter_chart(scatter.points, scatter.outcomes),

@@ -19,7 +19,6 @@ from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.runtime.inputs import Progress, read_tables
 from stream_outlier.runtime.totals import RunSummary, unit_of
-from stream_outlier.runtime.training import learn_tables
 
 _KS = (1, 3, 5, 7, 9, 11)
 
@@ -72,7 +71,7 @@ def tune_by_leaving_out(
 
 def _fit(config: Config, tables: Sequence[Table], summary: RunSummary | None = None) -> _Fit | None:
     pipeline, learned = Pipeline(config), np.zeros(2)
-    for results in learn_tables([pipeline], tables):
+    for results in map(pipeline.train, tables):
         if results.labels is not None:
             learned += np.bincount(results.labels == 1, minlength=2)
         if summary:

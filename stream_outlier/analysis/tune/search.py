@@ -27,7 +27,7 @@ _LARGEST_LOG = 709.0
 _NEAR_ENOUGH = 0.8
 
 
-class Tuning(NamedTuple):
+class TuningResult(NamedTuple):
     """A tuned config, and how it did on the input."""
 
     config: Config
@@ -40,7 +40,7 @@ def tune(
     *,
     incidents: float | None = None,
     progress: Progress | None = None,
-) -> Tuning:
+) -> TuningResult:
     """Tune for `incidents` a second if that is given, and otherwise for the best F1."""
     if incidents is None and not config.label:
         incidents = getattr(config.threshold, "incidents", None)
@@ -55,7 +55,7 @@ def tune(
     chosen = {
         name: getattr(config, name).model_dump(mode="json") for name in ("threshold", "scorer")
     }
-    return Tuning(config, {"f1": None} | chosen | figures)
+    return TuningResult(config, {"f1": None} | chosen | figures)
 
 
 def _is_own_reference(config: Config, paths: Sequence[Path]) -> bool:

@@ -106,10 +106,8 @@ def _one_in(levels: Floats, at: slice) -> Floats:
 @lean
 def _refill(tables: PageTable, slots: Ints, entries: Structs) -> None:
     for index, slot in enumerate(slots):
-        refill(
-            PageTable(tables.numbers[slot], tables.contents, tables.free_list),
-            entries[index : index + 1],
-        )
+        table = PageTable(tables.numbers[slot], tables.contents, tables.free_list)
+        refill(table, entries[index : index + 1])
 
 
 @lean
@@ -119,10 +117,8 @@ def _by_key(
     for row, slot in enumerate(slots):
         surprises[row] = np.nan
         if not math.isnan(categories[row]):
-            table, events = (
-                PageTable(tables.numbers[slot], tables.contents, tables.free_list),
-                seen[slot],
-            )
+            table = PageTable(tables.numbers[slot], tables.contents, tables.free_list)
+            events = seen[slot]
             seen[slot] += learn
             share = _share(table, int(categories[row]), events, _UNKNOWN, learn * seen[slot])
             surprises[row] = _surprise(share)

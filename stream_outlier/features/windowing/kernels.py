@@ -241,10 +241,8 @@ def _close(state: Windows, slot: int, place: int, feed_window: int) -> None:
     _write_row(state, slot, index, state.panes[index].window, feed_window)
     return_page(state.free_list, index)
     key.open_panes -= 1
-    state.key_panes[slot, place], state.key_panes[slot, key.open_panes] = (
-        state.key_panes[slot, key.open_panes],
-        0,
-    )
+    state.key_panes[slot, place] = state.key_panes[slot, key.open_panes]
+    state.key_panes[slot, key.open_panes] = 0
     key.fill_allowance = min(key.fill_allowance + _FILLS_EARNED_BY_A_WINDOW, state.most_fills)
 
 

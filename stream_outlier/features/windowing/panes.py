@@ -73,10 +73,8 @@ class Panes(PagePool):
         }
 
     def load(self, slots: Ints, state: State) -> None:
-        self.arrays["panes"][slots], self.arrays["accumulators"][slots] = (
-            state["panes"],
-            state["accumulators"],
-        )
+        self.arrays["panes"][slots] = state["panes"]
+        self.arrays["accumulators"][slots] = state["accumulators"]
         fills = page_fills(self._specs, state["accumulators"])
         pages, filled = np.zeros_like(fills), filled_places(fills)
         taken = pages[fills > 0] = self._samples.take(len(filled))

@@ -1,4 +1,8 @@
-"""Settles a CSV's decimal mark, and finds the rows that could be misread under it."""
+"""Settles a CSV's decimal mark, and finds the rows that could be misread under it.
+
+The evidence is taken in order: the row's own clear numbers, the custom of a comma-separated file,
+the rows below, and last the custom of a semicolon-separated one. docs/formats.md has the cases.
+"""
 
 import re
 from collections.abc import Iterable

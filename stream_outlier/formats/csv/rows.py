@@ -74,10 +74,8 @@ def find_rows(
                 break
             kind, cells = _scan(text, layout, cells, True)
         if final > line and kind in (GOOD, UNTIDY):
-            kinds[line], ends[line] = (
-                _scan(data[starts[line] : ends[final]], layout, 1, False)[0],
-                ends[final],
-            )
+            ends[line] = ends[final]
+            kinds[line] = _scan(data[starts[line] : ends[line]], layout, 1, False)[0]
             kinds[line + 1 : final + 1] = BLANK
         else:
             kinds[line] = UNCLOSED if final > line else kind

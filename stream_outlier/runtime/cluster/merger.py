@@ -20,7 +20,7 @@ from stream_outlier.sources.kafka.merge import Messages, merge
 from stream_outlier.sources.message_metadata import Envelopes
 
 
-class _Progress(msgspec.Struct):
+class _MergePosition(msgspec.Struct):
     """The merger's position, which is saved in the shard's snapshot."""
 
     taken: list[int] = []
@@ -40,7 +40,7 @@ class Merger:
     def __init__(self, topic: str) -> None:
         self.rounds = 0
         self._topic = topic
-        self._progress = _Progress()
+        self._progress = _MergePosition()
         self._held: list[Messages] = []
         self._released: list[int] = []
 
@@ -75,7 +75,9 @@ class Merger:
         )
 
     def load(self, saved: Any) -> None:
-        self._progress, held = msgspec.msgpack.decode(saved, type=tuple[_Progress, ShuffleBatch])
+        self._progress, held = msgspec.msgpack.decode(
+            saved, type=tuple[_MergePosition, ShuffleBatch]
+        )
         self._held = [held.messages] if held.lines else []
 
     def _end_round(self) -> Iterator[Entry]:
@@ -83,10 +85,8 @@ class Merger:
         watermarks, progress.watermarks = list(progress.watermarks.values()), {}
         self.rounds += 1
         self._released = list(progress.taken)
-        was_backlog, progress.backlog = (
-            progress.backlog,
-            any(each.backlog for each in watermarks),
-        )
+        was_backlog = progress.backlog
+        progress.backlog = any(each.backlog for each in watermarks)
         now = min(each.sent for each in watermarks)
         if self._held:
             for messages in self._release(watermarks).pieces(CHUNK_BYTES):

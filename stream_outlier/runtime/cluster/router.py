@@ -38,12 +38,8 @@ class Router:
     """Batches a worker's source messages, adds watermarks, and applies back-pressure."""
 
     def __init__(self, consumer: Any, topic: str, partitioner: Partitioner, sources: int) -> None:
-        self._consumer, self._topic, self._partitioner, self._sources = (
-            consumer,
-            topic,
-            partitioner,
-            sources,
-        )
+        self._consumer, self._topic = consumer, topic
+        self._partitioner, self._sources = partitioner, sources
         self._partitions: dict[int, _PartitionState] = {}
         self._unsent: list[Messages] = []
         self._sent_at = 0.0

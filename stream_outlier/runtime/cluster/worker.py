@@ -34,7 +34,7 @@ from stream_outlier.runtime.cluster.shard import Shard
 from stream_outlier.runtime.cluster.shuffle import Partitioner
 from stream_outlier.runtime.job import checkpoint_seconds, state_folder
 from stream_outlier.runtime.metrics.collector import stall_since
-from stream_outlier.runtime.metrics.server import MetricsServer, try_to_serve
+from stream_outlier.runtime.metrics.server import try_to_serve
 from stream_outlier.runtime.precompile import precompile
 from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.sources.kafka import KafkaOptions
@@ -100,13 +100,8 @@ class Worker(Application):
     def serve_metrics(self, closing: ExitStack) -> None:
         config, registry = self._pipeline_config, CollectorRegistry()
         registry.register(WorkerMetrics(config.name, lambda: list(self._shards.values())))
-
-        def serve(host: str, port: int) -> int:
-            server = MetricsServer(host, port, registry, self._check_health)
+        if server := try_to_serve(config.metrics, registry, self._check_health):
             closing.callback(server.close)
-            return server.server_port
-
-        try_to_serve(config.metrics, serve)
 
     def _process_message(self, dataframe_composed: Any) -> None:
         """Run one turn of the loop. Quix does not call this while it restores a partition."""

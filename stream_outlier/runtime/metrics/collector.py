@@ -23,7 +23,6 @@ from stream_outlier.runtime.metrics.per_key import (
     RecentIncidents,
     TrackedIncident,
 )
-from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.runtime.totals import RunTotals
 from stream_outlier.sinks.base import Sink
 
@@ -75,7 +74,7 @@ _GAUGES_FROM_THE_START = (
     "keys_warming",
 )
 
-Sample = tuple[str, dict[str, str], float]
+_MetricSample = tuple[str, dict[str, str], float]
 
 
 class Metrics:
@@ -93,7 +92,6 @@ class Metrics:
         self._clock = clock
         self._max_keys = (pipeline.config.metrics or MetricsOptions()).max_keys
         self._lock = threading.Lock()
-        self._server: MetricsServer | None = None
         self._last_turn: float | None = None
         self._gauges_refreshed_at = -math.inf
 
@@ -146,16 +144,6 @@ class Metrics:
                 self._gauges.update(self._pipeline.threshold.gauges())
                 self._latest.expire(now)
 
-    def serve(self, host: str, port: int) -> int:
-        """Serve /metrics and /healthz until `close`. Returns the port, as 0 picks a free one."""
-        self._server = MetricsServer(host, port, self.registry, self._check_health)
-        return self._server.server_port
-
-    def close(self) -> None:
-        if self._server:
-            self._server.close()
-            self._server = None
-
     def collect(self) -> Iterable[Metric]:
         with self._lock:
             samples = list(self._pipeline_samples())
@@ -177,12 +165,12 @@ class Metrics:
             families[family].add_sample(f"stream_outlier_{name}", labels, float(value))
         return families.values()
 
-    def _check_health(self) -> str | None:
+    def check_health(self) -> str | None:
         if self._last_turn is None:
             return "starting"
         return stall_since(self._last_turn)
 
-    def _pipeline_samples(self) -> Iterator[Sample]:
+    def _pipeline_samples(self) -> Iterator[_MetricSample]:
         totals = self._totals
         counters = {
             "events_total": totals.events,
@@ -203,7 +191,7 @@ class Metrics:
         batches = list(itertools.accumulate(self._batches))
         yield from _histogram("batch_duration_seconds", _SECONDS_BOUNDS, batches, self._seconds_sum)
 
-    def _sink_samples(self) -> Iterator[Sample]:
+    def _sink_samples(self) -> Iterator[_MetricSample]:
         for name, sink in self._sinks.items():
             labels = {"sink": name}
             yield "sink_failures_total", labels, sink.failures
@@ -213,7 +201,7 @@ class Metrics:
 
     def _key_samples(
         self, shown: list[TrackedIncident], key_scores: list[KeyScore]
-    ) -> Iterator[Sample]:
+    ) -> Iterator[_MetricSample]:
         keys, silent = set(), set()
         for incident, fired, resolved in shown:
             key = tuple(incident["key"].values())
@@ -246,7 +234,7 @@ def stall_since(last_turn: float) -> str | None:
 
 def _histogram(
     name: str, bounds: Sequence[float], counts_up_to: Sequence[int], total: float
-) -> Iterator[Sample]:
+) -> Iterator[_MetricSample]:
     for bound, count in zip(bounds, counts_up_to, strict=True):
         yield f"{name}_bucket", {"le": str(bound).replace("inf", "+Inf")}, count
     yield f"{name}_count", {}, counts_up_to[-1]

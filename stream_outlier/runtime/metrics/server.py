@@ -72,18 +72,20 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
         return [f"{text}\n".encode()]
 
 
-def try_to_serve(configured: MetricsOptions | None, serve: Callable[[str, int], int]) -> bool:
-    """Start serving, and return whether that worked. `serve` returns the port it took.
-
-    A taken port is an error only if the config names it.
-    """
+def try_to_serve(
+    configured: MetricsOptions | None,
+    registry: CollectorRegistry,
+    check_health: Callable[[], str | None],
+) -> MetricsServer | None:
+    """Start a server. A taken port is an error if the config names it, and otherwise gives None."""
     host, port = (configured or MetricsOptions()).address
     try:
-        port = serve(host, port)
+        server = MetricsServer(host, port, registry, check_health)
     except StreamOutlierError as error:
         if configured:
             raise
         log.warning("%s. Going on without metrics", error)
-        return False
-    log.info("metrics at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
-    return True
+        return None
+    shown = f"[{host}]" if ":" in host else host
+    log.info("metrics at http://%s:%d/metrics", shown, server.server_port)
+    return server

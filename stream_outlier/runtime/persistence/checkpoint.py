@@ -24,7 +24,7 @@ from stream_outlier.runtime.persistence.journal import sync_path
 from stream_outlier.sources.positions import Positions
 
 FORMAT = 2
-"""Raise it whenever an earlier release would misread what is written, and extend _MIGRATIONS."""
+"""Raise it whenever an earlier release would misread what is written, and migrate the header."""
 _PIECE_BYTES = 1 << 18
 
 
@@ -69,15 +69,6 @@ class Checkpoint:
     def borrowed(self) -> bool:
         """Whether it views a pipeline's live arrays, and so must be written before more input."""
         return any(map(is_borrowed, self.pipeline.values()))
-
-
-def _from_format_1(header: dict[str, Any]) -> None:
-    header["meta"] = meta = header.pop("about")
-    meta["rows_taken"] = meta.pop("taken", 0)
-
-
-_MIGRATIONS = {1: _from_format_1}
-"""For each older format, the step to the next. The pipeline's parts migrate their own arrays."""
 
 
 class _SparseFile(io.BufferedWriter):
@@ -140,8 +131,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
                     f"{path} has format {header['format']}, from a newer stream-outlier; "
                     "upgrade, or move the state folder away to start afresh"
                 )
-            for older in range(header["format"], FORMAT):
-                _MIGRATIONS[older](header)
+            if header["format"] == 1:  # The pipeline's parts migrate their own arrays.
+                header["meta"] = meta = header.pop("about")
+                meta["rows_taken"] = meta.pop("taken", 0)
             pipeline = {name: members[f"pipeline.{name}"] for name in header["arrays"]}
             return Checkpoint(msgspec.convert(header["meta"], CheckpointMeta), pipeline)
         except (StreamOutlierError, DamagedError, MemoryError):

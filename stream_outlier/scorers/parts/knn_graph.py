@@ -144,11 +144,8 @@ def update_reverse_neighbours(
         size = lists.sizes[point]
         if size == length:
             size = _drop_departed(lists, point, count, settings.window)
-        distances, numbers, rank = (
-            lists.distances[point],
-            lists.numbers[point],
-            min(size, length - 1),
-        )
+        distances, numbers = lists.distances[point], lists.numbers[point]
+        rank = min(size, length - 1)
         if size == length and distance > distances[rank]:
             _close_at_last(lists, point)
             continue

@@ -88,6 +88,11 @@ class WindowScorer(FeatureScorer):
     def call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         """The kernel and its first arguments. Rows grouped by key, `score` and `learn` follow."""
 
+    def arguments(self, batch: Batch, scored: Scored, settings: Any, names: Any) -> tuple[Any, ...]:
+        """The usual arguments for `call`. `names` is the named tuple of the kernel's arrays."""
+        arrays = self.named(names)
+        return batch.values, batch.slots, scored, settings, self.rules, arrays, self.blocks
+
     def reserve(self, slots: int) -> None:
         if slots > self.capacity:
             super().reserve(slots)
