@@ -1,16 +1,45 @@
-"""Hysteresis: when a key's run of anomalies becomes an incident, and when that ends."""
+"""Hysteresis: when a run of anomalies becomes an incident, and when that ends."""
 
-from stream_outlier.batch import DAY, SECOND, Bools, Ints, Struct, Structs
-from stream_outlier.incidents.transitions import (
-    ANOMALY,
-    LAPSED,
-    PEAKED,
-    RESOLVED,
-    Transitions,
-    add_transition,
+import numpy as np
+
+from stream_outlier.batch import DAY, SECOND, Struct
+from stream_outlier.incidents.cadence import is_steady
+from stream_outlier.kernels.jit import inlined
+
+MOST_RUNS = 4
+"""How many runs a key can have at once. Each has a lane, a number below this, until it ends."""
+
+RUN = np.dtype(
+    [
+        ("anomalies", "i8"),  # zero in a lane that is free
+        ("faulty_events", "i8"),  # its anomalies and displaced events, less repeated messages
+        ("first_event", "i8"),  # by the key's count
+        ("started", "i8"),
+        ("ended", "i8"),
+        ("lasted", "i8"),
+        ("quiet_events", "i8"),
+        ("quiet_time", "i8"),
+        ("close_wait", "i8"),  # how long after its key's last event it ends, by the watermark
+        ("close_at", "i8"),
+        ("peak", "f8"),
+        ("peak_seq", "i8"),
+        ("peak_column", "i4"),
+        ("firing", "?"),
+    ],
+    align=True,
 )
-from stream_outlier.kernels.jit import inlined, kernel
-from stream_outlier.kernels.watermark import FOREVER
+"""The anomalies of one fault, which are an incident once they are `firing`."""
+
+CLAIM = np.dtype(
+    [
+        ("score", "f8"),  # of the run's own features
+        ("column", "i4"),  # the highest of them, or -1 where the whole row is the run's
+        ("faulty", "?"),  # the fault goes on, even if the row is no anomaly
+        ("anomalous", "?"),
+    ],
+    align=True,
+)
+"""One run's part in one row."""
 
 _QUIET_INTERVALS = 30
 _SHORTEST_QUIET = 300 * SECOND
@@ -18,54 +47,48 @@ _SHORTEST_QUIET = 300 * SECOND
 
 @inlined
 def closing_time(rules: Struct, key: Struct) -> int:
-    """How long a key must be quiet for its incident to end."""
-    usual = min(max(_QUIET_INTERVALS * key.interval, _SHORTEST_QUIET), DAY)
-    return int(rules.close_time if rules.close_time else usual)
+    """How long a run must be quiet for its incident to end."""
+    if rules.close_time:
+        return int(rules.close_time)
+    # A daily report that comes a little late must not end the incident of the day before.
+    longest = max(DAY, 2 * key.interval) if is_steady(key) else DAY
+    return int(min(max(_QUIET_INTERVALS * key.interval, _SHORTEST_QUIET), longest))
 
 
 @inlined
-def quiet_ends_run(rules: Struct, key: Struct, gap: int, anomalous: bool, timed: bool) -> bool:
-    """Count an event towards the quiet since the last anomaly, and say if that ends the run."""
-    key.lasted = max(key.lasted + gap, 0)
-    key.quiet_time = max(key.quiet_time + gap, 0)
-    key.quiet_events += not anomalous
+def gap_ends_run(rules: Struct, key: Struct, run: Struct, gap: int) -> bool:
+    """Add the time before an event to a run, and say if the run was over before that event."""
+    run.lasted = max(run.lasted + gap, 0)
+    run.quiet_time = max(run.quiet_time + gap, 0)
+    return bool(not rules.close_events and run.quiet_time > closing_time(rules, key))
+
+
+@inlined
+def quiet_ends_run(rules: Struct, key: Struct, run: Struct, timed: bool) -> bool:
+    """Count an event that is no part of a run, and say if that ends the run."""
+    run.quiet_events += 1
     # Lone spikes must not add up to an incident.
-    lapsed = 0 < rules.open_events <= key.quiet_events or 0 < rules.open_time <= key.quiet_time
-    if lapsed and not key.firing and not anomalous:
+    lapsed = 0 < rules.open_events <= run.quiet_events or 0 < rules.open_time <= run.quiet_time
+    if lapsed and not run.firing:
         return True
     if rules.close_events or not timed:
-        return bool(key.quiet_events >= (rules.close_events or _QUIET_INTERVALS))
-    return bool(key.quiet_time >= closing_time(rules, key) + anomalous)
+        return bool(run.quiet_events >= (rules.close_events or _QUIET_INTERVALS))
+    return bool(run.quiet_time >= closing_time(rules, key))
 
 
 @inlined
-def anomaly_fires(rules: Struct, key: Struct, score: float, stamp: int) -> bool:
-    """Add an anomaly to the key's run, and say whether the run becomes an incident by it."""
-    if key.anomalies == 0:
-        key.started, key.lasted = stamp, 0
-    if key.anomalies == 0 or score > key.peak:
-        key.peak, key.peak_seq = score, key.seq
-    key.anomalies += 1
-    key.ended = max(stamp, key.started)
-    key.quiet_events = key.quiet_time = 0
-    if key.firing or key.anomalies < rules.open_events or key.lasted < rules.open_time:
+def claim_fires(rules: Struct, key: Struct, run: Struct, claim: Struct, stamp: int) -> bool:
+    """Add an event to a run, and say whether the run becomes an incident by it."""
+    first = run.anomalies == 0
+    if first:
+        run.started, run.first_event, run.lasted, run.faulty_events = stamp, key.events, 0, 0
+    if first or claim.score > run.peak:
+        run.peak, run.peak_seq, run.peak_column = claim.score, key.seq, claim.column
+    run.anomalies += claim.anomalous
+    run.faulty_events += first or not key.copies
+    run.ended = max(stamp, run.started)
+    run.quiet_events = run.quiet_time = 0
+    if run.firing or run.faulty_events < rules.open_events or run.lasted < rules.open_time:
         return False
-    key.firing = True
+    run.firing = True
     return True
-
-
-@kernel
-def end_run(transitions: Transitions, row: int, order: int, slot: int, key: Struct) -> None:
-    change = RESOLVED if key.firing else LAPSED
-    add_transition(transitions, row, order, slot, ANOMALY, change, key.ended, key, key.anomalies)
-    key.anomalies, key.firing = 0, False
-
-
-@kernel
-def note_peaks(
-    transitions: Transitions, keys: Structs, slots: Ints, anomalous: Bools, first_seq: int
-) -> None:
-    """Mark the peak of each run that goes on, since a row can be explained only in its batch."""
-    for row, slot in enumerate(slots):
-        if anomalous[row] and keys[slot].anomalies and keys[slot].peak_seq == first_seq + row:
-            add_transition(transitions, row, FOREVER, slot, ANOMALY, PEAKED, 0, keys[slot], 0)

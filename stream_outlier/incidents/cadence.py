@@ -1,9 +1,10 @@
 """A key's cadence: its usual interval, whether it keeps to it, and the pauses that it takes."""
 
 from stream_outlier.batch import DAY, HOUR, SECOND, Struct
+from stream_outlier.incidents.arrivals import GAP_TAIL_FIELDS, SHORTEST_SILENCE, knows_gaps
 from stream_outlier.kernels.gaps import LONGEST_PAUSE_FIELDS, remember_pause
 from stream_outlier.kernels.jit import inlined
-from stream_outlier.kernels.watermark import CLOCK_FAULT
+from stream_outlier.kernels.watermark import CLOCK_FAULT, LAG
 
 PAUSE_FIELDS = [
     ("last_seen", "i8"),  # the watermark at its last event
@@ -15,23 +16,37 @@ PAUSE_FIELDS = [
 """The pauses of a key or of the whole feed, measured by the watermark."""
 CADENCE_FIELDS = [
     *PAUSE_FIELDS,
+    *GAP_TAIL_FIELDS,
     ("stamp", "i8"),
     ("interval", "i8"),
     ("uptime", "i8"),
     ("regularity", "i4"),
+    ("off_beat", "f4"),  # the share of gaps that were not on time, over the long run
+    ("copies", "i4"),  # how many times the last message has been repeated
 ]
 """By the key's own stamps: the last, the usual interval, the time spent reporting less the time
 spent away, and a saturating count of how well it keeps to that interval."""
 
 _STEADY_REGULARITY = 20
 _MOST_REGULARITY = 60
-_SHORTEST_SILENCE = 30 * SECOND
 _SILENT_INTERVALS = 10
 _LONGEST_BURST = 300 * SECOND
 _LONGEST_MEMORY = 14 * DAY
+_OFF_BEAT_MEMORY = 256
+_ERRATIC = 0.2
+_BUSY_EVENTS = 2_000
+_LATEST_COPY = 5 * SECOND
+_MOST_COPIES = 7
 _NIGHT = 6 * HOUR
 _LEEWAY = 5 * HOUR // 4
 """By how much the start of a daily gap may move. A change of clocks takes an hour of it."""
+
+
+@inlined
+def may_be_copy(key: Struct, stamp: int) -> bool:
+    """Whether an event comes so soon that, with the same values, it is the last one sent again."""
+    soon = 0 <= stamp - key.stamp < min(key.interval // 4, _LATEST_COPY)
+    return bool(soon and key.copies < _MOST_COPIES)
 
 
 @inlined
@@ -48,11 +63,12 @@ def learn_interval(key: Struct, stamp: int) -> int:
             key.uptime = min(key.uptime + gap, DAY)
         else:
             # A gap after a long stretch is an outage. After a short one, it ends a burst.
-            floor = _SHORTEST_SILENCE if key.uptime >= _LONGEST_BURST else -DAY
+            floor = SHORTEST_SILENCE if key.uptime >= _LONGEST_BURST else -DAY
             key.uptime = max(key.uptime - gap, floor)
         # Random arrivals are on time two times in five, so they never count as regular.
         on_time = 2 * abs(gap - key.interval) <= key.interval
         key.regularity = min(max(key.regularity + (1 if on_time else -2), 0), _MOST_REGULARITY)
+        key.off_beat += ((not on_time) - key.off_beat) / _OFF_BEAT_MEMORY
         key.interval += (min(gap, 4 * key.interval) - key.interval + 4) >> 3
     return gap
 
@@ -98,18 +114,40 @@ def stops_at_night(sender: Struct, interval: int) -> bool:
 
 
 @inlined
-def is_regular(key: Struct) -> bool:
+def in_first_day(key: Struct) -> bool:
+    return bool(key.observed <= DAY + _LEEWAY)
+
+
+@inlined
+def _keeps_beat(key: Struct) -> bool:
+    """Whether a key reports by a clock. One that reports on change does so only for a while."""
+    steady = is_steady(key) and key.uptime >= SHORTEST_SILENCE
+    return bool(steady and not (key.off_beat > _ERRATIC and _knows_own_gaps(key)))
+
+
+@inlined
+def _knows_own_gaps(key: Struct) -> bool:
+    # Keys come in thousands, and each may yet turn out to keep office hours.
+    return knows_gaps(key) and bool(key.events >= _BUSY_EVENTS or not in_first_day(key))
+
+
+@inlined
+def is_expected(key: Struct) -> bool:
     """Whether silence from this key would be news."""
-    unbroken = key.uptime >= _SHORTEST_SILENCE and not stops_at_night(key, key.interval)
-    return is_steady(key) and bool(unbroken)
+    return (_keeps_beat(key) or _knows_own_gaps(key)) and not stops_at_night(key, key.interval)
 
 
 @inlined
 def _shortest_silence(key: Struct) -> int:
-    return int(max(_SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval))
+    return int(max(SHORTEST_SILENCE, _SILENT_INTERVALS * key.interval))
 
 
 @inlined
 def silence_timeout(key: Struct) -> int:
-    """How long a steady key may go without an event."""
-    return int(max(_shortest_silence(key), 2 * usual_pause(key)))
+    """How long a key that is expected may go without an event."""
+    wait = _shortest_silence(key)
+    if not _keeps_beat(key) and _knows_own_gaps(key):
+        # These gaps are between the key's own stamps, which the watermark is a few rows behind.
+        lead = min(max(key.stamp - key.last_seen, 0), LAG * key.improbable_gap)
+        wait = key.improbable_gap + lead
+    return int(max(wait, 2 * usual_pause(key)))

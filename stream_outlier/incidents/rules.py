@@ -5,32 +5,33 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_outlier.batch import DAY, Bools, Floats, Ints, Struct, Structs
-from stream_outlier.incidents.anomalies import (
-    anomaly_fires,
-    closing_time,
-    end_run,
-    note_peaks,
-    quiet_ends_run,
-)
+from stream_outlier.incidents.anomalies import MOST_RUNS, closing_time
+from stream_outlier.incidents.arrivals import GAP_TAIL_FIELDS, learn_gap
 from stream_outlier.incidents.cadence import (
     CADENCE_FIELDS,
     PAUSE_FIELDS,
-    is_regular,
+    in_first_day,
+    is_expected,
     is_steady,
     learn_interval,
+    may_be_copy,
     silence_timeout,
 )
+from stream_outlier.incidents.faults import learn_normal_score
+from stream_outlier.incidents.run_pool import RunPages
+from stream_outlier.incidents.runs import end_run, note_peaks, release_if_idle, track_runs
 from stream_outlier.incidents.silence import (
     count_missing,
     feed_returns,
     is_missing,
     judge_absence,
+    judge_feed,
     note_arrival,
+    watch_feed,
 )
-from stream_outlier.incidents.stuck import is_frozen, learn_value
+from stream_outlier.incidents.stuck import SHORTEST_JOINT_RUN, learn_value, mark_frozen, repeats_all
 from stream_outlier.incidents.timers import earliest, earliest_slot, set_timer, timer
 from stream_outlier.incidents.transitions import (
-    ANOMALY,
     FIRED,
     FROZE,
     NO_ROW,
@@ -41,7 +42,7 @@ from stream_outlier.incidents.transitions import (
     add_transition,
     no_transitions,
 )
-from stream_outlier.kernels.jit import inlined, kernel
+from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.kernels.watermark import FOREVER, LAG
 
 KEY = np.dtype(
@@ -49,33 +50,26 @@ KEY = np.dtype(
         *CADENCE_FIELDS,
         ("watched", "?"),  # it is expected to report by `silent_at`
         ("silent", "?"),  # its silence is an incident, until `silent_at`
-        ("firing", "?"),
         ("events", "i8"),
         ("seq", "i8"),  # of its last event
         ("silent_at", "i8"),
         ("stuck_events", "i8"),  # since a feature froze
-        # The present run of anomalies, which is an incident once it is `firing`.
-        ("anomalies", "i8"),
-        ("started", "i8"),
-        ("ended", "i8"),
-        ("lasted", "i8"),
-        ("quiet_events", "i8"),
-        ("quiet_time", "i8"),
-        ("close_wait", "i8"),  # how long after its last event it ends, by the watermark
-        ("close_at", "i8"),
-        ("peak", "f8"),
-        ("peak_seq", "i8"),
+        ("normal_score", "f8"),  # about the highest that is no anomaly
+        ("spread_at", "i8"),  # its count of events when a feature last joined a run
     ],
     align=True,
 )
 FEED = np.dtype(
     [
         *PAUSE_FIELDS,
+        *GAP_TAIL_FIELDS,
+        ("silent_at", "i8"),
+        ("watched", "?"),  # it is expected to go on by `silent_at`
         ("stamp", "i8"),
         ("returned", "i8"),  # from its last outage
         ("shared", "i8"),  # when one key's event last followed another's
         ("started", "?"),
-        ("stopped", "?"),  # a key is overdue, and no other has sent since
+        ("stopped", "?"),  # it or a key is overdue, and no other has sent since
         ("silent", "?"),  # that is an incident
     ],
     align=True,
@@ -96,15 +90,24 @@ class TrackerState(NamedTuple):
     keys: Structs
     repeats: Structs
     timers: Ints
+    pages: Ints
+    """Each key's page of `pool`, or zero while it has no run."""
+    pool: RunPages
+    claims: Structs
+    """Room for a CLAIM of each lane."""
 
 
 @kernel
 def track_rows(
-    state: TrackerState, rows: tuple[Floats, Ints, Ints, Ints, Floats, Bools], first_seq: int
+    state: TrackerState,
+    rows: tuple[Floats, Ints, Ints, Ints, Floats, Bools],
+    evidence: tuple[Floats, Structs],
+    first_seq: int,
 ) -> Transitions:
     """Apply the rules to a batch. Its two arrays of times are empty when events have none."""
     rules, feed = state.rules[0], state.feed[0]
-    keys, repeats, timers = state.keys, state.repeats, state.timers
+    keys, repeats, timers, pages = state.keys, state.repeats, state.timers, state.pages
+    runs = state.pool.runs
     values, slots, stamps, watermarks, scores, anomalous = rows
     timed = len(stamps) > 0
     transitions = no_transitions()
@@ -115,38 +118,55 @@ def track_rows(
         if timed:
             stamp, now = stamps[row], watermarks[row]
             was_silent = feed.silent
-            if earliest(timers) < now:
-                _meet_deadlines(transitions, feed, keys, timers, now, row, seq)
+            if earliest(timers) < now or (feed.watched and feed.silent_at < now):
+                _meet_deadlines(transitions, state, now, row, seq)
+            outage = feed.silent
             if feed.stopped:
                 feed_returns(transitions, feed, row, stamp if was_silent else now, now)
-            gap = learn_interval(key, stamp)
-            note_arrival(feed, key, seq, now)
+            if may_be_copy(key, stamp) and repeats_all(repeats[slot], values[row]):
+                key.copies += 1
+            else:
+                key.copies, gap = 0, learn_interval(key, stamp)
+            if gap > 0:
+                # The watermark has yet to show a gap of the whole feed, but the key can tell.
+                overdue = key.watched and key.last_seen + gap > key.silent_at
+                learn_gap(key, gap, key.silent or overdue)
+            note_arrival(feed, key, seq, now, outage)
             if key.silent:
                 key.silent = False
-                add_transition(transitions, row, FOREVER, slot, SILENCE, RESOLVED, stamp, key, 0)
+                add_transition(
+                    transitions, row, FOREVER, slot, SILENCE, RESOLVED, stamp, key.events, 0
+                )
         key.events += 1
         key.seq = seq
 
-        if key.anomalies and quiet_ends_run(rules, key, gap, anomalous[row], timed):
-            end_run(transitions, row, FOREVER, slot, key)
-        if anomalous[row] and anomaly_fires(rules, key, scores[row], stamp):
-            add_transition(
-                transitions, row, FOREVER, slot, ANOMALY, FIRED, key.started, key, key.anomalies
-            )
+        if anomalous[row] or pages[slot]:
+            event = (row, slot, stamp, gap, scores[row], anomalous[row], timed)
+            track_runs(transitions, rules, key, pages, state.pool, state.claims, event, evidence)
+        if not anomalous[row]:
+            learn_normal_score(key, scores[row])
 
-        frozen = False
-        if rules.stuck:
+        frozen, longest = key.stuck_events > 0, 0
+        if not key.copies:
             for column in range(values.shape[1]):
-                frozen |= learn_value(repeats[slot, column], values[row, column])
+                learn_value(repeats[slot, column], values[row, column])
+                longest = max(longest, repeats[slot, column].run)
+            suspect = rules.stuck and longest >= SHORTEST_JOINT_RUN
+            frozen = suspect and mark_frozen(repeats[slot], timed and in_first_day(key))
         if frozen != (key.stuck_events > 0):
             _freeze_or_thaw(transitions, row, slot, key, repeats)
         key.stuck_events += frozen
 
         if timed:
-            _set_deadlines(rules, feed, key, now)
-            if _deadline(key) < timer(timers, slot):
-                set_timer(timers, slot, _deadline(key))
-    note_peaks(transitions, keys, slots, anomalous, first_seq)
+            key.watched = rules.silence and is_expected(key)
+            key.silent_at = now + silence_timeout(key)
+            watch_feed(feed, key.watched or not rules.silence)
+            if pages[slot]:
+                _set_closings(rules, feed, key, runs[pages[slot]], now)
+            deadline = _deadline(key, runs, pages[slot])
+            if deadline < timer(timers, slot):
+                set_timer(timers, slot, deadline)
+    note_peaks(transitions, runs, pages, slots, anomalous, first_seq)
     return transitions
 
 
@@ -154,7 +174,7 @@ def track_rows(
 def track_time(state: TrackerState, now: int) -> Transitions:
     """Meet the deadlines that the watermark has passed with no event."""
     transitions = no_transitions()
-    _meet_deadlines(transitions, state.feed[0], state.keys, state.timers, now, NO_ROW, FOREVER)
+    _meet_deadlines(transitions, state, now, NO_ROW, FOREVER)
     return transitions
 
 
@@ -164,30 +184,40 @@ def _freeze_or_thaw(
 ) -> None:
     if key.stuck_events:
         add_transition(
-            transitions, row, FOREVER, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events
+            transitions,
+            row,
+            FOREVER,
+            slot,
+            STUCK,
+            RESOLVED,
+            key.stamp,
+            key.events,
+            key.stuck_events,
         )
         key.stuck_events = 0
         return
     for column in range(repeats.shape[1]):
         feature = repeats[slot, column]
-        if is_frozen(feature):
-            transitions.append((row, FOREVER, slot, STUCK, FROZE, 0, 0, column, feature.value, 0))
-    add_transition(transitions, row, FOREVER, slot, STUCK, FIRED, key.stamp, key, 1)
+        if feature.frozen:
+            transitions.append(
+                (row, FOREVER, slot, STUCK, FROZE, 0, 0, column, feature.value, 0, 0, -1)
+            )
+    add_transition(transitions, row, FOREVER, slot, STUCK, FIRED, key.stamp, key.events, 1)
 
 
-@inlined
-def _set_deadlines(rules: Struct, feed: Struct, key: Struct, now: int) -> None:
-    """Decide, by the watermark, what happens if this key's event was its last."""
-    key.watched = rules.silence and is_regular(key)
-    key.silent_at = now + silence_timeout(key)
-    if key.anomalies:
-        span = DAY if rules.close_events else closing_time(rules, key)
-        key.close_wait = span if rules.close_events else span - key.quiet_time
-        if is_steady(key) and (rules.close_events or key.interval <= span):
-            # Its next events may be on their way, as in an upload, and they know better.
-            upload = min(2 * max(key.pause, feed.pause), DAY)
-            key.close_wait = max(key.close_wait, 2 * key.interval, upload)
-        key.close_at = now + key.close_wait
+@lean
+def _set_closings(rules: Struct, feed: Struct, key: Struct, runs: Structs, now: int) -> None:
+    """Decide, by the watermark, when each run ends if this key's event was its last."""
+    span = DAY if rules.close_events else closing_time(rules, key)
+    for lane in range(MOST_RUNS):
+        run = runs[lane]
+        if run.anomalies:
+            run.close_wait = span if rules.close_events else span - run.quiet_time
+            if is_steady(key) and (rules.close_events or key.interval <= span):
+                # Its next events may be on their way, as in an upload, and they know better.
+                upload = min(2 * max(key.pause, feed.pause), DAY)
+                run.close_wait = max(run.close_wait, 2 * key.interval, upload)
+            run.close_at = now + run.close_wait
 
 
 @inlined
@@ -196,10 +226,11 @@ def _thaw_at(key: Struct) -> int:
 
 
 @inlined
-def _deadline(key: Struct) -> int:
+def _deadline(key: Struct, runs: Structs, page: int) -> int:
     deadline: int = key.silent_at if key.watched or key.silent else FOREVER
-    if key.anomalies:
-        deadline = min(deadline, key.close_at)
+    for lane in range(MOST_RUNS if page else 0):
+        if runs[page, lane].anomalies:
+            deadline = min(deadline, runs[page, lane].close_at)
     if key.stuck_events:
         deadline = min(deadline, _thaw_at(key))
     return deadline
@@ -207,27 +238,33 @@ def _deadline(key: Struct) -> int:
 
 @kernel
 def _meet_deadlines(
-    transitions: Transitions,
-    feed: Struct,
-    keys: Structs,
-    timers: Ints,
-    now: int,
-    row: int,
-    seq: int,
+    transitions: Transitions, state: TrackerState, now: int, row: int, seq: int
 ) -> None:
     """Act on every deadline before `now`. No key's outcome depends on which is met first."""
-    missing = -1
+    feed, keys, timers, pages = state.feed[0], state.keys, state.timers, state.pages
+    pool, missing = state.pool, -1
     while earliest(timers) < now:
         slot = earliest_slot(timers)
         key = keys[slot]
-        if key.anomalies and key.close_at < now and seq - key.seq <= LAG:
-            # The watermark may only now be catching up with this key's last stamp.
-            key.close_at = max(key.close_at, min(key.stamp, now) + key.close_wait)
-        if key.anomalies and key.close_at < now:
-            end_run(transitions, row, key.seq, slot, key)
+        for lane in range(MOST_RUNS if pages[slot] else 0):
+            run = pool.runs[pages[slot], lane]
+            if run.anomalies and run.close_at < now and seq - key.seq <= LAG:
+                # The watermark may only now be catching up with this key's last stamp.
+                run.close_at = max(run.close_at, min(key.stamp, now) + run.close_wait)
+            if run.anomalies and run.close_at < now:
+                end_run(transitions, row, key.seq, slot, key, pool, pages[slot], lane)
+        release_if_idle(pages, pool, slot)
         if key.stuck_events and _thaw_at(key) < now:
             add_transition(
-                transitions, row, key.seq, slot, STUCK, RESOLVED, key.stamp, key, key.stuck_events
+                transitions,
+                row,
+                key.seq,
+                slot,
+                STUCK,
+                RESOLVED,
+                key.stamp,
+                key.events,
+                key.stuck_events,
             )
             key.stuck_events = 0
         if key.watched and key.silent_at < now:
@@ -237,5 +274,9 @@ def _meet_deadlines(
         if key.silent and key.silent_at < now:
             key.silent = False
             retired = key.stamp + key.silent_at - key.last_seen
-            add_transition(transitions, row, key.seq, slot, SILENCE, RESOLVED, retired, key, 0)
-        set_timer(timers, slot, _deadline(key))
+            add_transition(
+                transitions, row, key.seq, slot, SILENCE, RESOLVED, retired, key.events, 0
+            )
+        set_timer(timers, slot, _deadline(key, pool.runs, pages[slot]))
+    if feed.watched and feed.silent_at < now:
+        judge_feed(transitions, feed, keys, row)

@@ -12,7 +12,10 @@ import numpy as np
 
 from stream_outlier.batch import SECOND, Batch, Bools, Column, Floats, Ints, Structs
 from stream_outlier.incidents import rules
+from stream_outlier.incidents.anomalies import CLAIM, MOST_RUNS
+from stream_outlier.incidents.migration import with_run_pool
 from stream_outlier.incidents.options import IncidentOptions
+from stream_outlier.incidents.run_pool import RunPool
 from stream_outlier.incidents.stuck import REPEATS
 from stream_outlier.incidents.timers import ring, ringing_timers
 from stream_outlier.incidents.transitions import (
@@ -33,9 +36,19 @@ from stream_outlier.model.state import KeyedState, PerColumn, State, pack, unpac
 from stream_outlier.options import Length
 
 Explain = Callable[[int], list[FeatureRecord]]
+_Place = tuple[int, int, int]
+"""An open incident's slot, kind and lane."""
+_Peaks = dict[tuple[int, int], list[FeatureRecord]]
+"""The features of each run's peak, by slot and lane."""
 
 _KINDS: tuple[Literal["anomaly", "silence", "stuck"], ...] = ("anomaly", "silence", "stuck")
 _NO_TIMES = np.empty(0, np.int64)
+_NO_ATTRIBUTION = np.dtype(
+    [(name, "f8") for name in ("share", "low", "high", "judged_low", "judged_high", "smoothed")]
+    + [("span", "i4"), ("of_changes", "?"), ("displaced", "i1")],
+    align=True,
+)
+"""The scorers' ATTRIBUTION, for a caller that has none."""
 _RECORD_BYTES = 800
 _FEATURE_BYTES = 400
 
@@ -53,6 +66,7 @@ class Incidents(KeyedState):
     `columns` names the values that are watched for getting stuck.
     """
 
+    version = 2
     renamed_fields: ClassVar = {
         "heard": "last_seen",
         "beats": "regularity",
@@ -73,8 +87,11 @@ class Incidents(KeyedState):
         self._rules = np.array([(*spans, options.silence, options.stuck)], rules.RULES)
         self._feed = np.zeros(1, rules.FEED)
         self._timers = ringing_timers(0)
-        self._open: dict[tuple[int, int], IncidentRecord] = {}
-        self._peak_features: dict[int, list[FeatureRecord]] = {}
+        self._pool = RunPool()
+        self._claims = np.zeros(MOST_RUNS, CLAIM)
+        self._open: dict[_Place, IncidentRecord] = {}
+        self._peak_features: _Peaks = {}
+        self.per_key("pages", np.int64)
         self.per_key("keys", rules.KEY)
         self.per_key("repeats", REPEATS, PerColumn(len(columns)))
 
@@ -89,13 +106,20 @@ class Incidents(KeyedState):
     ) -> list[IncidentRecord]:
         """The incidents that fire or resolve during these rows, in the order in which they do.
 
-        `evidence` is the values that were scored, and the scorer's attributions of them.
+        `evidence` is the values that were scored, and the scorer's attributions of them. Without
+        it faults cannot be told apart, and a key has one anomaly incident at a time.
         """
         stamps = _NO_TIMES if batch.times is None else batch.times
         watermarks = stamps if batch.watermarks is None else batch.watermarks
         rows = (batch.values, batch.slots, stamps, watermarks, scores, anomalous)
-        transitions = rules.track_rows(self._state(), rows, first_seq)
-        return self._records(transitions, batch, first_seq, cache(explain)) if transitions else []
+        if evidence is None:
+            evidence = np.empty((len(batch), 0)), np.empty((len(batch), 0), _NO_ATTRIBUTION)
+        self._pool.fit(evidence[0].shape[1])
+        self._pool.provide(min(int(np.count_nonzero(anomalous)), self.capacity))
+        transitions = rules.track_rows(self._state(), rows, evidence, first_seq)
+        if not transitions:
+            return []
+        return self._records(transitions, batch, first_seq, _led_by(explain, evidence[1]))
 
     def advance(self, now: int) -> list[IncidentRecord]:
         """The incidents that fire or resolve because the watermark has moved on with no event."""
@@ -105,23 +129,36 @@ class Incidents(KeyedState):
 
     def open_records(self) -> list[IncidentRecord]:
         """The open incidents, oldest first, with their peak and count so far."""
-        return _up_to_date(self._open, self.arrays["keys"], self._peak_features)
+        return self._up_to_date(self._open)
 
     def resolve_unless(self, goes_on: Callable[[str], bool], now: int) -> list[IncidentRecord]:
         """End each run of anomalies for whose leading feature, by name, `goes_on` is false."""
-        keys, peaks = self.arrays["keys"], self._peak_features
-        slots = [slot for slot, peak in peaks.items() if peak and not goes_on(peak[0]["name"])]
-        ids = [(slot, ANOMALY) for slot in slots]
-        fired = {each: self._open.pop(each) for each in ids if each in self._open}
-        records = [_resolved(record, now) for record in _up_to_date(fired, keys, peaks)]
-        keys["anomalies"][slots], keys["firing"][slots] = 0, False
-        for slot in slots:
-            del peaks[slot]
+        pages, peaks = self.arrays["pages"], self._peak_features
+        ended = [run for run, peak in peaks.items() if peak and not goes_on(peak[0]["name"])]
+        places = [(slot, ANOMALY, lane) for slot, lane in ended]
+        fired = {each: self._open.pop(each) for each in places if each in self._open}
+        records = [_resolved(record, now) for record in self._up_to_date(fired)]
+        for slot, lane in ended:
+            del peaks[slot, lane]
+            page = pages[slot]
+            self._pool.arrays["runs"][page, lane] = self._pool.arrays["footprints"][page] = 0
+            if not self._pool.arrays["runs"][page]["anomalies"].any():
+                self._pool.drop(pages[[slot]])
+                pages[slot] = 0
         return records
 
     def open_slots(self) -> Ints:
         """The keys that have an open incident."""
-        return np.flatnonzero(_open_count(self.arrays["keys"]))
+        return np.flatnonzero(self._counts(slice(None))[0])
+
+    def migrate(self, version: int, state: State) -> State:
+        return with_run_pool(state)
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        if not np.array_equal(columns, np.arange(state["repeats"].shape[1])):
+            # They are by scored column, whose places are not known here. Runs learn them again.
+            state = state | {"footprints": state["footprints"][:0]}
+        return super().map_columns(state, columns)
 
     def reserve(self, slots: int) -> None:
         if slots > self.capacity:
@@ -130,72 +167,112 @@ class Incidents(KeyedState):
 
     def dump(self, slots: Ints) -> State:
         places = {slot: place for place, slot in enumerate(slots.tolist())}
-        peaks = [(places[s], peak) for s, peak in self._peak_features.items() if s in places]
+        peaks = [
+            (places[slot], lane, peak)
+            for (slot, lane), peak in self._peak_features.items()
+            if slot in places
+        ]
         places[WHOLE_FEED] = WHOLE_FEED
-        fired = [(places[s], kind, each) for (s, kind), each in self._open.items() if s in places]
+        fired = [
+            (places[slot], kind, lane, record)
+            for (slot, kind, lane), record in self._open.items()
+            if slot in places
+        ]
         pooled = {"feed": self._feed.copy(), "open": pack(fired), "peaks": pack(sorted(peaks))}
-        return super().dump(slots) | pooled
+        pages = self.arrays["pages"][slots]
+        runs = self._pool.dump_pages(pages[pages > 0]) | {"pages": pages > 0}
+        return super().dump(slots) | pooled | runs
 
     def load(self, slots: Ints, state: State) -> None:
         self.drop(slots)
         super().load(slots, state)
+        self.arrays["pages"][slots[state["pages"]]] = self._pool.load_pages(state)
         self.arrays["keys"]["watched"][slots] &= self._rules["silence"]
         ring(self._timers, slots)
         self._feed = state["feed"].copy()
-        self._open.pop((WHOLE_FEED, SILENCE), None)
-        for place, kind, record in unpack(state["open"]):
-            self._open[WHOLE_FEED if place == WHOLE_FEED else int(slots[place]), kind] = record
-        for place, features in unpack(state["peaks"]):
-            self._peak_features[int(slots[place])] = features
+        self._feed["watched"] &= self._rules["silence"]
+        self._open.pop((WHOLE_FEED, SILENCE, 0), None)
+        for place, kind, lane, record in unpack(state["open"]):
+            slot = WHOLE_FEED if place == WHOLE_FEED else int(slots[place])
+            self._open[slot, kind, lane] = record
+        for place, lane, features in unpack(state["peaks"]):
+            self._peak_features[int(slots[place]), lane] = features
 
     def drop(self, slots: Ints) -> None:
-        keys = self.arrays["keys"][slots]
-        for slot in slots[(keys["anomalies"] > 0) | (_open_count(keys) > 0)].tolist():
-            self._peak_features.pop(slot, None)
-            for kind in range(len(_KINDS)):
-                self._open.pop((slot, kind), None)
+        for slot in slots[np.add(*self._counts(slots)) > 0].tolist():
+            for lane in range(MOST_RUNS):
+                self._peak_features.pop((slot, lane), None)
+                for kind in range(len(_KINDS)):
+                    self._open.pop((slot, kind, lane), None)
+        self._pool.drop(self.arrays["pages"][slots])
         super().drop(slots)
 
     def sizes(self, slots: Ints) -> Ints:
-        keys = self.arrays["keys"][slots]
-        explanations = (keys["anomalies"] > 0) * _FEATURE_BYTES * len(self._columns)
-        held: Ints = super().sizes(slots) + _open_count(keys) * _RECORD_BYTES + explanations
+        incidents, runs = self._counts(slots)
+        records = incidents * _RECORD_BYTES + runs * _FEATURE_BYTES * len(self._columns)
+        held: Ints = super().sizes(slots) + records + (runs > 0) * self._pool.bytes_a_page
         return held
 
+    def _counts(self, slots: Ints | slice) -> tuple[Ints, Ints]:
+        """How many open incidents each of these keys has, and how many runs of anomalies."""
+        keys, pages, runs = (
+            self.arrays["keys"],
+            self.arrays["pages"][slots],
+            self._pool.arrays["runs"],
+        )
+        others = keys["silent"][slots].astype(np.int64) + (keys["stuck_events"][slots] > 0)
+        return others + runs["firing"][pages].sum(1), np.count_nonzero(runs["anomalies"][pages], 1)
+
+    def _up_to_date(self, fired: Mapping[_Place, IncidentRecord]) -> list[IncidentRecord]:
+        keys, pages, runs = self.arrays["keys"], self.arrays["pages"], self._pool.arrays["runs"]
+        return _with_progress(fired, keys, pages, runs, self._peak_features)
+
     def _state(self) -> rules.TrackerState:
-        keys, repeats = self.arrays["keys"], self.arrays["repeats"]
-        return rules.TrackerState(self._rules, self._feed, keys, repeats, self._timers)
+        arrays = self.arrays
+        return rules.TrackerState(
+            self._rules,
+            self._feed,
+            arrays["keys"],
+            arrays["repeats"],
+            self._timers,
+            arrays["pages"],
+            self._pool.for_kernels(),
+            self._claims,
+        )
 
     def _records(
         self,
         transitions: Transitions,
         batch: Batch | None = None,
         first_seq: int = 0,
-        explain: Explain | None = None,
+        explain: Callable[[int, int], list[FeatureRecord]] | None = None,
     ) -> list[IncidentRecord]:
         records = []
         frozen: list[Transition] = []
         for transition in map(Transition._make, sorted(transitions, key=itemgetter(0, 1))):
+            run = transition.slot, transition.lane
             if transition.change == FROZE:
                 frozen.append(transition)
             elif transition.change == LAPSED:
-                self._peak_features.pop(transition.slot, None)
+                self._peak_features.pop(run, None)
             elif transition.change == PEAKED and explain:
-                self._peak_features[transition.slot] = explain(transition.row)
+                self._peak_features[run] = explain(transition.row, transition.column)
             elif transition.change == FIRED:
                 record = self._fire(transition, batch, first_seq)
                 if transition.kind == STUCK:
                     record["features"], frozen = self._name_frozen(frozen), []
                 elif transition.kind == ANOMALY and explain:
-                    record["features"] = explain(transition.row)
-                self._open[transition.slot, transition.kind] = record
+                    record["features"] = explain(transition.row, transition.column)
+                self._open[_place(transition)] = record
                 records.append(record.copy())
             else:
                 record = self._resolve(transition)
                 if transition.kind == ANOMALY:
-                    earlier = self._peak_features.pop(transition.slot, [])
+                    earlier = self._peak_features.pop(run, [])
                     row = transition.peak_seq - first_seq
-                    record["features"] = explain(row) if explain and row >= 0 else earlier
+                    record["features"] = (
+                        explain(row, transition.column) if explain and row >= 0 else earlier
+                    )
                 records.append(record)
         return records
 
@@ -206,6 +283,8 @@ class Incidents(KeyedState):
         identity = msgspec.json.encode(
             [self._pipeline, key, kind, transition.events, transition.time]
         )
+        # Two runs of a key can fire with one event.
+        identity += bytes(transition.lane)
         timed = batch is None or batch.times is not None
         if batch is not None and not timed:
             # Counts start again when a key is forgotten, so the values stand in for the time.
@@ -224,7 +303,7 @@ class Incidents(KeyedState):
         }
 
     def _resolve(self, transition: Transition) -> IncidentRecord:
-        record = _resolved(self._open.pop((transition.slot, transition.kind)), transition.time)
+        record = _resolved(self._open.pop(_place(transition)), transition.time)
         record["count"] = transition.number
         if transition.kind == ANOMALY:
             record["peak"] = transition.peak
@@ -244,28 +323,52 @@ class Incidents(KeyedState):
 
 def resolve_stored(state: State, now: int) -> list[IncidentRecord]:
     """The closing records of all the open incidents in a dump that cannot be carried on."""
-    fired = {(place, kind): record for place, kind, record in unpack(state["open"])}
-    records = _up_to_date(fired, state["keys"], dict(unpack(state["peaks"])))
+    if "runs" not in state:
+        state = with_run_pool(state)
+    fired = {(place, kind, lane): record for place, kind, lane, record in unpack(state["open"])}
+    peaks = {(place, lane): features for place, lane, features in unpack(state["peaks"])}
+    pages, runs = state["pages"].cumsum() - 1, state["runs"].reshape(-1, MOST_RUNS)
+    records = _with_progress(fired, state["keys"], pages, runs, peaks)
     return [_resolved(record, now) for record in records]
 
 
-def _up_to_date(
-    fired: Mapping[tuple[int, int], IncidentRecord],
-    keys: Structs,
-    peak_features: Mapping[int, list[FeatureRecord]],
+def _with_progress(
+    fired: Mapping[_Place, IncidentRecord], keys: Structs, pages: Ints, runs: Structs, peaks: _Peaks
 ) -> list[IncidentRecord]:
-    """Copies of the records that fired, by slot and kind, with their peak and count so far."""
-    progress = keys[[slot for slot, _ in fired]][["peak", "anomalies", "stuck_events"]].tolist()
+    """Copies of the records that fired, with their peak and count so far."""
     records = [record.copy() for record in fired.values()]
-    for (slot, kind), record, (peak, anomalies, stuck) in zip(
-        fired, records, progress, strict=True
-    ):
+    highest, anomalies, stuck = runs["peak"], runs["anomalies"], keys["stuck_events"]
+    for (slot, kind, lane), record in zip(fired, records, strict=True):
         if kind == ANOMALY:
-            record["peak"], record["count"] = peak, anomalies
-            record["features"] = peak_features[slot]
+            run = pages.item(slot), lane
+            record["peak"], record["count"] = highest.item(run), anomalies.item(run)
+            record["features"] = peaks[slot, lane]
         elif kind == STUCK:
-            record["count"] = stuck
+            record["count"] = stuck.item(slot)
     return records
+
+
+def _place(transition: Transition) -> _Place:
+    return transition.slot, transition.kind, transition.lane
+
+
+def _led_by(explain: Explain, attributions: Structs) -> Callable[[int, int], list[FeatureRecord]]:
+    """Explain a row with a given column first, so that an incident is named for its own fault."""
+    explained = cache(explain)
+
+    def features(row: int, column: int) -> list[FeatureRecord]:
+        records = explained(row)
+        if column < 0 or len(records) < 2:
+            return records
+        shares = attributions["share"][row]
+        if not (shares > shares[column]).any():
+            return records
+        # Records do not say which column they are of, but their shares do.
+        share = shares[column] / np.nansum(shares)
+        first = min(records, key=lambda each: abs(each["share"] - share))
+        return [first, *(each for each in records if each is not first)]
+
+    return features
 
 
 def _resolved(record: IncidentRecord, time: int) -> IncidentRecord:
@@ -279,8 +382,3 @@ def _resolved(record: IncidentRecord, time: int) -> IncidentRecord:
 
 def _microseconds(span: Length) -> int:
     return math.ceil(round(span.seconds * SECOND, 3))
-
-
-def _open_count(keys: Structs) -> Ints:
-    count: Ints = keys["firing"].astype(np.int64) + keys["silent"] + (keys["stuck_events"] > 0)
-    return count

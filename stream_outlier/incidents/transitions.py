@@ -30,14 +30,18 @@ class Transition(NamedTuple):
     peak: float
     """The highest score or, for FROZE, the value."""
     peak_seq: int
+    lane: int
+    """Which of its key's runs an anomaly incident is. Zero for other kinds."""
+    column: int
+    """The scored column that leads the run at its peak or, for FIRED, in this row; or -1."""
 
 
-Transitions = list[tuple[int, int, int, int, int, int, int, int, float, int]]
+Transitions = list[tuple[int, int, int, int, int, int, int, int, float, int, int, int]]
 
 
 @kernel
 def no_transitions() -> Transitions:
-    return [(0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0) for _ in range(0)]
+    return [(0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0, 0, 0) for _ in range(0)]
 
 
 @kernel
@@ -49,9 +53,25 @@ def add_transition(
     kind: int,
     change: int,
     time: int,
-    key: Struct,
+    events: int,
     number: int,
 ) -> None:
-    transitions.append(
-        (row, order, slot, kind, change, time, key.events, number, key.peak, key.peak_seq)
-    )
+    """Note a change of a silence or of a stuck value."""
+    transitions.append((row, order, slot, kind, change, time, events, number, 0.0, 0, 0, -1))
+
+
+@kernel
+def add_run_transition(
+    transitions: Transitions,
+    row: int,
+    order: int,
+    slot: int,
+    change: int,
+    events: int,
+    run: Struct,
+    lane: int,
+    column: int,
+) -> None:
+    time = run.started if change == FIRED else run.ended
+    progress = (run.anomalies, run.peak, run.peak_seq, lane, column)
+    transitions.append((row, order, slot, ANOMALY, change, time, events) + progress)  # noqa: RUF005

@@ -7,6 +7,7 @@ from stream_outlier.incidents.options import IncidentOptions
 from stream_outlier.incidents.tracker import Incidents
 from stream_outlier.kernels.watermark import Watermark
 from stream_outlier.model.records import rfc3339
+from stream_outlier.scorers.base import ATTRIBUTION
 
 START = 1_700_000_000
 YEAR_2099 = 4_080_000_000 - START
@@ -46,7 +47,7 @@ class Feed:
         self.clock.load(self.slots, clock)
         self.stage.load(self.slots, stage)
 
-    def send(self, seconds=None, keys=None, scores=None, values=None):
+    def send(self, seconds=None, keys=None, scores=None, values=None, attributions=None):
         size = len(next(each for each in (seconds, scores, values) if each is not None))
         first, self.seq = self.seq, self.seq + size
         scores = np.zeros(size) if scores is None else np.asarray(scores, float)
@@ -59,10 +60,33 @@ class Feed:
         values = np.ascontiguousarray(values, float).reshape(size, len(self.columns))
 
         def explain(row):
+            if attributions is not None:
+                shares = attributions["share"][row] / attributions["share"][row].sum()
+                return [
+                    {
+                        "name": f"f{c}",
+                        "value": values.item(row, c),
+                        "expected": [-3, 3],
+                        "share": shares.item(c),
+                    }
+                    for c in np.argsort(-shares).tolist()
+                ]
             return [{"name": "seq", "value": first + row, "expected": [0, 1], "share": 1.0}]
 
         batch = Batch(values, slots, times, watermarks)
-        return self.stage.process(batch, scores, scores > 1, first, explain)
+        evidence = None if attributions is None else (values, attributions)
+        return self.stage.process(batch, scores, scores > 1, first, explain, evidence)
+
+    def judge(self, values, seconds=None, keys=None, displaced=0):
+        """Send values that are expected from -3 to 3, and are anomalies beyond 4."""
+        values = np.reshape(values, (len(values), len(self.columns)))
+        attributions = np.zeros(values.shape, ATTRIBUTION)
+        attributions["share"], attributions["displaced"] = (
+            (values / 4) ** 2,
+            np.reshape(displaced, (-1, 1)),
+        )
+        attributions["low"], attributions["high"] = -3, 3
+        return self.send(seconds, keys, abs(values).max(axis=1) / 4, values, attributions)
 
     def tick(self, *seconds):
         records = []

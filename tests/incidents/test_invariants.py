@@ -16,7 +16,10 @@ def troubled_feed(rng, keys=12):
     values = rng.normal(size=(len(names), 2))
     values[seconds // 300 == names, 0] = 1
     seconds[rng.integers(0, len(names), 5)] = YEAR_2099
-    return seconds, names, rng.random(len(names)) * 1.01, values
+    values *= np.where(rng.random(values.shape) < 0.01, rng.lognormal(2, 1, values.shape), 1) ** (
+        values != 1
+    )
+    return values, seconds, names, np.sign(values[:, 0]) * (rng.random(len(names)) < 0.02)
 
 
 @pytest.mark.parametrize("seed", range(9))
@@ -29,7 +32,7 @@ def test_batch_cuts_and_restarts_into_other_slots_change_no_record(seed):
         feed, records = Feed(12, 2, **SPANS[seed % 3]), []
         for stretch, wall in zip(stretches, [(0, 100), (5000, 5020), (9000, 3e5)], strict=True):
             for rows in np.split(stretch, np.sort(rng.integers(0, len(stretch), cuts))):
-                records += feed.send(*(column[rows] for column in columns))
+                records += feed.judge(*(column[rows] for column in columns))
                 if cuts and rng.random() < 0.3:
                     feed.restart(rng)
             records += feed.stage.open_records() + feed.tick(*wall)

@@ -8,6 +8,112 @@ FEED_OUTAGE = [("silence", "firing", None), ("silence", "resolved", None)]
 LONE_OUTAGE = [("silence", "firing", "0"), ("silence", "resolved", "0")]
 
 
+def until_one_stops(schedules):
+    end = min(each[-1] for each in schedules)
+    return [each[each <= end] for each in schedules]
+
+
+def thinned(rng, mean, days, share):
+    """Random arrivals, of which a share that depends on the time is kept."""
+    seconds = rng.exponential(mean, int(days * DAY / mean * 1.2) + 20).cumsum()
+    return seconds[(seconds < days * DAY) & (rng.random(len(seconds)) < share(seconds))]
+
+
+def poisson_feed(rng):
+    return rng.exponential(1, 3_000).cumsum()
+
+
+def bursty_feed(rng):
+    return rng.exponential(np.where(rng.random(30_000) < 0.05, 10, 0.1)).cumsum()
+
+
+def day_and_night_feed(rng):
+    return thinned(rng, 2, 3.3, lambda t: 0.55 + 0.45 * np.sin(2 * np.pi * t / DAY))
+
+
+def on_change_sensor(rng):
+    pace = 900 * (1.1 + np.sin(np.arange(500) / 8))
+    return np.minimum(60 * np.ceil(rng.exponential(pace / 30)), 3_300).cumsum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("arrivals", "within"),
+    [
+        (poisson_feed, 90),
+        (bursty_feed, 900),
+        (day_and_night_feed, 1_800),
+        (on_change_sensor, 10_800),
+    ],
+)
+@pytest.mark.parametrize("alone", [False, True])
+def test_irregular_arrivals_that_stop_are_reported_soon(arrivals, within, alone, seed):
+    seconds = arrivals(np.random.default_rng(seed))
+    feed, end = Feed(), seconds[-1]
+    if alone:
+        records = feed.send(seconds) + feed.tick(end, end + 3 * within)
+    else:
+        records = feed.interleave([seconds, np.arange(0, end + within, within / 100)])
+    records = [each for each in records if each["started"] > at(end / 5)]
+    assert outline(records) == LONE_OUTAGE[:1]
+    assert records[0]["started"] == at(end)
+
+
+def test_a_busy_feed_of_sparse_keys_that_stops_is_one_incident():
+    rng, feed = np.random.default_rng(0), Feed(1_000)
+    seconds = poisson_feed(rng)
+    assert feed.send(seconds, rng.integers(0, 1_000, len(seconds))) == []
+    assert outline(feed.tick(0, 90, 3 * DAY)) == FEED_OUTAGE[:1]
+    assert outline(feed.send([4 * DAY])) == FEED_OUTAGE[1:]
+
+
+def card(rng):
+    return thinned(rng, rng.lognormal(10, 1), 30, lambda t: 1)
+
+
+def shopper(rng):
+    return rng.lognormal(7, 2, 300).cumsum()
+
+
+def office(rng):
+    return thinned(
+        rng, rng.uniform(200, 2_000), 16, lambda t: (t % DAY < 32_400) & (t // DAY % 7 < 5)
+    )
+
+
+def quiet_nights(rng):
+    return thinned(rng, rng.uniform(300, 900), 10, lambda t: np.where(t % DAY < 57_600, 1, 0.1))
+
+
+@pytest.mark.parametrize("arrivals", [card, shopper, office, quiet_nights, on_change_sensor])
+def test_a_healthy_fleet_of_irregular_keys_stays_quiet(arrivals):
+    rng = np.random.default_rng(0)
+    fleet = [arrivals(rng) for _ in range(1_000)]
+    records = Feed(1_000).interleave(
+        until_one_stops(fleet) if arrivals is on_change_sensor else fleet
+    )
+    assert sum(each["status"] == "firing" for each in records) <= 3
+
+
+def test_repeated_messages_confuse_no_rule():
+    rng = np.random.default_rng(0)
+    copies = rng.integers(1, 5, 400)
+    seconds = np.concatenate(
+        [60 * row + np.sort(2 * rng.random(n)) for row, n in enumerate(copies)]
+    )
+    readings = rng.uniform(-1, 1, 400)
+    readings[200] = 10
+    values = np.repeat(readings, copies)
+    for options in {}, {"close_after": "30 events"}:
+        feed, early = Feed(**options), seconds < 229 * 60
+        assert outline(feed.judge(values[early], seconds[early])) == [("anomaly", "firing", "0")]
+        assert outline(feed.judge(values[~early], seconds[~early])) == [
+            ("anomaly", "resolved", "0")
+        ]
+        assert outline(feed.tick(0, 500)) == []
+        assert outline(feed.tick(700)) == LONE_OUTAGE[:1]
+
+
 def test_a_key_that_stops_is_silent_until_it_returns():
     schedules = [np.r_[:600, 1800:2000], np.arange(2000)]
     fired, resolved = Feed().interleave(schedules)
@@ -53,14 +159,14 @@ def test_uploads_in_batches_are_silent_only_when_one_fails_to_come():
 
 
 @pytest.mark.parametrize("keys", [1, 40])
-def test_random_arrivals_and_bursts_are_never_silent(keys):
+def test_random_arrivals_and_bursts_that_go_on_are_never_silent(keys):
     rng = np.random.default_rng(keys)
     for mean in (1, 60, 3600):
         poisson = [rng.exponential(mean, 3000).cumsum() for _ in range(keys)]
-        assert Feed(keys).interleave(poisson) == []
+        assert Feed(keys).interleave(until_one_stops(poisson)) == []
     starts = [(60 + rng.exponential(900, 50)).cumsum() for _ in range(keys)]
     bursts = [np.add.outer(each, np.arange(100) / 10).ravel() for each in starts]
-    assert Feed(keys).interleave(bursts) == []
+    assert Feed(keys).interleave(until_one_stops(bursts)) == []
 
 
 @pytest.mark.parametrize("alone", [False, True])

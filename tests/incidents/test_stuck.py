@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.incidents.feeds import Feed, outline
 
@@ -16,6 +17,30 @@ def test_features_that_freeze_together_are_one_incident_that_names_them():
     assert (fired["kind"], fired["seq"], resolved["count"]) == ("stuck", 530, 170)
     assert [(each["name"], each["value"]) for each in fired["features"]] == [("f1", 4.5), ("f2", 7)]
     assert Feed(width=3, stuck=False).send(values=frozen_in_the_middle()) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("frozen", "decimals", "repeats"), [(1, 6, 6), (4, 3, 4), (1, 1, 16)])
+def test_a_freeze_is_reported_as_soon_as_it_is_improbable(seed, frozen, decimals, repeats):
+    values = np.random.default_rng(seed).normal(5, 1, (500, 4)).round(decimals)
+    values[401:450, :frozen] = values[400, :frozen]
+    fired, _ = Feed(width=4).send(np.arange(500) * 3_600, values=values)
+    assert 404 <= fired["seq"] <= 400 + repeats
+    assert fired["features"][0]["name"] == "f0"
+
+
+def test_a_slow_exporter_is_stuck_only_once_it_stops_refreshing():
+    values = np.repeat(np.random.default_rng(0).normal(size=1_000), 4)
+    values[3_000:3_200] = values[3_000]
+    fired, _ = Feed().send(np.arange(4_000) * 15, values=values)
+    assert 3_000 < fired["seq"] < 3_100
+
+
+def test_a_machine_that_is_off_at_night_is_not_stuck_even_on_the_first():
+    seconds = np.arange(0, 10 * 86_400, 60)
+    values = np.random.default_rng(0).normal(20, 1, (len(seconds), 3))
+    values[seconds % 86_400 > 9 * 3_600] = 0
+    assert Feed(width=3).send(seconds, values=values) == []
 
 
 def test_it_ends_a_day_after_its_key_stops():

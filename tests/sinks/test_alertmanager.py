@@ -49,6 +49,17 @@ def test_an_alert_names_its_key_and_says_what_is_wrong(build, server):
     assert alert["annotations"]["summary"].endswith(": pressure 9.1, expected 4.8 to 5.6")
 
 
+def test_two_incidents_of_one_key_notify_and_resolve_apart(build, server, hook):
+    sink, key = build(type="alertmanager", urls=[server]), {"pump": "pump-7"}
+    write(sink, firing(1, key=key))
+    wait_for(lambda: statuses(hook, incident="id-1") == ["firing"])
+    write(sink, firing(2, key=key))
+    wait_for(lambda: statuses(hook, incident="id-2") == ["firing"])
+    write(sink, resolved(1, key=key))
+    wait_for(lambda: statuses(hook, incident="id-1") == ["firing", "resolved"])
+    assert [alert["labels"]["incident"] for alert in active(server)] == ["id-2"]
+
+
 def test_one_odd_event_notifies_whatever_its_time_stamp(build, hook, tmp_path):
     stamps = [None, "0001-01-01T00:00:00Z", "2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"]
     with servers.alertmanager(tmp_path, routing_to(hook.url, "1s")) as url:

@@ -18,7 +18,8 @@ _ROWS_AT_ONCE = 1 << 16
 class CutoffSweep:
     """Runs the incident rules over a replay's scores, at any fixed cut-off.
 
-    A threshold never feeds back into the scores, so nothing has to be scored again.
+    A threshold never feeds back into the scores, so nothing has to be scored again. A replay
+    keeps no attributions, so a second fault within an open incident is not counted.
     """
 
     def __init__(self, replay: Replay, rows: int | None = None) -> None:
