@@ -13,6 +13,8 @@ GAP_TAIL_FIELDS = [
     ("long_gap_days", "u1", (_GAPS,)),  # how many days of events ago each was
     ("improbable_gap", "i8"),  # zero where arrivals are too sparse to tell
     ("observed", "i8"),  # the sum of all gaps
+    ("recent_gap", "f4"),  # a moving average
+    ("slowdown", "f4"),  # the most that a gap has been, as a multiple of that average
 ]
 """The longest gaps of a key or of the whole feed."""
 
@@ -22,6 +24,10 @@ _MEAN_EXCESSES = 25
 _LONGEST_TAIL = 6 * HOUR
 _DAYS_REMEMBERED = 8
 _WAITS_OBSERVED = 10
+_RECENT_WEIGHT = 1 / 32
+_DAILY_DECAY = 0.9
+_SLOWDOWNS = 10
+_MOST_SHORTENING = 16
 
 
 @inlined
@@ -31,6 +37,11 @@ def learn_gap(sender: Struct, gap: int, reported: bool) -> None:
         gap = min(gap, sender.improbable_gap // 2)
     days = (sender.observed + gap) // DAY - sender.observed // DAY
     sender.observed += gap
+    if gap > sender.slowdown * sender.recent_gap:
+        sender.slowdown = gap / sender.recent_gap if sender.recent_gap else 1.0
+    sender.recent_gap += (gap - sender.recent_gap) * (_RECENT_WEIGHT if sender.recent_gap else 1)
+    if days:
+        sender.slowdown *= _DAILY_DECAY
     if days or gap // _TICK > sender.long_gaps[_GAPS - 1]:
         _rank_gap(sender, gap // _TICK, days > 0)
 
@@ -39,6 +50,14 @@ def learn_gap(sender: Struct, gap: int, reported: bool) -> None:
 def knows_gaps(sender: Struct) -> bool:
     """Whether a sender has been observed for long enough to trust its `improbable_gap`."""
     return bool(0 < _WAITS_OBSERVED * sender.improbable_gap <= sender.observed)
+
+
+@inlined
+def improbable_wait(sender: Struct) -> int:
+    """The `improbable_gap`, or less at a busy hour of a sender that only ever slows gradually."""
+    abrupt = max(_SLOWDOWNS * sender.slowdown * sender.recent_gap, SHORTEST_SILENCE)
+    longest = sender.improbable_gap
+    return int(min(max(abrupt, longest // _MOST_SHORTENING), longest))
 
 
 @lean

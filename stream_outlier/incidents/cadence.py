@@ -1,7 +1,12 @@
 """A key's cadence: its usual interval, whether it keeps to it, and the pauses that it takes."""
 
 from stream_outlier.batch import DAY, HOUR, SECOND, Struct
-from stream_outlier.incidents.arrivals import GAP_TAIL_FIELDS, SHORTEST_SILENCE, knows_gaps
+from stream_outlier.incidents.arrivals import (
+    GAP_TAIL_FIELDS,
+    SHORTEST_SILENCE,
+    improbable_wait,
+    knows_gaps,
+)
 from stream_outlier.kernels.gaps import LONGEST_PAUSE_FIELDS, remember_pause
 from stream_outlier.kernels.jit import inlined
 from stream_outlier.kernels.watermark import CLOCK_FAULT, LAG
@@ -35,6 +40,7 @@ _LONGEST_MEMORY = 14 * DAY
 _OFF_BEAT_MEMORY = 256
 _ERRATIC = 0.2
 _BUSY_EVENTS = 2_000
+_BUSIEST_KEYS = 64
 _LATEST_COPY = 5 * SECOND
 _MOST_COPIES = 7
 _NIGHT = 6 * HOUR
@@ -127,8 +133,9 @@ def _keeps_beat(key: Struct) -> bool:
 
 @inlined
 def _knows_own_gaps(key: Struct) -> bool:
-    # Keys come in thousands, and each may yet turn out to keep office hours.
-    return knows_gaps(key) and bool(key.events >= _BUSY_EVENTS or not in_first_day(key))
+    # Any key may yet turn out to keep office hours, so only a feed's few busiest are watched early.
+    busy = key.events >= max(_BUSY_EVENTS, key.seq // _BUSIEST_KEYS)
+    return knows_gaps(key) and bool(busy or not in_first_day(key))
 
 
 @inlined
@@ -149,5 +156,5 @@ def silence_timeout(key: Struct) -> int:
     if not _keeps_beat(key) and _knows_own_gaps(key):
         # These gaps are between the key's own stamps, which the watermark is a few rows behind.
         lead = min(max(key.stamp - key.last_seen, 0), LAG * key.improbable_gap)
-        wait = key.improbable_gap + lead
+        wait = improbable_wait(key) + lead
     return int(max(wait, 2 * usual_pause(key)))

@@ -19,7 +19,13 @@ from stream_outlier.incidents.cadence import (
 )
 from stream_outlier.incidents.faults import learn_normal_score
 from stream_outlier.incidents.run_pool import RunPages
-from stream_outlier.incidents.runs import end_run, note_peaks, release_if_idle, track_runs
+from stream_outlier.incidents.runs import (
+    end_runs,
+    fire_runs,
+    note_peaks,
+    outlasted_lanes,
+    share_event,
+)
 from stream_outlier.incidents.silence import (
     count_missing,
     feed_returns,
@@ -43,6 +49,7 @@ from stream_outlier.incidents.transitions import (
     no_transitions,
 )
 from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.kernels.page_pool import page_to_write
 from stream_outlier.kernels.watermark import FOREVER, LAG
 
 KEY = np.dtype(
@@ -107,7 +114,7 @@ def track_rows(
     """Apply the rules to a batch. Its two arrays of times are empty when events have none."""
     rules, feed = state.rules[0], state.feed[0]
     keys, repeats, timers, pages = state.keys, state.repeats, state.timers, state.pages
-    runs = state.pool.runs
+    pool, claims, runs, free_list = state.pool, state.claims, state.pool.runs, state.pool.free_list
     values, slots, stamps, watermarks, scores, anomalous = rows
     timed = len(stamps) > 0
     transitions = no_transitions()
@@ -140,9 +147,17 @@ def track_rows(
         key.events += 1
         key.seq = seq
 
+        ended = outlasted_lanes(rules, key, runs, pages[slot], gap) if pages[slot] else 0
+        if ended:
+            end_runs(transitions, row, FOREVER, slot, pool, pages, ended)
         if anomalous[row] or pages[slot]:
-            event = (row, slot, stamp, gap, scores[row], anomalous[row], timed)
-            track_runs(transitions, rules, key, pages, state.pool, state.claims, event, evidence)
+            page = page_to_write(pages, slot, free_list)
+            event = (row, stamp, scores[row], anomalous[row], timed)
+            fired, ended = share_event(rules, key, pool, page, claims, event, evidence)
+            if fired:
+                fire_runs(transitions, row, slot, key, runs[page], claims, fired)
+            if ended:
+                end_runs(transitions, row, FOREVER, slot, pool, pages, ended)
         if not anomalous[row]:
             learn_normal_score(key, scores[row])
 
@@ -162,7 +177,7 @@ def track_rows(
             key.silent_at = now + silence_timeout(key)
             watch_feed(feed, key.watched or not rules.silence)
             if pages[slot]:
-                _set_closings(rules, feed, key, runs[pages[slot]], now)
+                _set_closings(rules, feed, key, runs, pages[slot], now)
             deadline = _deadline(key, runs, pages[slot])
             if deadline < timer(timers, slot):
                 set_timer(timers, slot, deadline)
@@ -206,11 +221,13 @@ def _freeze_or_thaw(
 
 
 @lean
-def _set_closings(rules: Struct, feed: Struct, key: Struct, runs: Structs, now: int) -> None:
+def _set_closings(
+    rules: Struct, feed: Struct, key: Struct, runs: Structs, page: int, now: int
+) -> None:
     """Decide, by the watermark, when each run ends if this key's event was its last."""
     span = DAY if rules.close_events else closing_time(rules, key)
     for lane in range(MOST_RUNS):
-        run = runs[lane]
+        run = runs[page, lane]
         if run.anomalies:
             run.close_wait = span if rules.close_events else span - run.quiet_time
             if is_steady(key) and (rules.close_events or key.interval <= span):
@@ -252,8 +269,7 @@ def _meet_deadlines(
                 # The watermark may only now be catching up with this key's last stamp.
                 run.close_at = max(run.close_at, min(key.stamp, now) + run.close_wait)
             if run.anomalies and run.close_at < now:
-                end_run(transitions, row, key.seq, slot, key, pool, pages[slot], lane)
-        release_if_idle(pages, pool, slot)
+                end_runs(transitions, row, key.seq, slot, pool, pages, 1 << lane)
         if key.stuck_events and _thaw_at(key) < now:
             add_transition(
                 transitions,

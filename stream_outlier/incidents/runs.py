@@ -15,73 +15,94 @@ from stream_outlier.incidents.transitions import (
     add_run_transition,
 )
 from stream_outlier.kernels.jit import kernel, lean
-from stream_outlier.kernels.page_pool import page_to_write, return_page
+from stream_outlier.kernels.page_pool import return_page
 from stream_outlier.kernels.watermark import FOREVER
 
 
-@kernel
-def track_runs(
-    transitions: Transitions,
+@lean
+def outlasted_lanes(rules: Struct, key: Struct, runs: Structs, page: int, gap: int) -> int:
+    """Add the time before an event to each run. Returns a bit for each that was over before it."""
+    ended = 0
+    for lane in range(MOST_RUNS):
+        if runs[page, lane].anomalies and gap_ends_run(rules, key, runs[page, lane], gap):
+            ended |= 1 << lane
+    return ended
+
+
+@lean
+def share_event(
     rules: Struct,
     key: Struct,
-    pages: Ints,
     pool: RunPages,
+    page: int,
     claims: Structs,
-    event: tuple[int, int, int, int, float, bool, bool],
+    event: tuple[int, int, float, bool, bool],
     evidence: tuple[Floats, Structs],
-) -> None:
-    """Take an event that is an anomaly, or whose key has runs."""
-    row, slot, stamp, gap, score, anomalous, timed = event
-    page = page_to_write(pages, slot, pool.free_list)
-    runs, going_on = pool.runs[page], False
+) -> tuple[int, int]:
+    """Share an event out among its key's runs. Returns the lanes that fire and end, as bits."""
+    row, stamp, score, anomalous, timed = event
+    runs, fired, ended = pool.runs[page], 0, 0
     for lane in range(MOST_RUNS):
         claim = claims[lane]
         claim.faulty, claim.anomalous, claim.score, claim.column = False, False, -math.inf, -1
-        if runs[lane].anomalies and gap_ends_run(rules, key, runs[lane], gap):
-            end_run(transitions, row, FOREVER, slot, key, pool, page, lane)
-        going_on |= runs[lane].anomalies > 0
-    if anomalous or (going_on and score == score):
+    if anomalous or score == score:
         values, attributions = evidence[0][row], evidence[1][row]
         claim_row(claims, key, runs, pool.footprints[page], values, attributions, score, anomalous)
     for lane in range(MOST_RUNS):
         run, claim = runs[lane], claims[lane]
         if claim.anomalous or (claim.faulty and run.anomalies):
-            if claim_fires(rules, key, run, claim, stamp):
-                add_run_transition(
-                    transitions, row, FOREVER, slot, FIRED, key.events, run, lane, claim.column
-                )
-        elif run.anomalies and not key.copies and quiet_ends_run(rules, key, run, timed):
-            end_run(transitions, row, FOREVER, slot, key, pool, page, lane)
-    release_if_idle(pages, pool, slot)
+            fired |= claim_fires(rules, key, run, claim, stamp) << lane
+        elif run.anomalies and not key.copies:
+            ended |= quiet_ends_run(rules, key, run, timed) << lane
+    return fired, ended
 
 
 @kernel
-def end_run(
+def fire_runs(
+    transitions: Transitions,
+    row: int,
+    slot: int,
+    key: Struct,
+    runs: Structs,
+    claims: Structs,
+    lanes: int,
+) -> None:
+    for lane in range(MOST_RUNS):
+        if lanes >> lane & 1:
+            run, column = runs[lane], claims[lane].column
+            add_run_transition(
+                transitions, row, FOREVER, slot, FIRED, key.events, run, lane, column
+            )
+
+
+@kernel
+def end_runs(
     transitions: Transitions,
     row: int,
     order: int,
     slot: int,
-    key: Struct,
     pool: RunPages,
-    page: int,
-    lane: int,
+    pages: Ints,
+    lanes: int,
 ) -> None:
-    run = pool.runs[page, lane]
-    change = RESOLVED if run.firing else LAPSED
-    add_run_transition(
-        transitions, row, order, slot, change, key.events, run, lane, run.peak_column
-    )
-    # Page 0 is all zeros.
-    pool.runs[page, lane] = pool.runs[0, lane]
-    forget_run(pool.footprints[page], lane)
+    page = pages[slot]
+    for lane in range(MOST_RUNS):
+        if lanes >> lane & 1:
+            run = pool.runs[page, lane]
+            change = RESOLVED if run.firing else LAPSED
+            add_run_transition(transitions, row, order, slot, change, 0, run, lane, run.peak_column)
+            # Page 0 is all zeros.
+            pool.runs[page, lane] = pool.runs[0, lane]
+            forget_run(pool.footprints[page], lane)
+    _release_if_idle(pages, pool, slot)
 
 
 @lean
-def release_if_idle(pages: Ints, pool: RunPages, slot: int) -> None:
+def _release_if_idle(pages: Ints, pool: RunPages, slot: int) -> None:
     """Give a key's page back if it has no run left."""
     page = pages[slot]
     for lane in range(MOST_RUNS):
-        if not page or pool.runs[page, lane].anomalies:
+        if pool.runs[page, lane].anomalies:
             return
     for column in range(pool.footprints.shape[1]):
         pool.footprints[page, column] = pool.footprints[0, column]

@@ -1,7 +1,7 @@
 """Silence detection: whether an overdue key has stopped by itself, or with the whole feed."""
 
 from stream_outlier.batch import DAY, Struct, Structs
-from stream_outlier.incidents.arrivals import knows_gaps, learn_gap
+from stream_outlier.incidents.arrivals import improbable_wait, knows_gaps, learn_gap
 from stream_outlier.incidents.cadence import (
     learn_pause,
     silence_timeout,
@@ -67,9 +67,10 @@ def judge_absence(
 def watch_feed(feed: Struct, key_watched: bool) -> None:
     """Give the feed a deadline of its own after an event whose key has none."""
     # What comes back from an outage may be only the slowest of its keys.
-    busy = knows_gaps(feed) and feed.last_seen - feed.returned >= feed.improbable_gap
-    feed.watched = not key_watched and busy and not stops_at_night(feed, 0)
-    feed.silent_at = feed.last_seen + max(feed.improbable_gap, 2 * usual_pause(feed))
+    settled = feed.last_seen - feed.returned >= feed.improbable_gap
+    feed.watched = not key_watched and settled and knows_gaps(feed) and not stops_at_night(feed, 0)
+    if feed.watched:
+        feed.silent_at = feed.last_seen + max(improbable_wait(feed), 2 * usual_pause(feed))
 
 
 @kernel

@@ -16,6 +16,8 @@ REPEATS = np.dtype(
         ("longest", "i4"),
         ("changes", "i4"),
         ("repeats", "i4"),
+        ("returns_to_lowest", "u1"),
+        ("returns_to_highest", "u1"),
         ("frozen", "?"),
     ],
     align=True,
@@ -29,6 +31,7 @@ _TIMES_LONGEST = 4
 _IMPROBABLE = 25.0
 """In nats: one chance in 7e10, if repeats were independent."""
 _FEWEST_CHANGES = 50
+_HABITUAL_RETURNS = 3
 _MEMORY = 8_192
 _LONGEST_COUNTED = 1 << 28
 
@@ -58,13 +61,25 @@ def learn_value(feature: Struct, value: float) -> None:
             feature.repeats += min(feature.run, _LONG_RUN)
             feature.run, feature.frozen = 0, False
         feature.value = value
-        feature.lowest = min(feature.lowest, value) if feature.changes else value
-        feature.highest = max(feature.highest, value) if feature.changes else value
+        if value <= feature.lowest or value >= feature.highest or not feature.changes:
+            _reach_end(feature, value)
         feature.changes += 1
         if feature.changes == _MEMORY:
             feature.changes //= 2
             feature.repeats //= 2
             feature.longest -= feature.longest // 4
+
+
+@inlined
+def _reach_end(feature: Struct, value: float) -> None:
+    if value < feature.lowest or not feature.changes:
+        feature.lowest, feature.returns_to_lowest = value, 0
+    elif value == feature.lowest:
+        feature.returns_to_lowest = min(feature.returns_to_lowest + 1, _HABITUAL_RETURNS)
+    if value > feature.highest or not feature.changes:
+        feature.highest, feature.returns_to_highest = value, 0
+    elif value == feature.highest:
+        feature.returns_to_highest = min(feature.returns_to_highest + 1, _HABITUAL_RETURNS)
 
 
 @lean
@@ -79,9 +94,7 @@ def mark_frozen(features: Structs, first_day: bool) -> bool:
         feature = features[column]
         if surprise >= _IMPROBABLE and _surprise(feature):
             feature.frozen |= suspects > 1 or feature.run >= _SHORTEST_RUN
-        # A key's first night is yet to come, and zero is where it would spend it.
-        if feature.value != 0 or not first_day:
-            feature.frozen |= _is_long(feature)
+        feature.frozen |= _is_long(feature) and not _rests(feature, first_day)
         frozen |= feature.frozen
     return frozen
 
@@ -91,6 +104,16 @@ def _is_unprecedented(feature: Struct) -> bool:
     """Runs are not independent, so no run counts unless it is far longer than all before it."""
     enough = feature.run >= max(SHORTEST_JOINT_RUN, _TIMES_LONGEST * feature.longest)
     return bool(enough and feature.changes >= _FEWEST_CHANGES)
+
+
+@inlined
+def _rests(feature: Struct, first_day: bool) -> bool:
+    """Whether a feature is saturated, or may be idle for a night that it has yet to show."""
+    value = feature.value
+    at_floor = value == feature.lowest and feature.returns_to_lowest == _HABITUAL_RETURNS
+    at_ceiling = value == feature.highest and feature.returns_to_highest == _HABITUAL_RETURNS
+    idle = value == 0 or 0 < value == feature.lowest
+    return bool(at_floor or at_ceiling or (idle and first_day))
 
 
 @inlined

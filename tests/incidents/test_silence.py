@@ -42,7 +42,7 @@ def on_change_sensor(rng):
     [
         (poisson_feed, 90),
         (bursty_feed, 900),
-        (day_and_night_feed, 1_800),
+        (day_and_night_feed, 400),
         (on_change_sensor, 10_800),
     ],
 )

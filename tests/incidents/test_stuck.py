@@ -36,10 +36,17 @@ def test_a_slow_exporter_is_stuck_only_once_it_stops_refreshing():
     assert 3_000 < fired["seq"] < 3_100
 
 
-def test_a_machine_that_is_off_at_night_is_not_stuck_even_on_the_first():
+def test_a_sensor_that_saturates_is_not_stuck():
+    rows = np.arange(8_000)
+    values = 90 - 20 * np.cos(rows / 400) + np.random.default_rng(0).normal(size=len(rows))
+    assert Feed().send(values=np.minimum(values, 100)) == []
+
+
+@pytest.mark.parametrize("standby", [0, 1.5])
+def test_a_machine_that_is_off_at_night_is_not_stuck_even_on_the_first(standby):
     seconds = np.arange(0, 10 * 86_400, 60)
     values = np.random.default_rng(0).normal(20, 1, (len(seconds), 3))
-    values[seconds % 86_400 > 9 * 3_600] = 0
+    values[seconds % 86_400 > 9 * 3_600] = standby
     assert Feed(width=3).send(seconds, values=values) == []
 
 
