@@ -96,10 +96,12 @@ def claim_row(
         # Beside another feature's fault, one that is barely out of its range is so by chance.
         far = abs(departure) >= _FAR_MARGINS and own_score >= _ABOVE_NORMAL * key.normal_score
         alone = out and (2 * share > total or far)
+        centre, margin = _centre_and_margin(attribution.low, attribution.high)
         if not known and not footprint.streak:
-            footprint.centre, footprint.margin = _centre_and_margin(
-                attribution.low, attribution.high
-            )
+            footprint.centre, footprint.margin = centre, margin
+        elif attribution.displaced and abs(centre - footprint.centre) <= footprint.margin / 2:
+            # Such a scorer still expects the level before the fault, and adds the daily pattern.
+            footprint.centre = centre
         footprint.streak = min(footprint.streak + 1, _CLEAR_STREAK) if alone else 0
         side = int(departure > 0 if out else attribution.displaced > 0)
         distance = max(value - footprint.centre if side else footprint.centre - value, 0.0)
@@ -108,8 +110,7 @@ def claim_row(
         if footprint.lanes[side]:
             plateau = _plateau(footprint, side, key.events)
             # A feature that is far from where it was, but near its forecast, follows its pattern.
-            jump = abs(value - _centre_and_margin(attribution.low, attribution.high)[0])
-            new = alone and distance >= _WORSE * plateau and jump >= plateau
+            new = alone and distance >= _WORSE * plateau and abs(value - centre) >= plateau > 0
             floor = _PARTING * plateau
         elif known:
             new = alone and _is_reversal(footprint, side, distance, key.events)
@@ -136,6 +137,10 @@ def claim_row(
             if faulty and footprint.lanes[side]:
                 claimed = _claim(claims, footprint, side, distance, column, own_score)
                 leader_claimed |= claimed and column == leader
+            # One that swings both ways is flagged on some swings only, and keeps up both runs.
+            swing = footprint.centre - value if side else value - footprint.centre
+            if faulty and (swing > footprint.margin or attribution.of_changes):
+                _claim(claims, footprint, 1 - side, max(swing, 0.0), column, -math.inf)
     if anomalous and not leader_claimed:
         claim = claims[liveliest]
         claim.faulty, claim.anomalous, claim.score, claim.column = True, True, score, -1

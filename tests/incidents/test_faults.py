@@ -128,6 +128,23 @@ def test_a_graver_fault_that_comes_again_fires_again_while_the_lesser_goes_on():
     assert [seq for seq, _ in fired(Feed(stuck=False).judge(values))] == [0, 50, 200]
 
 
+def test_a_feature_that_swings_both_ways_fires_once_for_each():
+    values = np.tile([10.0, -3.5], 200)
+    values[21::80] = -10
+    records = Feed(stuck=False).judge(values, displaced=np.ones(400))
+    assert [seq for seq, _ in fired(records)] == [0, 21]
+
+
+def test_a_hard_limit_fires_beside_an_open_incident_however_slightly_it_is_passed():
+    values, later = noise(0, 2, 100)
+    later[:60, 0] += 30
+    later[30:40, 1] = 4.5
+    features = {"features": ["f0", {"field": "f1", "alert_above": 122}]}
+    first, second = fired(incidents(values, GAUSSIAN | features))
+    assert first == (0, "f0")
+    assert second in {(30, "f1"), (31, "f1"), (32, "f1")}
+
+
 def test_a_key_has_at_most_four_anomaly_incidents():
     values = np.repeat(10.0 ** np.arange(1, 9), 20)
     assert [seq for seq, _ in fired(Feed(stuck=False).judge(values))] == [0, 20, 40, 60]
