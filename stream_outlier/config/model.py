@@ -33,7 +33,7 @@ from stream_outlier.options import (
     host_and_port,
     invalid_at,
 )
-from stream_outlier.scorers.base import ScorerOptions
+from stream_outlier.scorers.base import ScorerOptions, Sensitivity
 from stream_outlier.sinks.base import SinkOptions
 from stream_outlier.sources.base import SourceOptions
 from stream_outlier.thresholds.base import ThresholdOptions
@@ -93,9 +93,11 @@ class Config(Options):
     preset: Preset | None = None
     """Supplies the scorer, threshold and incident rules. Whatever the config sets itself wins."""
     scorer: SerializeAsAny[ScorerOptions] = Field("gaussian", validate_default=True)
-    """How strange each event is."""
+    """How strange each event is; by default `auto` if there is a `time`."""
+    sensitivity: Sensitivity | None = None
+    """How readily `auto` alerts; by default `normal`."""
     threshold: SerializeAsAny[ThresholdOptions] = Field("rate", validate_default=True)
-    """Which scores are anomalies."""
+    """Which scores are anomalies; under `auto`, by default those above 1."""
     incidents: IncidentOptions = IncidentOptions()
     """When anomalies, silence or a stuck value become an incident."""
     sinks: OneOrMore[SerializeAsAny[SinkOptions]] = ()
@@ -136,9 +138,7 @@ class Config(Options):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "preset" in given:
-            return expand(given) | {"preset": given["preset"]}
-        return given
+        return expand(given) | {"preset": given.get("preset")} if isinstance(given, dict) else given
 
     @model_validator(mode="before")
     @classmethod
@@ -168,6 +168,9 @@ class Config(Options):
                 f"of {self.scorer.type} are not; use rate"
             )
             problems.append((("threshold", "type"), problem))
+        if self.sensitivity and self.scorer.type != "auto":
+            problem = f"belongs to `scorer: auto`, and the scorer here is {self.scorer.type}"
+            problems.append((("sensitivity",), problem))
         if self.scorer.supervised and not self.label:
             problems.append((("scorer",), f"{self.scorer.type} learns from labels; set `label`"))
         if self.incidents.needs_times and not self.time and self.source and not self.source.live:

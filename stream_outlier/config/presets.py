@@ -1,19 +1,17 @@
-"""Presets: fixed choices of scorer, threshold and incident rules for three kinds of stream."""
+"""Presets, and the scorer and threshold of a config that names none."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from stream_outlier.scorers.base import Sensitivity
 
 Preset = Literal["metrics", "sensors", "transactions"]
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "metrics": {
-        "scorer": {"type": "novelty"},
-        "threshold": {"type": "fixed", "value": 1.5},
+        "scorer": {"type": "auto"},
         "incidents": {"close_after": "100 events"},
     },
-    "sensors": {
-        "scorer": {"type": "shift"},
-        "threshold": {"type": "fixed", "value": 5.5},
-    },
+    "sensors": {"scorer": {"type": "auto", "small_shifts": True}},
     "transactions": {
         "scorer": {
             "type": "ensemble",
@@ -30,12 +28,18 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 
-PRESET_VERSIONS = {"metrics": 1, "sensors": 1, "transactions": 1}
+PRESET_VERSIONS = {"metrics": 2, "sensors": 2, "transactions": 1}
 """Raised with every change to a preset, and recorded in each dump.
 
 A preset may change `Tuning` options freely. For any other change to its scorer, the new scorer
 must be able to `seed` itself from the old one, so that nobody who changed nothing loses a model.
 """
+
+_PLAIN: dict[str, dict[str, dict[str, Any]]] = {
+    "metrics": {"scorer": {"type": "novelty"}, "threshold": {"type": "fixed", "value": 1.5}},
+    "sensors": {"scorer": {"type": "shift"}, "threshold": {"type": "fixed", "value": 5.5}},
+}
+"""What a preset means beside a cut-off or scorer options, which belong to one plain scorer."""
 
 
 def expand(config: dict[str, Any]) -> dict[str, Any]:
@@ -44,15 +48,38 @@ def expand(config: dict[str, Any]) -> dict[str, Any]:
     A section is merged option by option, unless it names another `type`.
     """
     expanded = {name: section for name, section in config.items() if name != "preset"}
-    preset = PRESETS.get(str(config.get("preset")), {})
+    name = str(config.get("preset"))
+    preset = PRESETS.get(name, {})
+    if _means_a_plain_scorer(config):
+        preset = preset | _PLAIN.get(name, {})
+    elif config.get("time") and not preset:
+        preset = {"scorer": {"type": "auto"}}
     for name, section in preset.items():
-        own = config.get(name) or {}
-        own = {"type": own} if isinstance(own, str) else own
+        own = _section(config, name)
         if isinstance(own, dict) and own.get("type") in (None, section.get("type")):
             expanded[name] = section | own
+    scorer = _section(expanded, "scorer")
+    kind = scorer.get("type") if isinstance(scorer, dict) else None
     # A preset's cut-off means nothing to another scorer.
-    scorer = expanded.get("scorer")
-    kind = scorer.get("type") if isinstance(scorer, dict) else scorer
     if preset and kind != preset["scorer"]["type"] and not config.get("threshold"):
-        del expanded["threshold"]
+        expanded.pop("threshold", None)
+    if kind == "auto":
+        expanded["threshold"] = expanded.get("threshold") or {"type": "fixed", "value": 1}
+        if config.get("sensitivity") in get_args(Sensitivity):
+            expanded["scorer"] = {"sensitivity": config["sensitivity"]} | scorer
     return expanded
+
+
+def _section(config: dict[str, Any], name: str) -> Any:
+    section = config.get(name) or {}
+    return {"type": section} if isinstance(section, str) else section
+
+
+def _means_a_plain_scorer(config: dict[str, Any]) -> bool:
+    """Whether a config sets another scorer than `auto`, or only a cut-off in some scorer's units."""
+    scorer, threshold = _section(config, "scorer"), _section(config, "threshold")
+    if not (isinstance(scorer, dict) and isinstance(threshold, dict)):
+        return True
+    if scorer:
+        return scorer.get("type") != "auto"
+    return bool(threshold) and threshold.get("type") in (None, "fixed", "chi2")

@@ -7,6 +7,7 @@ import numpy as np
 from stream_outlier.batch import Ints
 from stream_outlier.core.key_index import KeyIndex
 from stream_outlier.model.state import KeyedState
+from stream_outlier.scorers.base import Scorer
 
 # Between two checks, new keys can take half of the memory that is left, or this share of the limit.
 _OVERSHOOT = 1 / 16
@@ -31,6 +32,9 @@ class MemoryLimit:
     ) -> None:
         self.rows = 0
         self._memory, self._keys, self._parts, self._spared = memory, keys, [*parts, keys], spared
+        self._scorers = [part for part in parts if isinstance(part, Scorer)]
+        for scorer in self._scorers:
+            scorer.allow(memory)
         self._reserved = 0
         keys.reserve(1)
         self.make_room()
@@ -67,9 +71,15 @@ class MemoryLimit:
         self.next_check = self._check_after(total)
         if total <= self._memory:
             return 0
-        slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])][:-1]
-        slots = slots[~np.isin(slots, self._spared())]
-        excess = total - _KEPT_AFTER_EVICTION * self._memory
+        slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])]
+        kept = int(_KEPT_AFTER_EVICTION * self._memory)
+        # A plainer model for some keys is better than none for others.
+        for scorer in self._scorers:
+            total -= scorer.shed(slots, max(total - kept, 0))
+        if total <= self._memory:
+            return 0
+        slots = slots[:-1][~np.isin(slots[:-1], self._spared())]
+        excess = total - kept
         slots = slots[: np.searchsorted(np.cumsum(self._sizes(slots)), excess) + 1]
         self.drop(slots)
         return len(slots)

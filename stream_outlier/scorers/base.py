@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from stream_outlier.model.state import KeyedState, PerColumn
 from stream_outlier.options import Component
 
 WARM_UP = 50
+
+Sensitivity = Literal["low", "normal", "high"]
 
 ATTRIBUTION = np.dtype(
     [
@@ -86,8 +88,22 @@ class Scorer(KeyedState, ABC):
 
     def moved_by_scoring(self) -> list[NDArray[Any]]:
         """The arrays that follow the latest values, as a moving average must, without `learn`."""
-        scorers = [child for child in self.children.values() if isinstance(child, Scorer)]
-        return [array for scorer in scorers for array in scorer.moved_by_scoring()]
+        return [array for scorer in self._scorers() for array in scorer.moved_by_scoring()]
+
+    def allow(self, memory: int) -> None:
+        """Take note of the bytes that all keys may take, before there are any keys."""
+        for scorer in self._scorers():
+            scorer.allow(memory // len(self._scorers()))
+
+    def shed(self, slots: Ints, excess: int) -> int:
+        """Free so many bytes if it can do so and keep every key, first keys first. Returns them."""
+        freed = 0
+        for scorer in self._scorers():
+            freed += scorer.shed(slots, max(excess - freed, 0))
+        return freed
+
+    def _scorers(self) -> list["Scorer"]:
+        return [child for child in self.children.values() if isinstance(child, Scorer)]
 
     def relabel(self, slot: int, event: Floats, anomalous: bool) -> None:
         """Take a label that came after its event was learned. Only supervised scorers care."""

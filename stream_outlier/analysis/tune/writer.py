@@ -20,7 +20,8 @@ def changed_sections(original: Config, tuned: Config, folder: Path) -> dict[str,
         sections["train"] = str(tuned.train) if tuned.train.is_absolute() else relative
     if tuned.learn != original.learn:
         sections["learn"] = tuned.learn
-    if tuned.scorer != original.scorer:
+    # Beside a cut-off, a config means `auto` only if it says so.
+    if tuned.scorer != original.scorer or tuned.scorer.type == "auto":
         chosen = tuned.scorer.model_dump(mode="json", exclude_unset=True)
         sections["scorer"] = {"type": tuned.scorer.type} | chosen
     return sections | {"threshold": tuned.threshold.model_dump(mode="json")}

@@ -1,0 +1,37 @@
+"""The default for series: several views of each feature, each against how far it usually gets.
+
+docs/auto.md has the method on one page. `feature.judge_feature` is the place to start reading.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from stream_outlier.batch import Column
+from stream_outlier.options import Tuning
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.base import Scorer, ScorerOptions, Sensitivity
+
+_STRICTNESS = {"low": 1.5, "normal": 1.0, "high": 0.8}
+_SHIFT_SIGMAS = 5.5
+
+
+class AutoOptions(ScorerOptions):
+    """How far a series is from its forecast, pattern and level. A score above 1 is an anomaly."""
+
+    type: Literal["auto"] = "auto"
+    sensitivity: Tuning[Sensitivity] = "normal"
+    """`high` finds smaller faults and raises more false alarms; `low` only gross ones."""
+    small_shifts: Tuning[bool] = False
+    """Also run `shift`, which finds small, lasting moves in steady channels. `sensors` sets it."""
+
+    def constants(self) -> Constants:
+        return Constants()
+
+    def build(self, columns: Sequence[Column]) -> Scorer:
+        # Imported here, so that checking a config stays quick.
+        from stream_outlier.scorers.auto.scorer import AutoScorer
+        from stream_outlier.scorers.shift import ShiftOptions
+
+        strictness = _STRICTNESS[self.sensitivity]
+        shift = ShiftOptions(sigmas=_SHIFT_SIGMAS * strictness) if self.small_shifts else None
+        return AutoScorer(columns, self.constants(), strictness, shift)

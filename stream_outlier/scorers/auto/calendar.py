@@ -1,0 +1,33 @@
+"""What the pattern and the schedule share: rings of the last weeks, read by time of day."""
+
+import math
+
+from stream_outlier.batch import Floats
+from stream_outlier.kernels.jit import inlined, lean
+
+WEEKS = 3
+DAYS_HELD = 7 * WEEKS + 1
+
+
+@inlined
+def latest_alike(slot: int, last_learned: int, period: int) -> int:
+    """The latest learned slot that lies a whole number of periods before this one."""
+    return slot - period * max(1, -((last_learned - slot) // period))
+
+
+@lean
+def insert_sorted(values: Floats, count: int, value: float) -> int:
+    """Add a value to the first `count`, which are sorted, unless it is NaN. Returns how many."""
+    if math.isnan(value):
+        return count
+    place = count
+    while place and values[place - 1] > value:
+        values[place] = values[place - 1]
+        place -= 1
+    values[place] = value
+    return count + 1
+
+
+@inlined
+def median_of(values: Floats, count: int) -> float:
+    return float(values[(count - 1) // 2] + values[count // 2]) / 2

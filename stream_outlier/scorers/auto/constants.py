@@ -1,0 +1,63 @@
+"""The constants of `auto`. They are no options: only the benchmarks that fit them pass others."""
+
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    """Spans count events. A bar is the multiple of a view's reach at which its score is 1."""
+
+    # What is expected
+    lags: int = 32
+    recent_span: float = 30.0
+    level_span: float = 2_000.0
+    level_days: float = 3.0
+    """The long-run level remembers `level_span` events or so many days, whichever is more."""
+    pattern_days: int = 3
+    """A time of day has a pattern, and a schedule, once it has been seen on so many days."""
+
+    # The sudden view
+    sudden_bar: float = 2.0
+    error_span: float = 3.0
+    jump_span: float = 1.5
+    block_span: float = 15.0
+    block_hours: float = 3.0
+    """A block is `block_span` events or so many hours, whichever is less."""
+    upper_share: float = 0.17
+    top_share: float = 0.005
+    """The shares of blocks whose peaks lie above the upper and the top quantile."""
+    top_weight: float = 0.25
+    reach_memory: float = 1_024.0
+    youth: float = 8.0
+    """A reach that rests on so many blocks is doubled."""
+    local_power: float = 0.25
+    schedule_margin: float = 1.25
+
+    # The slow views
+    shift_span: float = 16.0
+    drift_span: float = 128.0
+    shift_bar: float = 2.5
+    drift_bar: float = 2.5
+    rhythm_bar: float = 2.5
+    missing_bar: float = 2.5
+    slow_share: float = 0.07
+    slow_step: float = 0.12
+    """How far one block can move the logarithm of a slow view's reach."""
+    slow_youth: float = 6.0
+    slow_block_hours: float = 12.0
+
+    # Faults
+    patience_days: float = 1.0
+    mode_share: float = 0.1
+    """Faults that take up this share of the time are a mode of the machine."""
+
+    # Several features
+    joint_bar: float = 0.9
+    joint_top_weight: float = 0.85
+    joint_margin: float = 2.0
+    joint_span: float = 2.0
+    joint_jump: float = 0.5
+    slip_span: float = 8.0
+    slip_margin: float = 2.0
+    slip_step: float = 0.2
+    joint_memory: float = 2_000.0
+    crowd_margin: float = 1.7

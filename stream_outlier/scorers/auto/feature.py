@@ -1,0 +1,290 @@
+"""One value's way through its feature's model: judged by each view, explained, and learned."""
+
+from typing import NamedTuple
+
+from stream_outlier.batch import DAY, Struct
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.faults import begin, follow, is_away, is_back, is_between_states
+from stream_outlier.scorers.auto.forecast import forecast_error
+from stream_outlier.scorers.auto.layout import MISSING, RHYTHM, SHIFT, SUDDEN
+from stream_outlier.scorers.auto.learning import (
+    FIRST_VALUES,
+    learn_first,
+    learn_reaches,
+    learn_value,
+)
+from stream_outlier.scorers.auto.pattern import no_season, season_at
+from stream_outlier.scorers.auto.reach import caution
+from stream_outlier.scorers.auto.schedule import limit_now
+from stream_outlier.scorers.auto.views import (
+    CLIP,
+    NEWS,
+    Channel,
+    Context,
+    Reading,
+    clipped,
+    departure_in,
+    follow_slowly,
+    jump_of,
+    slow_limit,
+    span_of,
+    surprise_of,
+    usual_in,
+    without_echo,
+)
+from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, attribute_smoothed
+
+_BAND, _SAME_LEVEL = 4.0, 5.0
+"""In multiples of the noise."""
+_SUDDEN_SPAN = 4.0
+_LEAST_PATIENCE = 24
+_TIMETABLE_STRENGTH = 0.75
+
+
+class Verdict(NamedTuple):
+    """A feature's score, and what the joint view needs of it."""
+
+    score: float
+    surprise: float
+    """In reaches."""
+    error: tuple[float, bool]
+    departure: tuple[float, bool]
+    """Each with whether it is of a kind that is ignored."""
+
+
+@lean
+def judge_feature(
+    value: float, channel: Channel, context: Context, constants: Constants, attribution: Struct
+) -> Verdict:
+    """Score a value, explain it in `attribution`, and learn it."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    if model.seen < FIRST_VALUES:
+        if context.learn:
+            learn_first(value, channel, context)
+        return Verdict(0.0, 0.0, (0.0, True), (0.0, True))
+    reading = _read(value, channel, context, constants)
+    change, jump = value - track.last, jump_of(track, reading.level)
+    if channel.full:
+        error = forecast_error(channel.full_model, channel.full_track, change)
+    else:
+        error = change if abs(change) < abs(jump) else jump
+    error = without_echo(error, jump, model.noise)
+    surprise = surprise_of(channel, reading, jump, error, constants)
+    limit = _sudden_limit(channel, reading, context, constants)
+    sudden = min(abs(surprise) / limit, LARGEST_SIGMAS) if model.ready else 0.0
+    if sudden > 1 and _returns_to_former(channel, reading, context):
+        sudden = surprise = error = jump = 0.0
+
+    side = 1 if surprise > 0 else -1
+    if sudden > 1 and side != fault.side:
+        begin(fault, SUDDEN, side, track.recent, 0.0)
+    ignored = _is_ignored(channel, reading, jump, constants)
+    score = 0.0 if ignored else sudden
+    fault.reported |= score > 1
+    _explain(attribution, channel, reading, limit, score)
+    for view in range(SUDDEN):
+        score = _judge_slowly(view, score, channel, reading, context, constants, attribution)
+    attribution.share = score * score
+    if fault.side:
+        attribution.displaced = _follow_fault(channel, reading, context, constants)
+    departure = departure_in(SHIFT, channel, reading)
+    verdict = Verdict(
+        score,
+        abs(surprise) / max(model.sudden.reach, reading.quantum),
+        (error + constants.joint_jump * jump, ignored),
+        (departure, _is_ignored(channel, reading, departure, constants)),
+    )
+
+    if context.learn:
+        learn_reaches(channel, reading, abs(surprise), sudden, context, constants)
+        learn_value(channel, reading, context, constants)
+    reach = CLIP * max(model.noise, reading.quantum)
+    track.recent += clipped(reading.level - track.recent, reach) / min(
+        model.seen, constants.recent_span
+    )
+    if change:
+        track.last, track.other = value, track.last
+    return verdict
+
+
+@inlined
+def _read(value: float, channel: Channel, context: Context, constants: Constants) -> Reading:
+    model, track, moment = channel.model, channel.track, context.moment
+    season = no_season()
+    if channel.full and moment.timed:
+        days = constants.pattern_days
+        season = season_at(
+            channel.full_model, channel.full_track, value, moment, days, context.spare
+        )
+    level = value - season.offset
+    if moment.pause and not track.fault.side:
+        # The recent level would have followed meanwhile, anywhere within the usual range.
+        usual = model.location + clipped(level - model.location, CLIP * model.scale)
+        track.recent += (usual - track.recent) * min(moment.pause / constants.recent_span, 1.0)
+    # A feature that has only been zero has no step, so its first other value lies 100 steps out.
+    quantum = model.quantum or max(abs(value) / 100, 1e-300)
+    return Reading(value, track.last, level, season, quantum)
+
+
+@inlined
+def _sudden_limit(
+    channel: Channel, reading: Reading, context: Context, constants: Constants
+) -> float:
+    reach, bar = channel.model.sudden, constants.sudden_bar * context.strictness
+    limit = bar * reach.reach * caution(reach, constants)
+    if channel.full and context.moment.timed:
+        limit = limit_now(
+            channel.full_model,
+            channel.full_track,
+            limit,
+            reach.reach,
+            context.moment,
+            constants,
+            context.spare,
+        )
+    return max(limit, bar * reading.quantum)
+
+
+@inlined
+def _returns_to_former(channel: Channel, reading: Reading, context: Context) -> bool:
+    """Whether a jump leads back to the level before an accepted shift, which is then resumed."""
+    model, track = channel.model, channel.track
+    departure = reading.level - model.location
+    near = min(abs(departure) / 4, _SAME_LEVEL * model.noise + reading.quantum)
+    if not (context.learn and model.former and abs(departure - model.former) < near):
+        return False
+    track.recent = model.location = model.location + model.former
+    model.former = track.error = track.jump = 0.0
+    _end_fault(track, True)
+    return True
+
+
+@inlined
+def _is_ignored(channel: Channel, reading: Reading, deviation: float, constants: Constants) -> bool:
+    """By `direction` and `min_deviation`, or because it is the machine's other state."""
+    if channel.rule.ignored_from < deviation < channel.rule.ignored_to:
+        return True
+    # A machine that keeps a timetable is judged by that.
+    unscheduled = reading.season.strength < _TIMETABLE_STRENGTH
+    return unscheduled and is_between_states(channel.model, reading.value, constants.mode_share)
+
+
+@inlined
+def _explain(
+    attribution: Struct, channel: Channel, reading: Reading, limit: float, score: float
+) -> None:
+    """Give the range of single values: round the recent level, or the one before a fault."""
+    model, track = channel.model, channel.track
+    level = track.fault.before if track.fault.side else track.recent
+    margin = min(max(limit, _BAND * model.noise), 1e300)
+    if score > 1:
+        margin = min(margin, abs(reading.level - level) / score)
+    expected = level + reading.season.offset
+    low = expected - margin if model.signed else max(expected - margin, 0.0)
+    attribution.low = attribution.judged_low = low
+    attribution.high = attribution.judged_high = max(expected + margin, low)
+    attribution.span, attribution.of_changes, attribution.displaced = 0, False, 0
+
+
+@inlined
+def _judge_slowly(
+    view: int,
+    score: float,
+    channel: Channel,
+    reading: Reading,
+    context: Context,
+    constants: Constants,
+    attribution: Struct,
+) -> float:
+    """Move a slow view on. Returns the higher of its score and the one so far."""
+    model, fault = channel.model, channel.track.fault
+    departure = follow_slowly(view, channel, reading, constants)
+    if context.learn:
+        model.slow_peak[view] = max(model.slow_peak[view], abs(departure))
+    limit = slow_limit(view, model, reading.quantum, constants) * context.strictness
+    own = min(abs(departure) / limit, LARGEST_SIGMAS) if model.ready else 0.0
+    # A fault is news only once. What the slow views make of it afterwards is an echo.
+    if not own or (fault.reported and not (view == fault.found_by and fault.age < NEWS)):
+        return score
+    side = 1 if departure > 0 else -1
+    if own > 1 and not fault.side:
+        begin(fault, view, side, model.location, abs(departure))
+    if own <= score or _is_slow_view_ignored(view, channel, reading, departure, limit, constants):
+        return score
+    if own > 1 and not fault.reported:
+        begin(fault, view, side, model.location, abs(departure))
+        fault.reported = True
+    usual = usual_in(view, channel, reading)
+    low = usual - limit if model.signed and view != RHYTHM else max(usual - limit, 0.0)
+    span = round(span_of(view, constants))
+    attribute_smoothed(attribution, span, usual + departure, low, usual + limit)
+    attribution.of_changes = view == RHYTHM
+    return own
+
+
+@inlined
+def _is_slow_view_ignored(
+    view: int,
+    channel: Channel,
+    reading: Reading,
+    departure: float,
+    limit: float,
+    constants: Constants,
+) -> bool:
+    model, rule = channel.model, channel.rule
+    if view == RHYTHM:
+        # A rhythm is neither high nor low, so only a feature that is watched both ways has one.
+        least = max(rule.ignored_to, -rule.ignored_from)
+        return abs(departure) < least or _is_ignored(channel, reading, departure, constants)
+    moved = channel.track.recent - model.location
+    recovers = departure * model.former > 0 and abs(moved) < abs(model.former) + limit
+    return recovers or _is_ignored(channel, reading, departure, constants)
+
+
+@inlined
+def _follow_fault(
+    channel: Channel, reading: Reading, context: Context, constants: Constants
+) -> int:
+    """End the fault if the feature is back, or has stayed put. Returns the side that it is on."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    if fault.found_by == SUDDEN:
+        departure, span = reading.level - fault.before, _SUDDEN_SPAN
+    else:
+        departure = departure_in(fault.found_by, channel, reading)
+        span = max(span_of(fault.found_by, constants) / 2, 1.0)
+    follow(fault, departure, span)
+    displaced = fault.side if fault.reported and is_away(fault, departure) else 0
+    patience = max(constants.patience_days * DAY / context.moment.interval, _LEAST_PATIENCE)
+    if is_back(fault):
+        if fault.found_by == SUDDEN and abs(departure) < abs(reading.level - track.recent):
+            track.recent = fault.before
+        _end_fault(track, fault.found_by != SUDDEN or fault.age > 2 * _SUDDEN_SPAN)
+    elif context.learn and fault.steady > min(patience, model.seen / 2):
+        _accept(channel, reading)
+    return int(displaced)
+
+
+@lean
+def _accept(channel: Channel, reading: Reading) -> None:
+    """Make what has lasted the new normal."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    if fault.found_by == RHYTHM:
+        model.activity = max(model.activity + fault.side * fault.away, 0.0)
+    else:
+        if abs(reading.level - track.recent) > _SAME_LEVEL * model.noise:
+            track.recent = reading.level
+        shift = track.recent - model.location
+        # On the way back to the former level, that stays where it is.
+        model.former = model.former - shift if shift * model.former > 0 else -shift
+        model.location = track.recent
+    _end_fault(track, True)
+
+
+@inlined
+def _end_fault(track: Struct, lasted: bool) -> None:
+    """What a fault that lasted has left in the slow views is cleared, or it would be found anew."""
+    track.fault.side, track.fault.reported, track.fault.age = 0, False, 0
+    if lasted:
+        for view in range(MISSING):
+            track.slow[view] = 0.0

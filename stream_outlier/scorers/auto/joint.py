@@ -1,0 +1,202 @@
+"""The joint views, which judge a key's features together by two Mahalanobis distances.
+
+The distance of the forecast errors finds a moment at which several features are a little odd, or
+one breaks with the others. That of the departures from the levels finds a slipped relation.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Bools, Floats, Struct, Structs
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.covariance import (
+    GROUP,
+    Covariance,
+    distance_of,
+    is_fitted,
+    learn_residuals,
+    precision_of,
+    weigh,
+)
+from stream_outlier.scorers.auto.layout import ERRORS, LEVELS, FullArrays
+from stream_outlier.scorers.auto.reach import (
+    caution,
+    learn_peak,
+    slow_block_ends,
+    slow_reach,
+    tail_of,
+)
+from stream_outlier.scorers.auto.schedule import learn_schedule, limit_now
+from stream_outlier.scorers.auto.views import NEWS, Context
+from stream_outlier.scorers.base import ATTRIBUTION
+from stream_outlier.scorers.parts.feature_stats import EXPECTED_SIGMAS, LARGEST_SIGMAS
+
+_FEWEST_BLOCKS = 8
+_STILL_SLIPPED = 0.7
+"""The score above which a slipped relation is not yet back."""
+
+
+class Row(NamedTuple):
+    """What the features of a row leave for the joint views, and room to work."""
+
+    values: Floats
+    steps: Floats
+    quanta: Floats
+    whitened: Floats
+    residuals: Floats
+    """Each feature's forecast error, and its departure from its level."""
+    ignored: Bools
+    """Whether each residual is of a kind that is ignored."""
+    attributions: Structs
+    """Used if none were asked for."""
+    spare: Floats
+
+    @classmethod
+    def of_width(cls, width: int) -> "Row":
+        pairs = np.zeros((2, width)), np.zeros((2, width), bool)
+        return cls._make(
+            [*np.zeros((4, width)), *pairs, np.zeros(width, ATTRIBUTION), np.zeros(GROUP)]
+        )
+
+
+@lean
+def judge_errors(
+    full: FullArrays,
+    page: int,
+    surprise: float,
+    row: Row,
+    context: Context,
+    constants: Constants,
+    attributions: Structs,
+) -> float:
+    """Score the geometric mean of the errors' distance and the features' mean surprise."""
+    joint, track, moment = full.joints[page, 0], full.joint_tracks[page, 0], context.moment
+    covariance, errors = _covariance(full, page, ERRORS), row.residuals[ERRORS]
+    distance = distance_of(covariance, errors, row.steps, row.whitened)
+    track.distance += (distance - track.distance) / constants.joint_span
+    size = math.sqrt(min(track.distance, 2 * distance) * surprise)
+    size *= is_fitted(covariance)
+    limit = max(
+        constants.joint_bar * joint.sudden.reach,
+        _margin(row, constants.joint_margin) * math.exp(tail_of(joint.sudden)),
+    )
+    limit *= context.strictness * caution(joint.sudden, constants)
+    if moment.timed:
+        limit = limit_now(joint, track, limit, joint.sudden.reach, moment, constants, row.spare)
+    score = size / limit if joint.sudden.blocks >= _FEWEST_BLOCKS else 0.0
+    score = _blame(score, covariance, ERRORS, row, attributions)
+    if context.learn:
+        rows, top_weight = covariance.fit[0].rows, constants.joint_top_weight
+        learn_peak(joint.sudden, size, rows, moment.interval, top_weight, constants)
+        if moment.trusted:
+            learn_schedule(joint, size, moment)
+        learn_residuals(covariance, errors, distance, row.quanta, constants.joint_memory)
+    return score
+
+
+@lean
+def judge_levels(
+    full: FullArrays,
+    page: int,
+    row: Row,
+    context: Context,
+    constants: Constants,
+    attributions: Structs,
+) -> float:
+    """Score the moving average of the levels' distance, as a slow view."""
+    joint, track = full.joints[page, 0], full.joint_tracks[page, 0]
+    covariance, departures = _covariance(full, page, LEVELS), row.residuals[LEVELS]
+    distance = distance_of(covariance, departures, row.steps, row.whitened)
+    # Clipping keeps a spike out of the average.
+    counted = min(distance, 2 * max(track.slip, covariance.fit[0].usual_distance))
+    track.slip += (counted - track.slip) / constants.slip_span
+    limit = _margin(row, constants.slip_margin) * context.strictness * joint.slip_reach
+    score = track.slip / limit if joint.slow_blocks >= _FEWEST_BLOCKS and limit else 0.0
+    slipped = score > (_STILL_SLIPPED if track.slipped_for else 1.0)
+    track.slipped_for = min(track.slipped_for + 1, NEWS + 1) if slipped else 0
+    if track.slipped_for > NEWS:
+        _hold(covariance, row, attributions)
+        score = 0.0
+    score = _blame(score, covariance, LEVELS, row, attributions)
+    if context.learn:
+        learn_residuals(covariance, departures, distance, row.quanta, constants.joint_memory)
+        joint.slip_peak = max(joint.slip_peak, track.slip)
+        if slow_block_ends(joint, covariance.fit[0].rows, context.moment.interval, constants):
+            _end_slip_block(joint, constants)
+    return score
+
+
+@inlined
+def _end_slip_block(joint: Struct, constants: Constants) -> None:
+    # The first blocks only show where the distance settles.
+    reach = joint.slip_reach if joint.slow_blocks > _FEWEST_BLOCKS else 0.0
+    joint.slip_reach = slow_reach(
+        reach, joint.slip_peak, constants.slow_share, joint.slow_blocks, constants.slip_step
+    )
+    joint.slip_peak = 0.0
+
+
+@inlined
+def _covariance(full: FullArrays, page: int, which: int) -> Covariance:
+    return Covariance(
+        full.fits[page, which : which + 1],
+        full.units[page, which],
+        full.matrices[page, which],
+        full.factors[page, which],
+    )
+
+
+@inlined
+def _margin(row: Row, margin: float) -> float:
+    """By what factor clean noise may pass its usual peaks: the more features, the less."""
+    return 1 + margin / math.sqrt(len(row.values))
+
+
+@lean
+def _hold(covariance: Covariance, row: Row, attributions: Structs) -> None:
+    """Mark the features that a slipped relation has moved as displaced."""
+    weigh(covariance, row.whitened)
+    for column, departure in enumerate(row.residuals[LEVELS]):
+        if departure * row.whitened[column] > EXPECTED_SIGMAS**2:
+            attributions[column].displaced = 1 if row.whitened[column] > 0 else -1
+
+
+@lean
+def _blame(
+    score: float, covariance: Covariance, which: int, row: Row, attributions: Structs
+) -> float:
+    """Share a score among the features. Returns what is left of it without the ignored ones."""
+    if not score:
+        return 0.0
+    score, residuals, weighted = min(score, LARGEST_SIGMAS), row.residuals[which], row.whitened
+    weigh(covariance, weighted)
+    total = kept = 0.0
+    for column in range(len(weighted)):
+        total += max(weighted[column] * residuals[column], 0.0)
+    for column in range(len(weighted)):
+        part = weighted[column] * residuals[column]
+        if not part > 0 or row.ignored[which, column]:
+            continue
+        attribution, share = attributions[column], part / total * score * score
+        kept += share
+        if share > attribution.share:
+            attribution.share, attribution.span, attribution.of_changes = share, 0, False
+            attribution.judged_low, attribution.judged_high = attribution.low, attribution.high
+            if score > 1:
+                _expect_given_others(attribution, score, covariance, column, row)
+    return math.sqrt(kept)
+
+
+@inlined
+def _expect_given_others(
+    attribution: Struct, score: float, covariance: Covariance, column: int, row: Row
+) -> None:
+    precision = precision_of(covariance, column, row.spare)
+    off = row.whitened[column] / precision
+    margin = min(EXPECTED_SIGMAS / math.sqrt(precision), abs(off) / score)
+    value, unit = row.values[column], covariance.units[column]
+    attribution.judged_low = min(max(value - (off + margin) * unit, -1e308), 1e308)
+    attribution.judged_high = min(max(value - (off - margin) * unit, -1e308), 1e308)

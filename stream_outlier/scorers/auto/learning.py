@@ -1,0 +1,154 @@
+"""How a feature's model learns a value. All of it is clipped, so that no glitch can blind it."""
+
+import math
+
+from stream_outlier.batch import DAY, Struct
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.faults import learn_mode
+from stream_outlier.scorers.auto.forecast import learn_change
+from stream_outlier.scorers.auto.layout import MISSING, RHYTHM, SUDDEN
+from stream_outlier.scorers.auto.pattern import learn_pattern, learn_strength
+from stream_outlier.scorers.auto.reach import learn_peak, slow_block_ends, slow_reach
+from stream_outlier.scorers.auto.schedule import learn_schedule
+from stream_outlier.scorers.auto.views import (
+    CLIP,
+    Channel,
+    Context,
+    Reading,
+    change_size,
+    clipped,
+    slow_floor,
+)
+from stream_outlier.scorers.base import WARM_UP
+from stream_outlier.scorers.parts.feature_stats import has_varied, observe
+
+FIRST_VALUES = 8
+
+_UNLEARNED = 2
+_NOISE_MEMORY = 200
+_LEVEL_CLIP = 5.0
+_WHITE_NOISE = 0.75
+"""Its mean departure from the recent level, over its mean change."""
+_MOST_WANDER = 4.0
+_ROUNDING_ERROR = 1e-15
+_MOST_MOVES = 2_000_000_000
+
+
+@lean
+def learn_first(value: float, channel: Channel, context: Context) -> None:
+    """Learn one of the first values. With no scale to clip by, a median of three drops a glitch."""
+    model, track = channel.model, channel.track
+    middle = max(min(track.other, track.last), min(max(track.other, track.last), value))
+    previous, change = track.last, abs(middle - model.last) if model.seen else 0.0
+    if not track.values:
+        track.last = track.other = value
+    elif value != previous:
+        track.last, track.other = value, previous
+    if track.values < _UNLEARNED:
+        track.values += 1
+        return
+    observe(model, middle, False)
+    departure = middle - model.location if model.seen > 1 else 0.0
+    track.recent = model.location = model.location + (middle - model.location) / model.seen
+    model.activity += (change - model.activity) / model.seen
+    if change:
+        model.moves += 1
+        # The median of three has about half the spread of the values.
+        model.step += (2 * change - model.step) / model.moves
+        model.scale = model.noise = model.noise + (2 * abs(departure) - model.noise) / model.moves
+    if model.seen == FIRST_VALUES:
+        track.last = middle
+
+
+@inlined
+def learn_reaches(
+    channel: Channel,
+    reading: Reading,
+    surprise: float,
+    score: float,
+    context: Context,
+    constants: Constants,
+) -> None:
+    model, moment = channel.model, context.moment
+    # A repeated value says nothing of the size of changes, and a fault teaches only by its onset.
+    teaches = reading.value != reading.previous
+    teaches &= score < 1 or channel.track.fault.age < constants.block_span
+    top_weight = constants.top_weight
+    learn_peak(model.sudden, surprise * teaches, model.seen, moment.interval, top_weight, constants)
+    if channel.full and moment.trusted:
+        learn_schedule(channel.full_model, surprise, moment)
+    if slow_block_ends(model, model.seen, moment.interval, constants):
+        _end_slow_block(model, constants)
+
+
+@lean
+def _end_slow_block(model: Struct, constants: Constants) -> None:
+    # In white noise a growing departure is wear. A series that wanders has further still to go.
+    wander = model.noise / (_WHITE_NOISE * model.step) if model.step else 1.0
+    step = constants.slow_step * min(max(wander, 1.0), _MOST_WANDER)
+    for view in range(SUDDEN):
+        peak = max(model.slow_peak[view], slow_floor(view, model, model.quantum, constants))
+        model.slow_reach[view] = slow_reach(
+            model.slow_reach[view], peak, constants.slow_share, model.slow_blocks, step
+        )
+        model.slow_peak[view] = 0.0
+
+
+@inlined
+def learn_value(channel: Channel, reading: Reading, context: Context, constants: Constants) -> None:
+    """Learn the levels, the scales and the pattern."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    value, moment, size = reading.value, context.moment, change_size(model, reading)
+    scale = max(model.scale, reading.quantum)
+    memory = max(constants.level_span, constants.level_days * DAY / moment.interval)
+    if size:
+        model.moves = min(model.moves + 1, _MOST_MOVES)
+        weight = 1 / min(model.moves, _NOISE_MEMORY)
+        jump = min(abs(reading.level - track.recent), CLIP * max(model.noise, reading.quantum))
+        model.noise += (jump - model.noise) * weight
+        model.step += (size - model.step) * weight
+        departure = min(abs(value - model.location), _LEVEL_CLIP * scale)
+        model.scale += (departure - model.scale) / min(model.moves, memory)
+        _refine_quantum(model, abs(value - track.other), value)
+    observe(model, value, model.ready)
+    model.ready = model.seen >= WARM_UP - _UNLEARNED
+    memory = min(memory, model.seen)
+    of_level = fault.found_by != RHYTHM and fault.found_by != MISSING
+    learn_mode(model, fault, of_level, value, memory, constants.mode_share)
+    if channel.full:
+        change = math.copysign(size / model.step, value - reading.previous) if size else 0.0
+        learn_change(channel.full_model, clipped(change, 4.0), constants.lags, context.spare)
+        if moment.trusted:
+            _learn_season(channel, reading, scale, memory, context)
+    if not fault.side:
+        departure = value - reading.season.offset - model.location
+        model.location += clipped(departure, _LEVEL_CLIP * scale) / memory
+        model.activity += (size - model.activity) / memory
+
+
+@inlined
+def _refine_quantum(model: Struct, gap: float, value: float) -> None:
+    """Two runs of a job that idles at zero differ by much less than either differs from zero."""
+    if _ROUNDING_ERROR * abs(value) < gap < model.least_change and has_varied(model):
+        model.quantum = model.least_change = max(gap, 1e-300)
+
+
+@inlined
+def _learn_season(
+    channel: Channel, reading: Reading, scale: float, memory: float, context: Context
+) -> None:
+    model, track, pattern, season = channel.model, channel.track, channel.full_model, reading.season
+    learn_pattern(pattern, reading.value, reading.previous, context.moment)
+    if not math.isnan(season.shape):
+        departure = (reading.value - model.location) / scale
+        learn_strength(pattern, season.shape / scale, departure, context.moment)
+    if not season.strength:
+        pattern.average = model.location
+        return
+    # The levels take over what the pattern's average gains, so nothing expected changes by it.
+    pattern.average += season.shape / memory
+    gained = season.offset / memory
+    model.location += gained
+    track.recent += gained
+    track.fault.before += gained

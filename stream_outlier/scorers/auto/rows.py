@@ -1,0 +1,128 @@
+"""The kernel of `auto`: each row through its features' views and then the joint ones."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_outlier.batch import Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.scorers.auto.clock import tick, untimed
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.feature import judge_feature
+from stream_outlier.scorers.auto.joint import Row, judge_errors, judge_levels
+from stream_outlier.scorers.auto.layout import ERRORS, LEVELS, FreePages, FullArrays, KeyArrays
+from stream_outlier.scorers.auto.reach import slow_block_ends, slow_reach
+from stream_outlier.scorers.auto.views import Channel, Context
+from stream_outlier.scorers.base import WARM_UP, Scored
+from stream_outlier.scorers.parts.feature_stats import read_row
+
+_EVENTS_FOR_A_FULL_MODEL = 8
+_LARGEST_SURPRISE = 10.0
+"""In the joint view, so that it takes several features, or a broken relation, to move it far."""
+_FIRST_CROWD, _CROWD_SHARE, _CROWD_STEP = 0.5, 0.2, 0.4
+
+
+class Settings(NamedTuple):
+    constants: Constants
+    strictness: float
+    rules: Structs
+
+
+@lean
+def run_rows(
+    values: Floats,
+    slots: Ints,
+    stamps: Ints,
+    scored: Scored,
+    settings: Settings,
+    arrays: KeyArrays,
+    full: FullArrays,
+    free: FreePages,
+    row: Row,
+    score: bool,
+    learn: bool,
+) -> None:
+    """`stamps` are on the local clock, and empty if events have none."""
+    constants, width = settings.constants, values.shape[1]
+    for index, slot in enumerate(slots):
+        present = read_row(values, index, row.values)
+        if not present:
+            continue
+        key = arrays.keys[slot]
+        if learn and not key.page and key.count >= _EVENTS_FOR_A_FULL_MODEL and free.top[0]:
+            free.top[0] -= 1
+            key.page = free.pages[free.top[0]]
+        moment = tick(arrays.clocks[slot], stamps[index]) if len(stamps) else untimed()
+        # Among many features one is always odd, so the bar follows how odd the oddest usually is.
+        crowd = min(max(constants.crowd_margin * key.crowd, 1.0), math.sqrt(width))
+        context = Context(moment, settings.strictness * crowd, learn, row.spare)
+        attributions = scored.attributions[index] if len(scored.attributions) else row.attributions
+        highest, surprise, in_fault = 0.0, 0.0, False
+        for column in range(width):
+            model, track = arrays.features[slot, column], arrays.tracks[slot, column]
+            _leave_unexplained(attributions[column])
+            if math.isnan(row.values[column]):
+                continue
+            page = key.page
+            channel = Channel(
+                model,
+                track,
+                full.features[page, column],
+                full.tracks[page, column],
+                page > 0,
+                settings.rules[column],
+            )
+            row.steps[column], row.quanta[column] = model.step, model.quantum
+            verdict = judge_feature(
+                row.values[column], channel, context, constants, attributions[column]
+            )
+            row.residuals[ERRORS, column], row.ignored[ERRORS, column] = verdict.error
+            row.residuals[LEVELS, column], row.ignored[LEVELS, column] = verdict.departure
+            highest = max(highest, verdict.score)
+            surprise += min(verdict.surprise, _LARGEST_SURPRISE) / width
+            in_fault |= track.fault.side != 0
+        if learn and width > 1:
+            _learn_crowd(key, highest * crowd, moment.interval, constants)
+        if key.page and present == width > 1:
+            context = Context(moment, settings.strictness, learn, row.spare)
+            joint = judge_errors(full, key.page, surprise, row, context, constants, attributions)
+            highest = max(highest, joint)
+            # A feature's own fault is known already, and must not become a relation.
+            if not in_fault:
+                joint = judge_levels(full, key.page, row, context, constants, attributions)
+                highest = max(highest, joint)
+        if key.count >= WARM_UP:
+            scored.scores[index] = highest
+        key.count += learn
+
+
+@inlined
+def _leave_unexplained(attribution: Struct) -> None:
+    attribution.low = attribution.judged_low = attribution.high = attribution.judged_high = np.nan
+    attribution.share, attribution.span = 0.0, 0
+    attribution.of_changes, attribution.displaced = False, 0
+
+
+@inlined
+def _learn_crowd(key: Struct, highest: float, interval: float, constants: Constants) -> None:
+    key.crowd_peak = max(key.crowd_peak, highest)
+    if slow_block_ends(key, key.count, interval, constants):
+        peak, key.crowd_peak = key.crowd_peak, 0.0
+        crowd = key.crowd or _FIRST_CROWD
+        key.crowd = slow_reach(crowd, peak, _CROWD_SHARE, key.slow_blocks, _CROWD_STEP)
+
+
+@kernel
+def take_higher(scored: Scored, other: Scored, unit: float) -> None:
+    """Merge the anomalies of another scorer, whose cut-off is `unit`, feature by feature."""
+    for row in range(len(scored.scores)):
+        if math.isnan(scored.scores[row]) or not other.scores[row] > unit:
+            continue
+        scored.scores[row] = max(scored.scores[row], other.scores[row] / unit)
+        for column in range(scored.attributions.shape[1] if len(scored.attributions) else 0):
+            own, theirs = scored.attributions[row, column], other.attributions[row, column]
+            theirs.share /= unit * unit
+            if theirs.share > max(own.share, 1.0):
+                theirs.displaced = own.displaced
+                scored.attributions[row, column] = theirs

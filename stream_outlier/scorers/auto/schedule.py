@@ -1,0 +1,101 @@
+"""How far a sudden view gets at each time of day, which tells quiet hours and scheduled jobs."""
+
+import math
+
+import numpy as np
+
+from stream_outlier.batch import HOUR, Floats, Struct
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.scorers.auto.calendar import (
+    DAYS_HELD,
+    WEEKS,
+    insert_sorted,
+    latest_alike,
+    median_of,
+)
+from stream_outlier.scorers.auto.clock import Moment
+from stream_outlier.scorers.auto.constants import Constants
+
+_HOURS_HELD = 24 * DAYS_HELD
+_DAYS_OFF = 2
+"""A job is daily even if it skips the weekend."""
+_QUIETEST = 0.05
+
+SCHEDULE_FIELDS = [
+    ("peaks", "f4", _HOURS_HELD),  # logarithms
+    ("last_hour", "i8"),
+    ("hour_peak", "f8"),
+    ("scheduling", "?"),  # it has had a value
+]
+SCHEDULE_TRACK_FIELDS = [
+    ("hour", "i8"),
+    ("quietness", "f8"),  # the factor on the reach at this hour
+    ("scheduled", "f8"),  # what comes at this hour nearly every day, or every week
+]
+
+
+@inlined
+def limit_now(
+    model: Struct,
+    track: Struct,
+    limit: float,
+    reach: float,
+    moment: Moment,
+    constants: Constants,
+    spare: Floats,
+) -> float:
+    """A view's limit at an event's time: lower in quiet hours, and above whatever is scheduled."""
+    if moment.stamp // HOUR != track.hour or not track.quietness:
+        _enter_hour(model, track, moment.stamp // HOUR, reach, constants, spare)
+    return float(max(limit * track.quietness, constants.schedule_margin * track.scheduled))
+
+
+@inlined
+def learn_schedule(model: Struct, size: float, moment: Moment) -> None:
+    hour = moment.stamp // HOUR
+    if hour != model.last_hour or not model.scheduling:
+        _start_hour(model, hour)
+    if size > model.hour_peak:
+        model.hour_peak, model.peaks[hour % _HOURS_HELD] = size, math.log(size)
+
+
+@lean
+def _start_hour(model: Struct, hour: int) -> None:
+    first = hour - _HOURS_HELD
+    for skipped in range(max(model.last_hour + 1, first) if model.scheduling else first, hour):
+        model.peaks[skipped % _HOURS_HELD] = np.nan
+    model.peaks[hour % _HOURS_HELD] = -np.inf
+    model.last_hour, model.hour_peak, model.scheduling = hour, 0.0, True
+
+
+@lean
+def _enter_hour(
+    model: Struct, track: Struct, hour: int, reach: float, constants: Constants, spare: Floats
+) -> None:
+    track.hour, track.quietness, track.scheduled = hour, 1.0, 0.0
+    if not model.scheduling:
+        return
+    days, latest = 0, latest_alike(hour, model.last_hour, 24)
+    for day in range(7):
+        days = insert_sorted(spare, days, _peak_near(model, latest - 24 * day))
+    if days >= constants.pattern_days:
+        track.scheduled = math.exp(spare[min(days - constants.pattern_days, _DAYS_OFF)])
+        if reach:
+            local = min(max(math.exp(median_of(spare, days)) / reach, _QUIETEST), 1.0)
+            track.quietness = local**constants.local_power
+    weeks, latest = 0, latest_alike(hour, model.last_hour, 7 * 24)
+    for week in range(WEEKS):
+        weeks = insert_sorted(spare, weeks, _peak_near(model, latest - 7 * 24 * week))
+    if weeks == WEEKS:
+        track.scheduled = max(track.scheduled, math.exp(spare[0]))
+
+
+@lean
+def _peak_near(model: Struct, hour: int) -> float:
+    """The highest peak of an hour and of those beside it, or NaN if they had no events."""
+    highest = np.nan
+    for near in range(hour - 1, min(hour + 1, model.last_hour) + 1):
+        peak = model.peaks[near % _HOURS_HELD]
+        if peak > highest or math.isnan(highest):
+            highest = peak
+    return highest

@@ -1,0 +1,164 @@
+"""The state of `auto`: each key's models, who gets a full one, and seeding from other scorers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_outlier.batch import Batch, Bools, Column, Ints
+from stream_outlier.kernels.jit import bound
+from stream_outlier.model.state import State, nest, unnest
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.full_models import FullModels
+from stream_outlier.scorers.auto.joint import Row
+from stream_outlier.scorers.auto.layout import CLOCK, FEATURE, KEY, TRACK, FullArrays, KeyArrays
+from stream_outlier.scorers.auto.rows import Settings, run_rows, take_higher
+from stream_outlier.scorers.auto.seeding import seed_features
+from stream_outlier.scorers.base import WARM_UP, Scored, Scorer
+from stream_outlier.scorers.parts.feature_stats import FeatureScorer
+from stream_outlier.scorers.shift import ShiftOptions, ShiftScorer
+
+_FULL_SHARE = 0.25
+"""Of `memory`, the most that full models take."""
+_NO_STAMPS = np.empty(0, np.int64)
+
+
+class AutoScorer(FeatureScorer):
+    """`strictness` multiplies every limit. With `shift`, that scorer runs beside the views."""
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        constants: Constants,
+        strictness: float = 1.0,
+        shift: ShiftOptions | None = None,
+    ) -> None:
+        super().__init__(columns, FEATURE, WARM_UP)
+        self._settings = Settings(constants, strictness, self.rules)
+        self._row = Row.of_width(len(columns))
+        self.per_key("keys", KEY)
+        self.per_key("clocks", CLOCK)
+        self.per_key("tracks", TRACK, self.width)
+        self._full = FullModels(self.width)
+        self._memory, self._most_pages = 0, math.inf
+        self._shift = shift and shift.build(columns)
+        self._shift_sigmas = shift.sigmas if shift else 0.0
+        if self._shift:
+            self.children["shift"] = self._shift
+
+    def allow(self, memory: int) -> None:
+        self._memory = memory
+        self._most_pages = max(int(_FULL_SHARE * memory / self._full.page_bytes), 1)
+
+    def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
+        arguments = *self._arguments(batch, scored), score, learn
+        run_rows(*arguments)
+        if self._shift:
+            explain = len(scored.attributions) > 0
+            shifted = self._shift.process(batch, learn=learn, explain=explain)
+            take_higher(scored, shifted, self._shift_sigmas)
+
+    def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
+        if self._shift:
+            return super().bind(batch, scored)
+        return bound(run_rows, *self._arguments(batch, scored))
+
+    def _arguments(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+        stamps = _NO_STAMPS if batch.times is None else batch.times
+        arrays = self.named(KeyArrays), self._full.named(FullArrays), self._full.free
+        return batch.values, batch.slots, stamps, scored, self._settings, *arrays, self._row
+
+    def moved_by_scoring(self) -> list[NDArray[Any]]:
+        own = [self.arrays["clocks"], self.arrays["tracks"]]
+        full = [self._full.arrays["tracks"], self._full.arrays["joint_tracks"]]
+        return own + full + super().moved_by_scoring()
+
+    def seed(self, slots: Ints, former: Scorer) -> bool:
+        """Start from the levels and spreads that another scorer has learned."""
+        if not isinstance(former, FeatureScorer):
+            return False
+        arrays = self.dump(slots)
+        seed_features(former.arrays["features"][slots], arrays["features"], arrays["tracks"])
+        self.arrays["features"][slots] = arrays["features"]
+        self.arrays["tracks"][slots] = arrays["tracks"]
+        self.arrays["keys"]["count"][slots] = former.arrays["keys"]["count"][slots]
+        if self._shift and isinstance(former, ShiftScorer):
+            stored = former.dump(slots)
+            if stored["recent"].shape[1:] == self._shift.arrays["recent"].shape[1:]:
+                self._shift.load(slots, stored)
+        return True
+
+    def reserve(self, slots: int) -> None:
+        super().reserve(slots)
+        self._full.grow(int(min(self.capacity, self._most_pages)))
+
+    def dump(self, slots: Ints) -> State:
+        pages = self.arrays["keys"]["page"][slots]
+        room = np.array([self._memory, self._most_pages], np.float64)
+        full = self._full.save_state(pages[pages > 0])
+        return super().dump(slots) | nest("full", full) | {"room": room}
+
+    def load(self, slots: Ints, state: State) -> None:
+        self._give_back(slots)
+        super().load(slots, state)
+        # What was shed under this memory limit stays shed.
+        if state["room"][0] == self._memory and state["room"][1] < self._most_pages:
+            self._shrink(int(state["room"][1]), np.setdiff1d(np.arange(self.capacity), slots))
+        owners = slots[state["keys"]["page"] > 0]
+        pages = self._full.take(len(owners))
+        self.arrays["keys"]["page"][owners[: len(pages)]] = pages
+        self._demote(owners[len(pages) :])
+        stored = unnest("full", state)
+        kept = {name: each[: len(pages)] if each.ndim else each for name, each in stored.items()}
+        self._full.restore_state(pages, kept)
+
+    def map_columns(self, state: State, columns: Ints) -> State | None:
+        full = self._full.map_columns(unnest("full", state), columns) or {}
+        mapped = (super().map_columns(state, columns) or {}) | nest("full", full)
+        if self._shift:
+            mapped |= nest("shift", self._shift.map_columns(unnest("shift", state), columns) or {})
+        return mapped
+
+    def drop(self, slots: Ints) -> None:
+        self._give_back(slots)
+        super().drop(slots)
+
+    def sizes(self, slots: Ints) -> Ints:
+        full: Bools = self.arrays["keys"]["page"][slots] > 0
+        return super().sizes(slots) + full * self._full.page_bytes
+
+    def shed(self, slots: Ints, excess: int) -> int:
+        owners = slots[self.arrays["keys"]["page"][slots] > 0]
+        losers = owners[: math.ceil(excess / self._full.page_bytes)]
+        if len(losers):
+            self._demote(losers)
+            self._shrink(len(owners) - len(losers), owners)
+        return len(losers) * self._full.page_bytes
+
+    def _give_back(self, slots: Ints) -> None:
+        pages = self.arrays["keys"]["page"][slots]
+        self._full.give_back(np.unique(pages[pages > 0]))
+
+    def _demote(self, slots: Ints) -> None:
+        """Leave these keys the cheap views, whose reaches are no longer right without a pattern."""
+        features, tracks = self.arrays["features"], self.arrays["tracks"]
+        self.arrays["keys"]["page"][slots] = 0
+        features["sudden"]["blocks"][slots] = features["slow_blocks"][slots] = 1
+        features["slow_reach"][slots] = features["scale"][slots][..., None]
+        tracks["recent"][slots] = tracks["last"][slots]
+
+    def _shrink(self, most_pages: int, keepers: Ints) -> None:
+        """Move these keys' full models to a smaller pool, which returns the rest of its memory."""
+        pages = self.arrays["keys"]["page"]
+        keepers = keepers[pages[keepers] > 0]
+        self._most_pages = max(most_pages, len(keepers))
+        former, self._full = self._full, FullModels(self.width)
+        self._full.grow(min(self.capacity, self._most_pages))
+        for slot, page in zip(
+            keepers.tolist(), self._full.take(len(keepers)).tolist(), strict=True
+        ):
+            for name, array in self._full.arrays.items():
+                array[page] = former.arrays[name][pages[slot]]
+            pages[slot] = page
