@@ -76,7 +76,7 @@ def _section(config: dict[str, Any], name: str) -> Any:
 
 
 def _means_a_plain_scorer(config: dict[str, Any]) -> bool:
-    """Whether a config sets another scorer than `auto`, or only a cut-off in some scorer's units."""
+    """Whether a config sets a scorer other than `auto`, or only a cut-off in a scorer's units."""
     scorer, threshold = _section(config, "scorer"), _section(config, "threshold")
     if not (isinstance(scorer, dict) and isinstance(threshold, dict)):
         return True

@@ -53,8 +53,8 @@ class AutoScorer(FeatureScorer):
         self._most_pages = max(int(_FULL_SHARE * memory / self._full.page_bytes), 1)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        arguments = *self._arguments(batch, scored), score, learn
-        run_rows(*arguments)
+        run, *arguments = self._call(batch, scored)
+        run(*arguments, score, learn)
         if self._shift:
             explain = len(scored.attributions) > 0
             shifted = self._shift.process(batch, learn=learn, explain=explain)
@@ -63,12 +63,21 @@ class AutoScorer(FeatureScorer):
     def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
         if self._shift:
             return super().bind(batch, scored)
-        return bound(run_rows, *self._arguments(batch, scored))
+        return bound(*self._call(batch, scored))
 
-    def _arguments(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+    def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
         stamps = _NO_STAMPS if batch.times is None else batch.times
         arrays = self.named(KeyArrays), self._full.named(FullArrays), self._full.free
-        return batch.values, batch.slots, stamps, scored, self._settings, *arrays, self._row
+        return (
+            run_rows,
+            batch.values,
+            batch.slots,
+            stamps,
+            scored,
+            self._settings,
+            *arrays,
+            self._row,
+        )
 
     def moved_by_scoring(self) -> list[NDArray[Any]]:
         own = [self.arrays["clocks"], self.arrays["tracks"]]
