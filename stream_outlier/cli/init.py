@@ -29,7 +29,7 @@ def init(
         typer.Option("-o", "--output", metavar="FILE", help="Write the config, not print it."),
     ] = None,
     force: Force = False,
-    full: Annotated[bool, typer.Option("--full", help="Write the preset out in full.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Write a preset out in full.")] = False,
 ) -> None:
     """Write the config that `scan` would use for a file, and say how often it alerts."""
     from stream_outlier.analysis.inference.writing import config_text
@@ -43,7 +43,7 @@ def init(
     source = Choice(_source(draft, file, output), draft.choices["source"].reason)
     choices = draft.choices | {"source": source}
     heading = f"Written by `stream-outlier init`. {expectation or ''}"
-    text = config_text(heading, _in_full(choices) if full else choices)
+    text = config_text(heading, _in_full(choices) if full and "preset" in choices else choices)
     if expectation:
         log.info("%s", expectation)
     if output:

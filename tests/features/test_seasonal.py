@@ -15,7 +15,8 @@ SEASONAL = {"field": "f0", "transforms": ["seasonal"]}
 
 
 def run(values, times, zone=ZONE):
-    pipeline = pipeline_of(SEASONAL, time={"field": "t", "zone": zone})
+    """Under the Gaussian, which knows no pattern of its own."""
+    pipeline = pipeline_of(SEASONAL, time={"field": "t", "zone": zone}, scorer="gaussian")
     return pipeline.process_table(table_of(values, times=times))
 
 

@@ -14,7 +14,7 @@ from tests.streams import START, flagged, openings, table_of
 
 
 def through(values, *transforms, **options):
-    pipeline = pipeline_of({"field": "f0", "transforms": transforms, **options})
+    pipeline = pipeline_of({"field": "f0", "transforms": transforms, **options}, scorer="gaussian")
     return pipeline.process_table(table_of(values, times=np.arange(len(values)) * 10))
 
 

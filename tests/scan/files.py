@@ -44,6 +44,11 @@ def chosen(path, **given):
     return {section: choice.value for section, choice in draft.choices.items()}
 
 
+def detector(choices):
+    (name,) = (choices[section] for section in ("scorer", "preset") if section in choices)
+    return name
+
+
 def incidents(*arguments):
     records = map(json.loads, call("scan", *arguments, "--json").splitlines())
     return [record for record in records if record["status"] == "firing"]

@@ -1,4 +1,7 @@
+import math
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -6,7 +9,18 @@ import pytest
 from stream_outlier.analysis.inference import draft
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from tests.analysis.commands import START, table
-from tests.scan.files import ROWS, arrivals, chosen, incidents, lines, minutes, noise, pick, stamps
+from tests.scan.files import (
+    ROWS,
+    arrivals,
+    chosen,
+    detector,
+    incidents,
+    lines,
+    minutes,
+    noise,
+    pick,
+    stamps,
+)
 
 
 @pytest.mark.parametrize(
@@ -127,19 +141,71 @@ def channels(count, wandering):
 
 
 @pytest.mark.parametrize(
-    ("columns", "preset"),
+    ("columns", "expected"),
     [
-        ({"ts": minutes()} | channels(1, False), "metrics"),
-        ({"ts": np.sort(pick(minutes(900), replace=False))} | channels(1, False), "metrics"),
-        ({"ts": arrivals()} | channels(2, True), "metrics"),
-        ({"ts": minutes()} | channels(6, False), "sensors"),
-        (channels(6, True), "sensors"),
+        ({"ts": minutes()} | channels(1, False), "auto"),
+        ({"ts": np.sort(pick(minutes(900), replace=False))} | channels(1, False), "auto"),
+        ({"ts": arrivals()} | channels(2, True), "auto"),
+        ({"ts": minutes()} | channels(6, False), "auto"),
+        (channels(6, True), "auto"),
         ({"ts": arrivals()} | channels(1, False), "transactions"),
         (channels(6, False), "transactions"),
     ],
 )
-def test_the_preset_follows_from_the_data(columns, preset):
-    assert chosen(table(**columns))["preset"] == preset
+def test_a_series_gets_auto_and_independent_records_a_preset(columns, expected):
+    assert detector(chosen(table(**columns))) == expected
+
+
+WIND = np.convolve(noise() - 20, np.ones(10), "same") * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "period"),
+    [
+        ("wind_direction", (WIND + 200).round(), 360),
+        ("headingDeg", WIND.round(1), 360),
+        ("yaw", WIND / 60, math.tau),
+        ("x", (WIND + 355).round() % 360, 360),
+        ("x", (WIND % 360 - 180).round(1), 360),
+        ("x", (WIND / 60 % math.tau).round(3), math.tau),
+        ("direction", pick([-1, 1]), None),
+        ("dir_size", WIND + 200, None),
+        ("x", pick(360), None),
+        ("watts", np.where(ROW // 30 % 2, 355 + WIND / 20, abs(WIND) / 50), None),
+    ],
+)
+def test_an_angle_is_known_by_its_name_or_its_seam(name, values, period):
+    path = table(ts=minutes(), **{name: values})
+    assert chosen(path)["features"] == [{"field": name, "wraps": period} if period else name]
+    assert chosen(path, aggregate="5m")["features"] == [name]
+
+
+@pytest.mark.parametrize("dip", [0, 0.9])
+def test_a_counter_that_is_misread_and_sent_twice_is_still_a_counter(dip):
+    total = noise().cumsum() + 1e5
+    total[[200, 201, 400]] *= dip
+    copies = np.repeat(ROW, pick([1, 2, 3]))
+    later = np.diff(copies, prepend=-1) == 0
+    choices = chosen(table(ts=minutes()[copies] + later, kwh=total[copies]))
+    assert (choices["key"], detector(choices)) == (None, "auto")
+    assert choices["features"] == [{"field": "kwh", "transforms": ["rate"]}]
+
+
+@pytest.mark.parametrize(
+    ("zone", "found"),
+    [
+        ("Europe/Paris", "Europe/Berlin"),
+        ("America/Toronto", "America/New_York"),
+        ("Australia/Adelaide", "Australia/Adelaide"),
+        ("Asia/Tokyo", None),
+    ],
+)
+def test_offsets_that_change_beyond_the_sample_give_a_zone(zone, found, monkeypatch):
+    monkeypatch.setattr(draft, "_SAMPLE_ROWS", 200)
+    times = (datetime.fromtimestamp(START + 3_600 * hour, ZoneInfo(zone)) for hour in range(5_000))
+    path = table(ts=[each.isoformat() for each in times], x=noise(5_000))
+    assert chosen(path)["time"] == ({"field": "ts", "zone": found} if found else "ts")
+    assert chosen(path, zone="UTC")["time"] == {"field": "ts", "zone": "UTC"}
 
 
 def test_a_decimal_mark_that_shows_late_is_written_down():
@@ -171,7 +237,7 @@ def test_headings_over_groups_of_columns_are_not_the_header():
 def test_corrections_win():
     path = table(ts=START + ROW // 3, where=PLACES[ROW % 3], id=ROW, x=noise())
     choices = chosen(path, time="none", key="none", features="ID, x", preset="sensors")
-    assert (choices["time"], choices["key"], choices["preset"]) == (None, None, "sensors")
+    assert (choices["time"], choices["key"], detector(choices)) == (None, None, "sensors")
     assert [each if each == "x" else each["field"] for each in choices["features"]] == ["id", "x"]
 
 
@@ -208,6 +274,6 @@ def test_a_fleet_larger_than_the_sample_is_a_key_but_devices_met_by_chance_are_n
     rows = 80_000
     columns = {"ts": minutes(rows) // 600 * 600, "x": noise(rows)}
     in_turn = chosen(table(device=[f"d{row % devices}" for row in range(rows)], **columns))
-    assert (in_turn["key"], in_turn["preset"]) == (["device"], "metrics")
+    assert (in_turn["key"], detector(in_turn)) == (["device"], "auto")
     by_chance = [f"d{number}" for number in pick(devices, rows)]
     assert not chosen(table(device=by_chance, **columns))["key"]

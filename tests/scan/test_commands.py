@@ -34,7 +34,7 @@ def spiked(rows=2_880):
 )
 def test_run_gives_what_scan_gave(name, options):
     call("init", SAMPLES / name, "-o", "other-name.yaml", *options)
-    assert ("\npreset:" in Path("other-name.yaml").read_text()) != bool(options)
+    assert "\npreset:" not in Path("other-name.yaml").read_text()
     done = spawn("run", "other-name.yaml")
     assert done.stdout == call("scan", SAMPLES / name, "--json") != ""
 

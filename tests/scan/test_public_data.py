@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.analysis.commands import config, figures
-from tests.scan.files import chosen, incidents
+from tests.scan.files import chosen, detector, incidents
 
 APACHE = r"^\[(?P<time>[^\]]+)\] \[(?P<level>\w+)\]"
 OPENSTACK = (
@@ -13,9 +13,9 @@ OPENSTACK = (
 
 
 @pytest.mark.parametrize(
-    ("folder", "preset"), [("nab", "metrics"), ("skab", "sensors"), ("tabular", "transactions")]
+    ("folder", "expected"), [("nab", "auto"), ("skab", "auto"), ("tabular", "transactions")]
 )
-def test_each_benchmark_gets_its_preset_and_its_measurements(data_dir, folder, preset):
+def test_each_benchmark_gets_its_detector_and_its_measurements(data_dir, folder, expected):
     paths = sorted((data_dir / folder).rglob("*.csv"))
     assert paths
     for path in paths:
@@ -24,8 +24,14 @@ def test_each_benchmark_gets_its_preset_and_its_measurements(data_dir, folder, p
         time = None if folder == "tabular" else names.pop(0)
         features = [name for name in names if name not in ("anomaly", "changepoint", "label")]
         choices = chosen(path)
-        found = [choices[section] for section in ("time", "key", "features", "preset")]
-        assert found == [time, None, features, preset], path
+        found = [choices[section] for section in ("time", "key", "features")]
+        assert [*found, detector(choices)] == [time, None, features, expected], path
+
+
+def test_engines_without_stamps_are_series_by_unit(data_dir):
+    choices = chosen(data_dir / "turbofan/fd001.parquet")
+    assert (choices["time"], choices["key"], detector(choices)) == (None, ["unit"], "auto")
+    assert "cycle" not in choices["features"]
 
 
 @pytest.mark.parametrize(

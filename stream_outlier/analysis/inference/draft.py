@@ -11,16 +11,16 @@ from stream_outlier.analysis.inference.choices import NONE, Choice, Overrides
 from stream_outlier.analysis.inference.features import (
     choose_features,
     choose_label,
-    choose_preset,
     feature_of,
     is_label,
+    sign_of_series,
 )
 from stream_outlier.analysis.inference.fields import Field, fields_of, named
 from stream_outlier.analysis.inference.key import choose_key
 from stream_outlier.analysis.inference.logs import LogFields, log_format_with_latency
 from stream_outlier.analysis.inference.sample import Sample, sample
 from stream_outlier.analysis.inference.streams import SampleStreams
-from stream_outlier.analysis.inference.time import choose_time, holds_epochs
+from stream_outlier.analysis.inference.time import choose_time, holds_epochs, with_zone_of
 from stream_outlier.analysis.inference.windows import Traffic
 from stream_outlier.config.model import Config, problem_of
 from stream_outlier.errors import ConfigError, StreamOutlierError
@@ -47,7 +47,7 @@ def draft_config(path: Path, given: Overrides) -> Draft:
     try:
         source, start = _choose_source(path, given)
         name = re.sub(r"[^\w.-]+", "-", Path(path.name.removesuffix(".gz")).stem)[:100]
-        choices = {"name": Choice(name, ""), "source": source} | _choose_rest(start, given)
+        choices = {"name": Choice(name, ""), "source": source} | _choose_rest(path, start, given)
         if not choices["features"].value:
             reason = choices["features"].reason
             raise StreamOutlierError(
@@ -106,9 +106,11 @@ def _format_given(given: Overrides) -> dict[str, str]:
     return {"type": format} if format else {}
 
 
-def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
+def _choose_rest(path: Path, start: Sample, given: Overrides) -> dict[str, Choice]:
     fields = everything = fields_of(start.records)
     clock = choose_time(fields, given)
+    if not given.zone:
+        clock = with_zone_of(existing_files([path])[0], clock)
     streams = SampleStreams(len(start.records), (), clock.times)
     wanted = named(fields, "--features", given.features) if given.features else []
     fields = [field for field in fields if field not in (*clock.fields, *wanted)]
@@ -134,6 +136,7 @@ def _choose_rest(start: Sample, given: Overrides) -> dict[str, Choice]:
     else:
         rest = _watch_numbers(watched, why, streams, given)
     if given.preset:
+        rest.pop("scorer", None)
         rest["preset"] = Choice(given.preset)
     if label := choose_label(labels):
         rest["label"] = label
@@ -161,7 +164,7 @@ def _watch_log(
     return {
         "aggregate": window,
         "features": features,
-        "preset": Choice("sensors", "trouble in a log is a shift that lasts, and may come again"),
+        "scorer": Choice("auto", "a log is a series"),
         "incidents": Choice(_LOG_INCIDENTS if window.value else None, ""),
     }
 
@@ -170,9 +173,13 @@ def _watch_numbers(
     watched: list[Field], why: str, streams: SampleStreams, given: Overrides
 ) -> dict[str, Choice]:
     windows = {"aggregate": Choice(given.aggregate)} if given.aggregate not in (None, NONE) else {}
-    preset = (
-        Choice("metrics", "windows are a series") if windows else choose_preset(watched, streams)
-    )
-    series = preset.value != "transactions"
-    features = Choice([feature_of(field, streams, series=series) for field in watched], why)
-    return windows | {"features": features, "preset": preset}
+    sign = "of windows" if windows else sign_of_series(watched, streams)
+    entries = [
+        feature_of(field, streams, series=bool(sign), windows=bool(windows)) for field in watched
+    ]
+    if sign:
+        detector = {"scorer": Choice("auto", f"a series {sign}")}
+    else:
+        reason = "independent records, where a row says little of the next"
+        detector = {"preset": Choice("transactions", reason)}
+    return windows | {"features": Choice(entries, why)} | detector

@@ -1,10 +1,11 @@
-"""Infers the features, the label field and the preset."""
+"""Infers the features, the label field, and whether the rows are a series."""
 
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from stream_outlier.analysis.inference.angles import period_of
 from stream_outlier.analysis.inference.choices import Choice, listed
 from stream_outlier.analysis.inference.fields import Field, vocabulary
 from stream_outlier.analysis.inference.streams import SampleStreams
@@ -25,8 +26,7 @@ _AMOUNTS = vocabulary("amount amt price total cost duration latency elapsed")
 _FEWEST_VALUES = 20
 _MOST_CLASSES = 30
 _FOLLOWS_ON = 0.3
-_INDEPENDENT = 0.1
-_FEW_FEATURES = 3
+_LONGEST_DIP = 8
 
 
 def is_label(field: Field) -> bool:
@@ -83,29 +83,28 @@ def _objection(field: Field, streams: SampleStreams) -> str | None:
 
 
 def _is_counter(field: Field, streams: SampleStreams) -> bool:
-    """Whether a field is a counter: it only grows, but for a rare reset."""
+    """Whether a field is a counter: it only grows, but for a rare reset or a short dip."""
     before, after = streams.pairs(field.numbers)
-    rises, falls = np.sum(after > before), after < before
-    resets = np.all(after[falls] < before[falls] / 2) and falls.sum() <= rises / 100
-    return bool(rises >= max(_FEWEST_VALUES, len(before) / 50) and resets)
+    rises, falls = np.sum(after > before), np.flatnonzero(after < before)
+    if rises < max(_FEWEST_VALUES, len(before) / 50, 100 * len(falls)):
+        return False
+    return all(
+        after[fall] < before[fall] / 2 or after[fall : fall + _LONGEST_DIP].max() >= before[fall]
+        for fall in falls
+    )
 
 
-def feature_of(field: Field, streams: SampleStreams, *, series: bool) -> Any:
+def feature_of(field: Field, streams: SampleStreams, *, series: bool, windows: bool) -> Any:
     """The entry for `features`."""
-    is_amount = not _AMOUNTS.isdisjoint(field.words)
+    if series and not windows and (period := period_of(field, streams)):
+        return {"field": field.name, "wraps": period}
     if _is_counter(field, streams):
         transform = "difference" if streams.times is None else "rate"
-    elif _has_long_tail(field) and (is_amount or (series and _is_static(field, streams))):
+    elif not series and not _AMOUNTS.isdisjoint(field.words) and _has_long_tail(field):
         transform = "log"
     else:
         return field.name
     return {"field": field.name, "transforms": [transform]}
-
-
-def _is_static(field: Field, streams: SampleStreams) -> bool:
-    """Whether successive values are independent, so that a long tail is noise, not a cycle."""
-    continuous = len(np.unique(field.known)) > len(field.known) / 10
-    return continuous and streams.autocorrelation(field) < _INDEPENDENT
 
 
 def _has_long_tail(field: Field) -> bool:
@@ -115,20 +114,16 @@ def _has_long_tail(field: Field) -> bool:
     return bool(low > 0 and high - middle > 1.5 * (middle - low) and high > 2 * middle)
 
 
-def choose_preset(features: list[Field], streams: SampleStreams) -> Choice:
-    """The preset. Rows count as a time series if they are regular or autocorrelated."""
+def sign_of_series(features: list[Field], streams: SampleStreams) -> str | None:
+    """What shows the rows to be a time series, if anything: regularity or autocorrelation."""
     varying = [field for field in features if field.varies] or features
     following = sum(streams.autocorrelation(field) > _FOLLOWS_ON for field in varying)
     if following >= len(varying) / 4 and following:
-        sign = "whose values follow on from the last"
-    elif streams.never_come_early:
-        sign = "at regular intervals"
-    elif streams.take_turns:
-        sign = "from sources that report in turn"
-    elif len(varying) == 1 and streams.times is None:
-        sign = "in the order of its rows"
-    else:
-        return Choice("transactions", "independent records, where a row says little of the next")
-    if len(varying) > _FEW_FEATURES:
-        return Choice("sensors", f"{len(varying):,} channels {sign}")
-    return Choice("metrics", f"{'a few' if len(varying) > 1 else 'one'} series {sign}")
+        return "whose values follow on from the last"
+    if streams.never_come_early:
+        return "at regular intervals"
+    if streams.take_turns:
+        return "from sources that report in turn"
+    if len(varying) == 1 and streams.times is None:
+        return "in the order of its rows"
+    return None

@@ -1,12 +1,14 @@
 """Infers the time field and its format."""
 
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_outlier.analysis.inference.choices import NONE, Choice, Overrides, listed
 from stream_outlier.analysis.inference.fields import Field, named, vocabulary
+from stream_outlier.analysis.inference.zone import zone_by_offsets
 from stream_outlier.batch import SECOND, Floats
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.base import NO_CHUNK
@@ -62,6 +64,17 @@ def choose_time(fields: list[Field], given: Overrides) -> TimeField:
     if given.time_format:
         raise ConfigError("--time-format: no field fits it; name the field with --time")
     return TimeField(Choice(None, reason))
+
+
+def with_zone_of(path: Path, found: TimeField) -> TimeField:
+    """The same time, in a zone if the file's stamps show one. Habits follow its clock."""
+    example = next(filter(None, found.fields[0].values), "") if found.fields else ""
+    if not (zone := zone_by_offsets(path, str(example))):
+        return found
+    value, reason = found.choice
+    options = value if isinstance(value, dict) else {"field": value}
+    reason += "; their offsets change as this zone's do"
+    return found._replace(choice=Choice(options | {"zone": zone}, reason))
 
 
 def has_time_name(field: Field) -> bool:
