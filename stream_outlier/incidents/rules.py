@@ -168,8 +168,10 @@ def track_rows(
                 longest = max(longest, repeats[slot, column].run)
             suspect = rules.stuck and longest >= SHORTEST_JOINT_RUN
             frozen = suspect and mark_frozen(repeats[slot], timed and in_first_day(key))
-        if frozen != (key.stuck_events > 0):
-            _freeze_or_thaw(transitions, row, slot, key, repeats)
+        if frozen and not key.stuck_events:
+            _freeze(transitions, row, slot, key, repeats)
+        elif key.stuck_events and not frozen:
+            _thaw(transitions, row, FOREVER, slot, key)
         key.stuck_events += frozen
 
         if timed:
@@ -194,23 +196,14 @@ def track_time(state: TrackerState, now: int) -> Transitions:
 
 
 @kernel
-def _freeze_or_thaw(
-    transitions: Transitions, row: int, slot: int, key: Struct, repeats: Structs
-) -> None:
-    if key.stuck_events:
-        add_transition(
-            transitions,
-            row,
-            FOREVER,
-            slot,
-            STUCK,
-            RESOLVED,
-            key.stamp,
-            key.events,
-            key.stuck_events,
-        )
-        key.stuck_events = 0
-        return
+def _thaw(transitions: Transitions, row: int, order: int, slot: int, key: Struct) -> None:
+    events, count = key.events, key.stuck_events
+    add_transition(transitions, row, order, slot, STUCK, RESOLVED, key.stamp, events, count)
+    key.stuck_events = 0
+
+
+@kernel
+def _freeze(transitions: Transitions, row: int, slot: int, key: Struct, repeats: Structs) -> None:
     for column in range(repeats.shape[1]):
         feature = repeats[slot, column]
         if feature.frozen:
@@ -271,18 +264,7 @@ def _meet_deadlines(
             if run.anomalies and run.close_at < now:
                 end_runs(transitions, row, key.seq, slot, pool, pages, 1 << lane)
         if key.stuck_events and _thaw_at(key) < now:
-            add_transition(
-                transitions,
-                row,
-                key.seq,
-                slot,
-                STUCK,
-                RESOLVED,
-                key.stamp,
-                key.events,
-                key.stuck_events,
-            )
-            key.stuck_events = 0
+            _thaw(transitions, row, key.seq, slot, key)
         if key.watched and key.silent_at < now:
             if missing < 0 and is_missing(feed, key):
                 missing = count_missing(feed, keys)

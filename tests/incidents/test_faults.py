@@ -11,9 +11,9 @@ from tests.incidents.feeds import Feed, at
 
 START = 1_000
 GAUSSIAN = {"scorer": "gaussian", "threshold": {"type": "chi2", "alpha": 1e-6}}
-SCORERS = pytest.mark.parametrize(
-    "scorer", [GAUSSIAN, {"preset": "sensors"}, {"preset": "metrics"}], ids=str
-)
+SHIFT = {"scorer": "shift", "threshold": {"type": "fixed", "value": 5.5}}
+NOVELTY = {"scorer": "novelty", "threshold": {"type": "fixed", "value": 1.5}}
+SCORERS = pytest.mark.parametrize("scorer", [{}, GAUSSIAN, SHIFT, NOVELTY], ids=str)
 SEEDS = pytest.mark.parametrize("seed", range(3))
 
 
