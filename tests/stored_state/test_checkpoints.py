@@ -32,6 +32,7 @@ def test_a_stored_run_carries_on(name, tmp_path):
         "name": "pipeline",
         "source": {"type": "file", "path": "in.jsonl"},
         "time": "ts",
+        "scorer": "gaussian",  # The default of that release.
         "state": {"dir": "state"},
         "sinks": JSONL_SINKS,
     }

@@ -12,6 +12,9 @@ from tests.stored_state.carrying_on import FIXTURES, events_of
 from tests.stored_state.write import write_fixtures
 
 LOSS = re.compile("afresh|set aside|damaged|may repeat|^warning|^error", re.MULTILINE)
+SUCCEEDED = {"0.1.0": {"defaults", "preset-metrics", "preset-sensors"}}
+"""Runs whose config now means another scorer, which is seeded from the stored one."""
+NEW_SCALE = re.compile("^warning: the cut-offs start afresh.*", re.MULTILINE)
 
 
 def each_stored(kind):
@@ -36,6 +39,17 @@ def approximately(value):
     return pytest.approx(value, rel=1e-6, abs=1e-9) if isinstance(value, float) else value
 
 
+def lasting(outcome):
+    """What no change of scorer may alter: each event is scored, and stored incidents go on."""
+    fired = {each["id"] for each in outcome["incidents"] if each["status"] == "firing"}
+    stored = [each for each in outcome["incidents"] if each["id"] not in fired]
+    return (
+        outcome["seq"],
+        [score is None for score in outcome["scores"]],
+        [(each["id"], each["status"], each["key"], each["started"]) for each in stored],
+    )
+
+
 @each_stored("runs")
 def test_a_state_folder_carries_on(stored, tmp_path):
     given, events, expected = read(stored)
@@ -43,9 +57,13 @@ def test_a_state_folder_carries_on(stored, tmp_path):
         pytest.skip(f"river's models outlast no upgrade of river; install river=={given['river']}")
     carrying_on.unpack_state(stored, tmp_path)
     outcome, log = carrying_on.carry_on_run(tmp_path, given, events)
-    assert not LOSS.search(log), log
-    assert not [*tmp_path.glob("state/set-aside-*"), *tmp_path.glob("state/*.damaged")]
-    assert outcome == expected
+    if stored.name in SUCCEEDED.get(stored.parents[1].name, ()):
+        assert not LOSS.search(NEW_SCALE.sub("", log)), log
+        assert lasting(outcome) == lasting(expected)
+    else:
+        assert not LOSS.search(log), log
+        assert not [*tmp_path.glob("state/set-aside-*"), *tmp_path.glob("state/*.damaged")]
+        assert outcome == expected
 
     # What this version has made of the state must open too.
     log = carrying_on.carry_on_run(tmp_path, given, events)[1]
