@@ -21,7 +21,11 @@ def ignore_small_deviations(
     traces = [traces[column] for column in columns]
     # The attributions of rows without a score are uninitialised, and the result stays NaN.
     with np.errstate(all="ignore"):
-        middles = (attributions["low"] / 2 + attributions["high"] / 2).T[columns]
+        low, high, span = (attributions[field].T[columns] for field in ("low", "high", "span"))
+        middles = low / 2 + high / 2
+        # In a range that was cut off at zero, the usual level may be anywhere below the middle.
+        scored = np.array([trace.steps[-1].values for trace in traces])
+        middles = np.where((low == 0) & (span <= 1), scored.clip(0, middles), middles)
         usual = [
             trace.inverse(each, slice(None)) for trace, each in zip(traces, middles, strict=True)
         ]
