@@ -216,6 +216,9 @@ class Config(Options):
                 option = "aggregate" if feature.aggregate else "where"
                 problem = "applies to windows; set their length, as in `aggregate: 1m`"
                 problems.append((("features", index, option), problem))
+            if self.aggregate and feature.wraps:
+                problem = "excludes `aggregate`, which would take 359 and 1 degrees for opposites"
+                problems.append((("features", index, "wraps"), problem))
             for step, transform in enumerate(feature.transforms):
                 if self.aggregate and (transform.reads != "number" or transform.entity):
                     problem = f"{transform.type} needs single events, so it excludes `aggregate`"

@@ -8,7 +8,6 @@ from stream_outlier.batch import Batch, Column, Floats, Text
 from stream_outlier.config import Config
 from stream_outlier.core.key_index import KeyIndex
 from stream_outlier.core.late_labels import LabelJoin, LabelJoinBuffer, Relabel
-from stream_outlier.errors import ConfigError
 from stream_outlier.features.explanation import Explanation
 from stream_outlier.features.graph import FeatureGraph, Trace
 from stream_outlier.features.limits import HardLimits
@@ -39,11 +38,6 @@ class Scoring:
     """Scores, judges and numbers the rows that come out of the row stages."""
 
     def __init__(self, config: Config, keys: KeyIndex) -> None:
-        if config.aggregate and (circular := [each for each in config.features if each.wraps]):
-            raise ConfigError(
-                f"{circular[0].title}: `wraps` excludes `aggregate`, which would take 359 and 1 "
-                "degrees for opposites"
-            )
         self.seq = 0
         self._keys, self._learn, self._entities = keys, config.learn, config.entities
         self._text_fields = config.entities + config.categories
@@ -51,6 +45,7 @@ class Scoring:
         self.graph = FeatureGraph(config.features, TransformContext(zone, bool(config.key)))
         columns, label = self.graph.columns, config.label
         self.scorer = config.scorer.build(columns)
+        self.scorer.use_zone(zone)
         self.threshold = config.threshold.build(columns)
         limited = any(feature.has_limits for feature in config.features)
         self._limits = HardLimits([each.feature for each in self.graph.chains]) if limited else None

@@ -10,10 +10,6 @@ from stream_outlier.features.limits import Breaches
 from stream_outlier.model.records import FeatureRecord
 
 
-class _BreachRecord(FeatureRecord):
-    limit: float
-
-
 class BreachExplanation(Explanation):
     """An explanation in which a value beyond its limit leads, and is expected up to that limit."""
 
@@ -36,7 +32,7 @@ class BreachExplanation(Explanation):
             quantity = quantities[column]
             value, limit = values.item(place, column), limits.item(place, column)
             usual = learned.pop(quantity)["expected"] if quantity in learned else [limit]
-            leading[quantity] = _BreachRecord(
+            leading[quantity] = FeatureRecord(
                 name=self._graph.columns[column].name,
                 value=value,
                 expected=self._up_to(limit, value > limit, usual, column),

@@ -25,6 +25,8 @@ class FeatureRecord(TypedDict):
     """True for a category, whose `value` is N for "one event in N"."""
     combination: NotRequired[bool]
     """True where the value is ordinary by itself, and `expected` is given the other features."""
+    limit: NotRequired[float]
+    """The `alert_above` or `alert_below` that the value has passed."""
 
 
 class ScoreRecord(TypedDict):

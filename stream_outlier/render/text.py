@@ -152,7 +152,10 @@ def _deviation(feature: FeatureRecord) -> str:
     if feature.get("rarity") and value > high and "view" not in feature:
         roughly = round(value, _places(value) + 1)
         return f"{_name(feature['name'])}, as rare as one event in {roughly:,.0f}"
-    if low == high:
+    if "limit" in feature:
+        side = "at most" if feature["value"] > feature["limit"] else "at least"
+        expected = f"{side} {_number(feature['limit'])}"
+    elif low == high:
         expected = _number(low)
     elif low == -math.inf:
         expected = f"at most {_number(high)}"

@@ -90,6 +90,11 @@ class Scorer(KeyedState, ABC):
         """The arrays that follow the latest values, as a moving average must, without `learn`."""
         return [array for scorer in self._scorers() for array in scorer.moved_by_scoring()]
 
+    def use_zone(self, zone: str) -> None:
+        """Take note of the time zone in which the data has its daily habits."""
+        for scorer in self._scorers():
+            scorer.use_zone(zone)
+
     def allow(self, memory: int) -> None:
         """Take note of the bytes that all keys may take, before there are any keys."""
         for scorer in self._scorers():

@@ -6,8 +6,8 @@ import pytest
 
 from stream_outlier.batch import SECOND
 from stream_outlier.features.transforms.base import RowContext
-from stream_outlier.features.transforms.local_time import local_quarters
 from stream_outlier.features.transforms.seasonal import Seasonal
+from stream_outlier.kernels.local_time import local_quarters
 from tests.features.traffic import ZONE, calendar, office_hours, pipeline_of, requests
 from tests.streams import openings, table_of
 

@@ -13,7 +13,6 @@ from stream_outlier.features.transforms.base import (
     Transformed,
     TransformOptions,
 )
-from stream_outlier.features.transforms.local_time import QUARTERS, local_quarters
 from stream_outlier.features.transforms.paged import Paged
 from stream_outlier.features.transforms.seasonal_baseline import (
     CELL,
@@ -23,6 +22,7 @@ from stream_outlier.features.transforms.seasonal_baseline import (
     forecast,
 )
 from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.local_time import QUARTERS, local_quarters
 from stream_outlier.kernels.page_pool import PageTable, page_to_write
 from stream_outlier.model.state import State
 from stream_outlier.options import Zone

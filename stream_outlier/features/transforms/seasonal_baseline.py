@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from stream_outlier.batch import Floats, Ints, Struct, Structs
-from stream_outlier.features.transforms.local_time import QUARTERS
 from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.local_time import QUARTERS
 
 DAYS = 22
 CELL = np.dtype([("level", "f8"), ("miss", "f8"), ("worst", "f8"), ("day", "i4"), ("count", "i4")])

@@ -16,7 +16,7 @@ class Constants(NamedTuple):
     """A time of day has a pattern, and a schedule, once it has been seen on so many days."""
 
     # The sudden view
-    sudden_bar: float = 2.0
+    sudden_bar: float = 2.1
     error_span: float = 3.0
     jump_span: float = 1.5
     block_span: float = 15.0
@@ -30,17 +30,18 @@ class Constants(NamedTuple):
     youth: float = 8.0
     """A reach that rests on so many blocks is doubled."""
     local_power: float = 0.25
-    schedule_margin: float = 1.25
+    schedule_margin: float = 0.22
+    """By what share a scheduled job may be larger than on its lesser days."""
 
     # The slow views
     shift_span: float = 16.0
     drift_span: float = 128.0
-    shift_bar: float = 2.5
-    drift_bar: float = 2.5
-    rhythm_bar: float = 2.5
-    missing_bar: float = 2.5
+    shift_bar: float = 2.7
+    drift_bar: float = 2.7
+    rhythm_bar: float = 2.7
+    missing_bar: float = 2.7
     slow_share: float = 0.07
-    slow_step: float = 0.12
+    slow_step: float = 0.13
     """How far one block can move the logarithm of a slow view's reach."""
     slow_youth: float = 6.0
     slow_block_hours: float = 12.0
@@ -51,7 +52,7 @@ class Constants(NamedTuple):
     """Faults that take up this share of the time are a mode of the machine."""
 
     # Several features
-    joint_bar: float = 0.9
+    joint_bar: float = 0.85
     joint_top_weight: float = 0.85
     joint_margin: float = 2.0
     joint_span: float = 2.0
@@ -60,4 +61,4 @@ class Constants(NamedTuple):
     slip_margin: float = 2.0
     slip_step: float = 0.2
     joint_memory: float = 2_000.0
-    crowd_margin: float = 1.7
+    crowd_margin: float = 2.0

@@ -47,7 +47,7 @@ def limit_now(
     """A view's limit at an event's time: lower in quiet hours, and above whatever is scheduled."""
     if moment.stamp // HOUR != track.hour or not track.quietness:
         _enter_hour(model, track, moment.stamp // HOUR, reach, constants, spare)
-    return float(max(limit * track.quietness, constants.schedule_margin * track.scheduled))
+    return float(max(limit * track.quietness, (1 + constants.schedule_margin) * track.scheduled))
 
 
 @inlined

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_outlier.batch import Batch, Bools, Column, Ints
 from stream_outlier.kernels.jit import bound
+from stream_outlier.kernels.local_time import local_stamps
 from stream_outlier.model.state import State, nest, unnest
 from stream_outlier.scorers.auto.constants import Constants
 from stream_outlier.scorers.auto.full_models import FullModels
@@ -42,11 +43,14 @@ class AutoScorer(FeatureScorer):
         self.per_key("clocks", CLOCK)
         self.per_key("tracks", TRACK, self.width)
         self._full = FullModels(self.width)
-        self._memory, self._most_pages = 0, math.inf
+        self._zone, self._memory, self._most_pages = "UTC", 0, math.inf
         self._shift = shift and shift.build(columns)
         self._shift_sigmas = shift.sigmas if shift else 0.0
         if self._shift:
             self.children["shift"] = self._shift
+
+    def use_zone(self, zone: str) -> None:
+        self._zone = zone
 
     def allow(self, memory: int) -> None:
         self._memory = memory
@@ -61,12 +65,12 @@ class AutoScorer(FeatureScorer):
             take_higher(scored, shifted, self._shift_sigmas)
 
     def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
-        if self._shift:
+        if self._shift or self._zone != "UTC":
             return super().bind(batch, scored)
         return bound(*self._call(batch, scored))
 
     def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
-        stamps = _NO_STAMPS if batch.times is None else batch.times
+        stamps = _NO_STAMPS if batch.times is None else local_stamps(batch.times, self._zone)
         arrays = self.named(KeyArrays), self._full.named(FullArrays), self._full.free
         return (
             run_rows,

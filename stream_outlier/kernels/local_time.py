@@ -1,4 +1,4 @@
-"""Instants as quarters of an hour on a local clock, counted from 1970."""
+"""Instants on a local clock, counted from 1970."""
 
 import functools
 from datetime import UTC, datetime, timedelta
@@ -13,6 +13,14 @@ _QUARTER = timedelta(minutes=15)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CALENDAR = -700_000, 2_900_000
 """Days that `datetime` can hold."""
+
+
+def local_stamps(times: Ints, zone: str) -> Ints:
+    """The readings of the local clock, in microseconds."""
+    if zone == "UTC":
+        return times
+    quarter = DAY // QUARTERS
+    return local_quarters(times, zone) * quarter + times % quarter
 
 
 def local_quarters(times: Ints, zone: str) -> Ints:
