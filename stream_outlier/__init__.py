@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stream_outlier.estimators import (
         KNN,
         LOF,
+        Auto,
         Ensemble,
         Gaussian,
         LabeledKNN,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "KNN",
     "LOF",
+    "Auto",
     "ConfigError",
     "Ensemble",
     "Gaussian",

@@ -1,5 +1,6 @@
 import doctest
 import pickle
+from datetime import timedelta, timezone
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,20 @@ import pytest
 from river import anomaly, base, checks, preprocessing
 
 import stream_outlier
-from stream_outlier import KNN, LOF, Ensemble, Gaussian, Mahalanobis, Novelty, Shift, estimators
+from stream_outlier import (
+    KNN,
+    LOF,
+    Auto,
+    Ensemble,
+    Gaussian,
+    Mahalanobis,
+    Novelty,
+    Pipeline,
+    Shift,
+    estimators,
+)
+from stream_outlier.config import Config
+from stream_outlier.estimators.times import stamp_of, stamps_of
 from stream_outlier.scorers.base import ScorerOptions
 
 VALUES = np.random.default_rng(0).normal(size=(400, 3))
@@ -16,6 +30,9 @@ NAMES = ["c", "a", "b"]
 EVENTS = [dict(zip(NAMES, row, strict=True)) for row in VALUES.tolist()]
 DETECTORS = [Gaussian(), Gaussian("full"), KNN(5, 90), LOF(5, 90), Mahalanobis(90, 30)]
 DETECTORS += [Novelty(90), Shift(), Ensemble(["gaussian", "shift", {"type": "knn", "k": 5}])]
+DETECTORS += [Auto(), Auto(small_shifts=True)]
+SECONDS = 1_780_000_000 + 3_600 * np.arange(len(VALUES))
+DAILY = VALUES + 30 * (np.arange(len(VALUES)) % 24 == 3)[:, None]
 
 
 @pytest.fixture(params=DETECTORS, ids=lambda detector: type(detector).__name__)
@@ -31,8 +48,9 @@ def one_by_one(detector, events):
     return scores
 
 
-def test_examples_in_docstrings():
-    outcome = doctest.testmod(estimators.scorers)
+@pytest.mark.parametrize("module", [estimators.scorers, estimators.auto])
+def test_examples_in_docstrings(module):
+    outcome = doctest.testmod(module)
     assert outcome.attempted
     assert not outcome.failed
 
@@ -119,3 +137,70 @@ def test_a_feature_that_turns_up_late_scores_alike_singly_and_in_a_list(make):
         singly.append(single.score_one(event))
         single.learn_one(event)
     assert np.nan_to_num(make().score_learn_many(events)).tolist() == singly
+
+
+def test_scoring_a_feature_that_was_never_learned_leaves_no_trace(detector):
+    expected, stray = detector.clone().score_learn_many(EVENTS)[300:], EVENTS[0] | {"d": 1.0}
+    detector.learn_many(EVENTS[:300])
+    detector.score_one(stray)
+    detector.score_many([EVENTS[1], stray])
+    detector.score_many(pl.DataFrame([stray]))
+    np.testing.assert_array_equal(detector.score_learn_many(VALUES[300:]), expected)
+
+
+def test_auto_scores_as_the_pipeline_does_and_needs_times_for_a_daily_pattern():
+    config = Config.model_validate({"time": "ts", "features": NAMES})
+    events = pl.DataFrame(DAILY, NAMES).with_columns(ts=SECONDS).to_dicts()
+    timed = Auto().score_learn_many(DAILY, SECONDS)
+    np.testing.assert_array_equal(timed, Pipeline(config).process(events).scores)
+    assert not np.array_equal(timed, Auto().score_learn_many(DAILY), equal_nan=True)
+
+
+def kinds_of_times():
+    naive = SECONDS.astype("datetime64[s]")
+    zoned = pd.Series(naive).dt.tz_localize("UTC").dt.tz_convert(timezone(timedelta(hours=5)))
+    in_polars = pl.Series(naive.astype("datetime64[ns]")).dt.replace_time_zone("UTC")
+    return {
+        "floats": SECONDS.astype(float).tolist(),
+        "integers": SECONDS,
+        "numpy": naive,
+        "datetimes": naive.tolist(),
+        "pandas": pd.DatetimeIndex(naive),
+        "pandas with a zone": zoned,
+        "datetimes with a zone": [each.to_pydatetime() for each in zoned],
+        "polars with a zone": in_polars.dt.convert_time_zone("Asia/Tokyo"),
+    }
+
+
+@pytest.mark.parametrize("kind", kinds_of_times())
+def test_every_kind_of_time_is_the_same_instant(kind):
+    times = kinds_of_times()[kind]
+    assert stamps_of(times).tolist() == list(map(stamp_of, times)) == (SECONDS * 10**6).tolist()
+
+
+@pytest.mark.parametrize("small_shifts", [False, True])
+def test_auto_with_times_scores_alike_singly_and_scoring_leaves_no_trace(small_shifts):
+    detector, scores = Auto(small_shifts=small_shifts), []
+    for row, t in zip(DAILY.tolist(), SECONDS.tolist(), strict=True):
+        event = dict(zip(NAMES, row, strict=True))
+        detector.score_one(dict.fromkeys(NAMES, 1e3), t + 90_000)
+        scores.append(detector.score_one(event, t))
+        detector.learn_one(event, t)
+        if len(scores) == 250:
+            detector.score_many(DAILY + 50, SECONDS + 10**7)
+            detector = pickle.loads(pickle.dumps(detector))
+    expected = Auto(small_shifts=small_shifts).score_learn_many(DAILY, SECONDS)
+    assert scores == np.nan_to_num(expected).tolist()
+
+
+@pytest.mark.parametrize("wrong", ["noon", np.nan, pd.NaT, np.datetime64("NaT"), 1.78e12])
+def test_a_wrong_time_is_named(wrong):
+    with pytest.raises(ValueError, match="seconds since 1970: got"):
+        Auto().learn_one(EVENTS[0], wrong)
+    with pytest.raises(ValueError, match="seconds since 1970: got"):
+        Auto().learn_many(VALUES[:1], [wrong])
+
+
+def test_each_row_needs_its_time():
+    with pytest.raises(ValueError, match="times for each of 400 rows"):
+        Auto().learn_many(VALUES, SECONDS[:10])

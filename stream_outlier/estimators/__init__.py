@@ -1,5 +1,6 @@
 """The scorers as river estimators."""
 
+from stream_outlier.estimators.auto import Auto
 from stream_outlier.estimators.base import Detector
 from stream_outlier.estimators.scorers import (
     KNN,
@@ -15,6 +16,7 @@ from stream_outlier.estimators.scorers import (
 __all__ = [
     "KNN",
     "LOF",
+    "Auto",
     "Detector",
     "Ensemble",
     "Gaussian",

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from inspect import Parameter, Signature
 from itertools import pairwise
@@ -56,17 +56,22 @@ class Detector(AnomalyDetector):
 
     def score_one(self, x: Mapping[Any, Any]) -> float:
         """The score of an event, without learning it. It is 0.0 during warm-up."""
-        if not self._names or not self._read(x):
+        if not self._names:
             return 0.0
+        if not self._read_usual(x):
+            if self._would_widen(x):
+                twin = self._copy()
+                twin._read(x)
+                return Detector.score_one(twin, x)
+            self._read(x)
         self._score[0] = math.nan
         self._run_one(True, False)
         score: float = self._score[0]
         return score if score == score else 0.0
 
     def learn_one(self, x: Mapping[Any, Any]) -> None:
-        if not self._read(x):
-            return
-        self._run_one(False, True)
+        if self._read_usual(x) or self._read(x):
+            self._run_one(False, True)
 
     def score_learn_many(self, X: Any) -> Floats:
         """Score each row and then learn it. Scores are NaN during warm-up."""
@@ -112,29 +117,41 @@ class Detector(AnomalyDetector):
             raise ValueError(f"this {type(self).__name__} has not learned anything yet")
         return self._scorer
 
-    def _read(self, x: Mapping[Any, Any]) -> bool:
-        """Put an event in the reused one-row batch, unless there are no features at all."""
+    def _copy(self) -> Self:
+        return self.clone(include_attributes=True)
+
+    def _read_usual(self, x: Mapping[Any, Any]) -> bool:
+        """Put an event in the reused one-row batch, if it has just a number for each feature."""
         try:
             if len(x) == len(self._names):
                 self._write_row(self._row, 0, *self._values_of(x))
                 return True
         except (KeyError, AttributeError, struct.error):
             pass
+        return False
+
+    def _read(self, x: Mapping[Any, Any]) -> bool:
+        """Put any event in that batch, unless there are no features at all."""
         self._add_features(list(x))
         if self._names:
             self._row[0] = np.array([x.get(name) for name in self._names], np.float64)
         return bool(self._names)
 
     def _run_many(self, X: Any, *, score: bool, learn: bool, **fields: Any) -> Floats:
-        """`fields` are those of `_batch_fields` that were given, with an entry for each row."""
+        """`fields` are optional fields of a Batch, with an entry for each row."""
         for name, field in fields.items():
             if field.shape != (len(X),):
                 raise ValueError(f"expected {name} for each of {len(X)} rows: got {field.shape}")
+        if not learn and self._would_widen(_names_in(X)):
+            return self._copy()._run_parts(X, score, learn, fields)
+        return self._run_parts(X, score, learn, fields)
+
+    def _run_parts(self, X: Any, score: bool, learn: bool, fields: dict[str, Any]) -> Floats:
         if _are_dicts(X) and (cuts := self._arrivals(X)):
             scores = []
             for start, end in pairwise([0, *cuts, len(X)]):
                 parts = {name: field[start:end] for name, field in fields.items()}
-                scores.append(self._run_many(X[start:end], score=score, learn=learn, **parts))
+                scores.append(self._run_parts(X[start:end], score, learn, parts))
             return np.concatenate(scores)
         values = self._matrix(X)
         if not values.size:
@@ -187,6 +204,15 @@ class Detector(AnomalyDetector):
             )
         return values
 
+    def _would_widen(self, names: Collection[Hashable]) -> bool:
+        """Whether these names add to the model's features, which mere scoring must not."""
+        is_new = bool(self._names) and not set(self._names).issuperset(names)
+        return is_new and not self._names_the_columns(names)
+
+    def _names_the_columns(self, names: Collection[Hashable]) -> bool:
+        """Whether these are the first names for the columns of an array."""
+        return self._names == list(range(len(names))) and set(self._names).isdisjoint(names)
+
     def _add_features(self, names: list[Hashable]) -> None:
         """Make room for the features that are new."""
         known = set(self._names)
@@ -194,8 +220,7 @@ class Detector(AnomalyDetector):
         if not new:
             return
         state = self._scorer.save_state(ONLY_SLOT) if known else None
-        if len(new) == len(names) == len(known) and self._names == list(range(len(known))):
-            # The columns of an array get their names.
+        if self._names_the_columns(names):
             self._build(names, state)
         else:
             self._build(self._names + new, state, [*range(len(known)), *[BLANK_COLUMN] * len(new)])
@@ -216,10 +241,18 @@ class Detector(AnomalyDetector):
         self._row = np.empty((1, len(names)))
         self._write_row: Any = struct.Struct(f"{len(names)}d").pack_into
         self._values_of: Any = itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)
-        scored = Scored.blank(1, len(names), explain=False)
-        self._score: Any = memoryview(scored.scores)  # type: ignore[arg-type]
-        run = self._scorer.bind(Batch(self._row, ONLY_SLOT, **self._one), scored)
-        self._run_one = self._without_side_effects(run)
+        self._scored = Scored.blank(1, len(names), explain=False)
+        self._score: Any = memoryview(self._scored.scores)  # type: ignore[arg-type]
+        self._run_one = self._bind(**self._one)
+
+    def _bind(self, **fields: Any) -> Run:
+        """A run over the reused one-row batch, with these of its optional fields."""
+        batch = Batch(self._row, ONLY_SLOT, **fields)
+        return self._without_side_effects(self._scorer.bind(batch, self._scored))
+
+
+def _names_in(X: Any) -> Collection[Hashable]:
+    return set().union(*X) if _are_dicts(X) else list(getattr(X, "columns", ()))
 
 
 def _are_dicts(X: Any) -> bool:
