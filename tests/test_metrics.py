@@ -18,7 +18,7 @@ from stream_outlier.runtime.metrics.collector import Metrics
 from stream_outlier.runtime.metrics.server import MetricsServer
 from stream_outlier.sinks.console import Console
 from tests.servers import require
-from tests.sinks.incidents import HOSTILE, firing, resolved
+from tests.sinks.incidents import HOSTILE, feature, firing, resolved
 
 
 class Watched:
@@ -123,6 +123,19 @@ def test_open_and_then_new_incidents_come_first_and_the_rest_are_counted():
         watched.observe(Results(incidents=[incident]))
     assert watched.by("pump", "key_incident_open") == {"pump-2": 1, "pump-3": 1}
     assert (watched.value("incidents_open"), watched.value("incidents_unnamed")) == (3, 2)
+
+
+def test_a_key_stays_in_alarm_until_the_last_of_its_incidents_resolves():
+    watched = Watched()
+    second = {"id": "second", "features": [feature("flow")]}
+    watched.observe(Results(incidents=[firing(), firing(**second)]))
+    assert (watched.value("incidents_open"), watched.value("incidents_unnamed")) == (2, 0)
+    assert set(watched.by("feature", "key_incident_feature")) == {"flow"}
+    watched.observe(Results(incidents=[resolved(**second)]))
+    assert watched.value("incidents_open") == watched.value("key_incident_open") == 1
+    assert set(watched.by("feature", "key_incident_feature")) == {"pressure"}
+    watched.observe(Results(incidents=[resolved()]))
+    assert watched.value("incidents_open") == watched.value("key_incident_open") == 0
 
 
 def test_a_spike_between_scrapes_is_seen_and_then_expires():

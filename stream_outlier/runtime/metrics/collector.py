@@ -62,8 +62,8 @@ _HELP = {
     "sink_dropped_total": "Records that the receiver refused for good.",
     "key_score": "A key's latest score.",
     "key_cutoff": "The score above which that event was an anomaly.",
-    "key_incident_open": "1 while a key's incident is open, and 0 for ten minutes after.",
-    "key_incident_fired_timestamp_seconds": "When that incident fired, by the wall clock.",
+    "key_incident_open": "1 while a key has an open incident, and 0 for ten minutes after.",
+    "key_incident_fired_timestamp_seconds": "When the newest one fired, by the wall clock.",
     "key_incident_feature": "The value of that incident's main feature, and its expected range.",
 }
 

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, deque
 from collections.abc import Iterable, Sequence
-from itertools import chain, product
+from itertools import product
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -117,49 +117,55 @@ class TrackedIncident(NamedTuple):
 
 
 Subject = tuple[Key, str]
-"""A key and a kind of incident, of which one can be open."""
+"""A key and a kind of incident, which share one series however many are open."""
 
 
 class RecentIncidents:
     """Every open incident, and the last few that resolved, so that no scrape misses a short one."""
 
     def __init__(self, limit: int) -> None:
-        self.open: dict[Subject, TrackedIncident] = {}
-        """Oldest first."""
+        self.open: dict[tuple[Subject, str], TrackedIncident] = {}
+        """By subject and id, oldest first."""
         self._limit = limit
         self._resolved: deque[TrackedIncident] = deque(maxlen=limit + 1)
 
     def observe(self, incidents: Iterable[IncidentRecord], now: float) -> None:
         for incident in incidents:
-            opened = self.open.pop(subject := _subject(incident), None)
+            opened = self.open.pop(identity := _identity(incident), None)
             if incident["status"] == "firing":
-                self.open[subject] = TrackedIncident(incident, now)
+                self.open[identity] = TrackedIncident(incident, now)
             elif opened:
                 self._resolved.append(opened._replace(resolved=now))
 
     def resume(self, incidents: Iterable[IncidentRecord], now: float) -> None:
-        self.open = {_subject(each): TrackedIncident(each, now) for each in incidents} | self.open
+        self.open = {_identity(each): TrackedIncident(each, now) for each in incidents} | self.open
 
     def exported(self, now: float) -> tuple[list[TrackedIncident], int]:
-        """The incidents of up to `limit` keys, one of each kind, and how many others there are.
+        """The newest incident of each kind for up to `limit` keys, and a count of the others' ones.
 
         Open ones come first. Among them the newest do, as the older have been named already.
         """
+        newest = {subject: each for (subject, _), each in self.open.items()}
         recent = {
             subject: each
             for each in self._resolved
             if each.resolved and each.resolved > now - INCIDENT_LIFETIME
-            if (subject := _subject(each.incident)) not in self.open
+            if (subject := _subject(each.incident)) not in newest
         }
         keys: dict[Key, None] = {}
-        for key, _ in chain(reversed(self.open), reversed(recent)):
+        subjects = [*recent, *(subject for subject, _ in self.open)]
+        for key, _ in reversed(subjects):
             if len(keys) == self._limit:
                 break
             keys[key] = None
-        known = ChainMap(self.open, recent)
+        known = ChainMap(newest, recent)
         shown = [known[subject] for subject in product(keys, _KINDS) if subject in known]
-        return shown, len(self.open) + len(recent) - len(shown)
+        return shown, sum(key not in keys for key, _ in subjects)
 
 
 def _subject(incident: IncidentRecord) -> Subject:
     return tuple(incident["key"].values()), incident["kind"]
+
+
+def _identity(incident: IncidentRecord) -> tuple[Subject, str]:
+    return _subject(incident), incident["id"]
