@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_outlier.analysis.replay import Replay
 from stream_outlier.batch import SECOND, Bools, Floats, Ints
+from stream_outlier.model.records import IncidentRecord
 
 
 class Spans(NamedTuple):
@@ -31,38 +32,65 @@ class Episodes(NamedTuple):
     seconds: Floats | None
 
 
+class _KeyRows(NamedTuple):
+    """One key's rows, in order."""
+
+    all: Ints
+    anomalous: Ints
+
+
 def spans_of(replay: Replay) -> Spans:
     size = len(replay.incidents)
     first, last = np.full(size, -1), np.full(size, -1)
     spans = Spans(first, last, np.full(size, np.nan), np.zeros(len(replay), np.bool_))
     by_key = np.argsort(replay.key_codes, kind="stable")
-    # An incident's count is of its key's anomalies or, if it is stuck, of all its key's events.
-    _trace(replay, "anomaly", by_key[replay.anomalous[by_key]], spans)
-    _trace(replay, "stuck", by_key, spans)
+    ends = np.cumsum(np.bincount(replay.key_codes))
+    keys: dict[int, _KeyRows] = {}
+    for number, (fired, final) in enumerate(
+        zip(replay.totals.fired, replay.incidents, strict=True)
+    ):
+        if (seq := fired["seq"]) is None:
+            continue
+        if (code := replay.key_codes.item(seq)) not in keys:
+            rows = by_key[ends[code - 1] if code else 0 : ends[code]]
+            keys[code] = _KeyRows(rows, rows[replay.anomalous[rows]])
+        # An incident's count is of its own anomalies or, if it is stuck, of all its key's events.
+        counted = keys[code].all if fired["kind"] == "stuck" else keys[code].anomalous
+        start = counted.searchsorted(seq, "right") - fired["count"]
+        span = counted.item(start), max(counted.item(start + final["count"] - 1), seq)
+        if fired["kind"] == "anomaly":
+            span = _widened(span, final, keys[code], replay.times)
+        first[number], last[number] = span
+        own = np.append(counted[slice(*counted.searchsorted([span[0], span[1] + 1]))], seq)
+        spans.alerting[own[own >= seq]] = True
+        spans.truth[number] = np.fmax.reduce(replay.labels[own])
     return spans
 
 
-def _trace(replay: Replay, kind: str, rows: Ints, spans: Spans) -> None:
-    """Fill in `spans` for the incidents of one kind, each of which is a range of `rows`."""
-    pairs = zip(replay.totals.fired, replay.incidents, strict=True)
-    found = [
-        (number, fired["seq"], fired["count"], final["count"])
-        for number, (fired, final) in enumerate(pairs)
-        if fired["kind"] == kind
-    ]
-    if not found:
-        return
-    numbers, seqs, count_at_firing, final_count = np.array(found).T
-    places = np.empty(len(replay), np.int64)
-    places[rows] = np.arange(len(rows))
-    firing = places[seqs]
-    start = firing + 1 - count_at_firing
-    end = start + final_count
-    spans.first[numbers], spans.last[numbers] = rows[start], rows[end - 1]
-    spans.alerting[rows[covered(firing, end, len(rows))]] = True
-    for label in (0, 1):
-        so_far = np.append(0, np.cumsum(replay.labels[rows] == label))
-        spans.truth[numbers[so_far[end] > so_far[start]]] = label
+def _widened(
+    span: tuple[int, int], incident: IncidentRecord, rows: _KeyRows, times: Ints | None
+) -> tuple[int, int]:
+    """A count falls short where another fault's anomalies, or displaced events, lie between."""
+    first, last = span
+    if incident["status"] == "firing":
+        last = max(last, rows.anomalous.item(-1))
+    if times is None:
+        return first, last
+    if started := incident["started"]:
+        earlier = rows.anomalous[: rows.anomalous.searchsorted(first, "right")]
+        first = _next_at(started, earlier[::-1], times)
+    if ended := incident["ended"]:
+        last = _next_at(ended, rows.all[rows.all.searchsorted(last) :], times)
+    return first, last
+
+
+def _next_at(time: str, rows: Ints, times: Ints) -> int:
+    """The first of these rows with this time, or else the very first."""
+    stamp, size = np.datetime64(time.removesuffix("Z"), "us").astype(np.int64), 1
+    # It is nearly always close by, and a key may have millions of rows.
+    while not (found := times[rows[:size]] == stamp).any() and size < len(rows):
+        size *= 16
+    return int(rows[found.argmax()])
 
 
 def covered(starts: Ints, ends: Ints, size: int) -> Bools:

@@ -21,7 +21,7 @@ from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import Results
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.runtime.inputs import Progress, read_tables
-from stream_outlier.runtime.totals import RunSummary
+from stream_outlier.runtime.totals import RunSummary, RunTotals
 from stream_outlier.runtime.training import learn_file
 from stream_outlier.sources.file import FileOptions
 
@@ -98,13 +98,22 @@ def replay_each(
     return [recorder.replay() for recorder in recorders]
 
 
-def feed(replays: Sequence[ReplayTotals], paths: Sequence[Path], progress: Progress | None) -> None:
-    """Train each replay on the first one's `train` file, and then score these files."""
+def feed(
+    replays: Sequence[ReplayTotals],
+    paths: Sequence[Path],
+    progress: Progress | None,
+    *,
+    quiet: bool = False,
+) -> None:
+    """Train each replay on the first one's `train` file, and then score these files.
+
+    `quiet` is for a second reading, whose rejections have been logged already.
+    """
     first, *others = replays
     config, fields = first.pipeline.config, first.pipeline.fields
     if config.train:
         learn_file([each.pipeline for each in replays], config.train, progress=progress)
-    summary = RunSummary()
+    summary = RunTotals() if quiet else RunSummary()
     for table in read_tables(paths, config, fields, progress):
         summary.add(first.process(table))
         for other in others:

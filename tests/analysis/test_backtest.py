@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from stream_outlier.analysis.backtest import backtest
+from stream_outlier.analysis.replay import replay
+from stream_outlier.config import load_config
 from stream_outlier.errors import ConfigError, StreamOutlierError
 from tests.analysis.commands import START, call, config, figures, fixed, run, sensors, spawn, table
 
@@ -59,6 +62,19 @@ def test_episodes_are_per_key_and_are_caught_when_an_incident_fires():
     }
     assert (found["incidents"], found["false_incidents"]) == (2, 1)
     assert found["notes"] == ["Left out for want of a score, in warm-up: 10 labelled anomalies."]
+
+
+def test_each_of_two_faults_of_one_key_is_traced_to_its_own_events():
+    columns = sensors(1_200, faults=0)
+    columns["x"][1_000:1_101:10] += 100
+    columns["y"][1_052:1_058] += 100
+    columns["label"][1_100] = 1
+    path = config(**BASE | {"scorer": "auto", "threshold": fixed(3)})
+    found = backtest(replay(load_config(path), [Path(table(**columns))]))
+    assert [each["features"][0]["name"] for each in found.replay.incidents] == ["x", "y"]
+    assert found.spans.first.tolist() == [1_000, 1_052]
+    assert found.spans.last[0] >= 1_100 > found.spans.last[1] >= 1_057
+    assert (found.figures["false_incidents"], found.figures["episodes"]["caught"]) == (1, 1)
 
 
 def test_a_stuck_incident_catches_a_fault_too():

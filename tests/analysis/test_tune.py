@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from sklearn.metrics import f1_score, precision_recall_curve
 
 from stream_outlier.config import load_config
@@ -24,6 +25,32 @@ def test_run_gives_the_verdicts_that_tune_measured_and_no_cutoff_is_better():
         np.max(2 * precision * recall / (precision + recall + 1e-12))
     )
     assert tuned["incidents"] == figures("backtest", "tuned.yaml", events)["incidents"]
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [{"preset": "metrics"}, {"preset": "sensors", "sensitivity": "low"}, {"sensitivity": "high"}],
+    ids=str,
+)
+def test_a_tuned_config_keeps_its_settings_of_auto(sections):
+    events = table(**sensors())
+    tuned = figures("tune", config(**BASE | sections), events, "-o", "tuned.yaml")
+    assert load_config("tuned.yaml").scorer == load_config("config.yaml").scorer
+    assert "sensitivity" not in yaml.safe_load(Path("tuned.yaml").read_text())["scorer"]
+    again = figures("backtest", "tuned.yaml", events)
+    assert (tuned["f1"], tuned["incidents"]) == (again["f1"], again["incidents"])
+
+
+def test_second_faults_count_against_the_wanted_rate():
+    columns = sensors(7 * 1_440 + 1, faults=0)
+    for number, start in enumerate(range(2_000, 10_000, 1_000)):
+        columns["x"][start] += 100 + 10 * number
+        columns["y"][start + 15] += 100 + 10 * number
+    arguments = config(time="ts", features=["x", "y"]), table(**columns)
+    tuned = figures("tune", *arguments, "--incidents", "6/week", "-o", "tuned.yaml")
+    assert (
+        0 < tuned["incidents"] == figures("backtest", "tuned.yaml", "events.csv")["incidents"] <= 6
+    )
 
 
 def test_the_estimate_on_later_data_is_of_a_choice_that_did_not_see_it():
@@ -72,6 +99,7 @@ def test_labeled_knn_with_a_training_file_is_judged_on_the_input():
     [{}, {"incidents": {"open_after": "2 events", "close_after": "20m"}}, {"aggregate": "5m"}],
 )
 def test_a_wanted_rate_is_counted_by_the_real_incident_rules(sections):
+    sections = sections | {"scorer": "gaussian"}
     events = table(**sensors(5 * 14_500, keys=5, faults=0))
     arguments = config(**UNLABELLED, **sections), events, "--incidents", "21/week"
     tuned = figures("tune", *arguments, "-o", "tuned.yaml")

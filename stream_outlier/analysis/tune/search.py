@@ -9,14 +9,16 @@ import numpy as np
 
 from stream_outlier.analysis.backtest import Figures, alert_figures, notes_on
 from stream_outlier.analysis.curve import Confusion, Interval, ratio
-from stream_outlier.analysis.replay import Replay, replay, replay_each
-from stream_outlier.analysis.totals import days_of
+from stream_outlier.analysis.replay import Replay, feed, replay, replay_each
+from stream_outlier.analysis.totals import ReplayTotals, days_of
 from stream_outlier.analysis.tune.cutoff_sweep import CutoffSweep
 from stream_outlier.analysis.tune.leave_one_out import tune_by_leaving_out
 from stream_outlier.analysis.tune.selection import TRAIN_SHARE, best_of, tuned, with_k
 from stream_outlier.batch import DAY, SECOND, Floats
 from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.errors import ConfigError, StreamOutlierError
+from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.runtime.inputs import Progress
 from stream_outlier.scorers.gaussian import GaussianScorer
 from stream_outlier.scorers.parts.neighbours import NeighbourOptions
@@ -74,7 +76,8 @@ def _for_f1(
         problem = "tuning by labels needs scored events of both classes."
         raise StreamOutlierError(" ".join([problem, *notes_on(replays[0])]))
     best = replays[choice.candidate]
-    figures = _figures(best, choice.cutoffs, CutoffSweep(best))
+    incidents = _incidents(best, choice.cutoffs, CutoffSweep(best), paths, progress)
+    figures = _figures(best, choice.cutoffs, incidents)
     before = Confusion.of(replays[0].anomalous, replays[0].scored_labels).f1
     if before and before > figures["f1"]:
         figures["notes"].append("The config's own threshold did better than any fixed cut-off.")
@@ -112,7 +115,12 @@ def _for_rate(
     cutoffs = sweep.lowest_cutoffs(allowed)
     if not cutoffs:
         raise StreamOutlierError("no event got a score: every key is still warming up")
-    figures = _figures(whole, cutoffs, sweep)
+    incidents, aim = _incidents(whole, cutoffs, sweep, paths, progress), allowed
+    while incidents > allowed and aim > 0:
+        aim = min(aim * allowed // incidents, len(sweep.openings(cutoffs.middle)) - 1)
+        cutoffs = sweep.lowest_cutoffs(max(aim, 0)) or cutoffs
+        incidents = _incidents(whole, cutoffs, sweep, paths, progress)
+    figures = _figures(whole, cutoffs, incidents)
     if not allowed:
         figures["notes"].append(
             "The input is too short for even one incident at this rate, so the cut-off is its "
@@ -144,12 +152,28 @@ def _later_rate(whole: Replay, sweep: CutoffSweep, per_second: float) -> Figures
     return {"events": len(whole) - split, "incidents": incidents, "incidents_per_day": per_day}
 
 
-def _figures(best: Replay, cutoffs: Interval, sweep: CutoffSweep) -> Figures:
+def _incidents(
+    whole: Replay,
+    cutoffs: Interval,
+    sweep: CutoffSweep,
+    paths: Sequence[Path],
+    progress: Progress | None,
+) -> int:
+    """The anomaly incidents at a cut-off. Only a replay tells a key's faults apart."""
+    config = tuned(whole.pipeline.config, cutoffs)
+    if any(each and (each == STANDARD_STREAM or each.is_fifo()) for each in (*paths, config.train)):
+        return len(sweep.openings(cutoffs.middle))
+    totals = ReplayTotals(Pipeline(config))
+    feed([totals], paths, progress, quiet=True)
+    return sum(incident["kind"] == "anomaly" for incident in totals.fired)
+
+
+def _figures(best: Replay, cutoffs: Interval, incidents: int) -> Figures:
     """What a run with the tuned config gives on the input."""
     flagged = best.scores > cutoffs.middle
     figures: Figures = {
         **cutoffs.figures(),
-        **alert_figures(best, flagged, len(sweep.openings(cutoffs.middle))),
+        **alert_figures(best, flagged, incidents),
         "notes": notes_on(best),
     }
     if not np.isnan(best.scored_labels).all():

@@ -23,6 +23,9 @@ def changed_sections(original: Config, tuned: Config, folder: Path) -> dict[str,
     # Beside a cut-off, a config means `auto` only if it says so.
     if tuned.scorer != original.scorer or tuned.scorer.type == "auto":
         chosen = tuned.scorer.model_dump(mode="json", exclude_unset=True)
+        if original.sensitivity == chosen.get("sensitivity"):
+            # A copy under `scorer` would override the config's own knob.
+            chosen.pop("sensitivity", None)
         sections["scorer"] = {"type": tuned.scorer.type} | chosen
     return sections | {"threshold": tuned.threshold.model_dump(mode="json")}
 
