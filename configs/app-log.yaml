@@ -4,7 +4,7 @@ source: {type: file, path: samples/app-log.jsonl}  # add `follow: true` to keep 
 time: ts
 aggregate: 10s  # the sample lasts an hour; most services do better with 1m
 features:
-  - {name: lines, aggregate: count, transforms: [log]}
+  - {name: lines, aggregate: count}
   - {name: missing lines, aggregate: count, transforms: [absence], direction: high, min_deviation: 30}
   - name: error share
     aggregate: share
@@ -12,5 +12,4 @@ features:
     direction: high
     min_deviation: 0.4  # a window has only five lines here; 0.05 suits a busy one
   - {name: warnings, aggregate: count, where: {level: warn}, direction: high, min_deviation: 3}
-preset: sensors  # it looks for shifts that last, and alerts again when they come again
 incidents: {close_after: 10 events}

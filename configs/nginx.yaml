@@ -10,14 +10,12 @@ time: time_local
 where: {path: {not: /health}}
 aggregate: 1s  # the sample lasts five minutes; most sites do better with 1m
 features:
-  # With some days of history, `seasonal` in place of `log` learns nights and weekends.
-  - {name: requests, aggregate: count, transforms: [log]}
+  - {name: requests, aggregate: count}
   - {name: missing requests, aggregate: count, transforms: [absence], direction: high, min_deviation: 30}
   - name: 5xx share
     aggregate: share
     where: {status: {min: 500}}
     direction: high
     min_deviation: 0.5  # a window has only five requests here; 0.05 suits a busy one
-  - {name: p95 latency, field: request_time, aggregate: quantile, q: 0.95, transforms: [log], direction: high}
-preset: sensors  # it looks for shifts that last, and alerts again when they come again
+  - {name: p95 latency, field: request_time, aggregate: quantile, q: 0.95, direction: high}
 incidents: {close_after: 10 events}

@@ -7,5 +7,4 @@ features:
   - {field: pressure, range: [0, 16]}  # anything outside is a bad reading, and counts as blank
   - current
   - {field: vibration, direction: high}
-preset: sensors
-incidents: {open_after: 5 events}
+sensitivity: low  # at `normal`, a swing of pump-1's load in its first half hour alerts too
