@@ -19,6 +19,7 @@ lint: .venv/dev
 bench: .venv/dev .venv-dsalmon/ready
 	$(BIN)/python -m benchmarks.scorers
 	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks.auto
 
 bench-all: bench
 	for name in shapes stages formats sinks runtime brokers cluster; do \

@@ -74,6 +74,8 @@ class Bench:
             "time": "ts",
             "key": "sensor",
             "features": FEATURES,
+            # A preset brings its own.
+            **({} if "preset" in sections else {"scorer": "gaussian"}),
             "sinks": [{"type": "jsonl", "path": "out.jsonl", "emit": "anomalies"}],
             "metrics": {"listen": "127.0.0.1:0"},
         }

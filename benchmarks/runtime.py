@@ -29,11 +29,14 @@ FOLLOWING = {
 }
 
 
-def events(count: int, keys: int) -> bytes:
-    values = np.random.default_rng(0).normal(size=(len(FEATURES), count)).round(4)
+def events(count: int, keys: int, minute: int | None = None) -> bytes:
+    """With `minute`, they have stamps from then on, a minute apart for each key."""
+    values = np.random.default_rng(minute or 0).normal(size=(len(FEATURES), count)).round(4)
     frame = pl.DataFrame(
         {"key": np.arange(count) % keys, **dict(zip(FEATURES, values, strict=True))}
     )
+    if minute is not None:
+        frame = frame.with_columns(ts=1_780_000_000 + 60 * (minute + np.arange(count) // keys))
     return frame.with_columns(pl.format("sensor-{}", "key").alias("key")).write_ndjson().encode()
 
 
@@ -110,17 +113,22 @@ def idle(folder: Path) -> None:
 
 def keys(folder: Path) -> None:
     """Peak memory of a following run, up to and with its first checkpoint."""
-    for scorer, each, target in (("gaussian", 60, 400), ("lof", 3, 500)):
+    for scorer, each, target in (("gaussian", 60, 400), ("auto", 60, None), ("lof", 3, 500)):
+        timed = scorer == "auto"
+        sections = {"scorer": scorer, "state": {"every": "1s"}, "time": "ts" if timed else None}
         # The first run compiles, which takes memory that later runs do not need.
         for count in (100, 100_000):
             place = Path(tempfile.mkdtemp(dir=folder))
-            (place / "a.log").write_bytes(events(count * each, count))
-            with running(place, **FOLLOWING, scorer=scorer, state={"every": "1s"}) as process:
+            (place / "a.log").write_bytes(events(count * each, count, 0 if timed else None))
+            with running(place, **FOLLOWING, **sections) as process:
                 for _ in range(count * each):
                     process.stdout.readline()
                 time.sleep(3)
                 peak = peak_megabytes(process.pid)
-        print(f"100,000 {scorer} keys of {each} events: {peak:.0f} MB (target {target})")
+                process.terminate()
+                summary = process.communicate()[1].decode().splitlines()[-1]
+        wanted = f" (target {target})" if target else ""
+        print(f"100,000 {scorer} keys of {each} events: {peak:.0f} MB{wanted}; {summary}")
 
 
 def steady(folder: Path) -> None:
@@ -166,26 +174,30 @@ def pause(folder: Path) -> None:
     from stream_outlier.runtime.persistence.store import Store
     from stream_outlier.sources.base import SourceBatch
 
-    for scorer, keys, rounds in ("lof", 1_000, 11), ("gaussian", 100_000, 60):
+    for scorer, keys, rounds in (
+        ("lof", 1_000, 11),
+        ("gaussian", 100_000, 60),
+        ("auto", 100_000, 60),
+    ):
+        timed = scorer == "auto"
         sinks = [{"type": "jsonl", "path": os.devnull}]
         config = Config.model_validate(
             {"key": "key", "features": FEATURES, "scorer": scorer, "sinks": sinks}
+            | ({"time": "ts"} if timed else {})
         )
-        engine, lines = (
-            Engine(config, None, SinkFanout(config, Backpressure())),
-            events(100_000, keys),
-        )
-        for _ in range(rounds):
+        engine = Engine(config, None, SinkFanout(config, Backpressure()))
+        for minute in range(rounds):
+            lines = events(100_000, keys, minute if timed else None)
             engine.apply(SourceBatch([Chunk(lines, "a")]))
         for _ in range(3):  # The first two also take new pages for the system's file cache.
             with contextlib.closing(Store(folder / scorer)) as store:
-                start = time.perf_counter()
+                start, used = time.perf_counter(), time.thread_time()
                 store.save_in_background(checkpoint := engine.snapshot())
-                paused = time.perf_counter() - start
+                paused, used = time.perf_counter() - start, time.thread_time() - used
             print(
                 f"a checkpoint of {keys:,} {scorer} keys ({checkpoint.size / 1e6:.0f} MB) pauses "
-                f"scoring for {paused:.2f} s (target 0.5), and is on disk after "
-                f"{time.perf_counter() - start:.2f} s"
+                f"scoring for {paused:.2f} s (target 0.5; {used:.2f} s of CPU), and is on disk "
+                f"after {time.perf_counter() - start:.2f} s"
             )
 
 

@@ -13,22 +13,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_outlier import KNN, LOF, Gaussian, LabeledKNN, Mahalanobis, Pipeline
+from stream_outlier import KNN, LOF, Auto, Gaussian, LabeledKNN, Mahalanobis, Pipeline
 from stream_outlier.config import Config
 
 RNG = np.random.default_rng(0)
 SECTIONS = {
+    "auto": {"scorer": {"type": "auto"}},
     "gaussian": {"scorer": {"type": "gaussian"}},
     "full": {"scorer": {"type": "gaussian", "covariance": "full"}},
     "mahalanobis": {"scorer": {"type": "mahalanobis"}},
     "knn": {"scorer": {"type": "knn"}},
     "lof": {"scorer": {"type": "lof"}},
     "labeled_knn": {"scorer": {"type": "labeled_knn"}, "label": "label"},
-    "metrics": {"preset": "metrics", "scorer": {"type": "novelty"}},
+    "novelty": {"preset": "metrics", "scorer": {"type": "novelty"}},
     "sensors": {"preset": "sensors"},
     "transactions": {"preset": "transactions"},
 }
 DETECTORS = {
+    "auto": Auto,
     "gaussian": Gaussian,
     "full": lambda: Gaussian("full"),
     "mahalanobis": Mahalanobis,
@@ -36,7 +38,7 @@ DETECTORS = {
     "lof": LOF,
     "labeled_knn": LabeledKNN,
 }
-WINDOWS = dict.fromkeys(("mahalanobis", "knn", "lof", "labeled_knn"), 1_000) | {"metrics": 8_192}
+WINDOWS = dict.fromkeys(("mahalanobis", "knn", "lof", "labeled_knn"), 1_000) | {"novelty": 8_192}
 DRAWS = {
     "normal": lambda size: RNG.normal(size=size),
     "drifting": lambda size: RNG.normal(size=size).cumsum(axis=0),
@@ -54,6 +56,8 @@ class Shape:
     data: str = "normal"
     keys: int = 1
     batch: int = 2_000
+    every: int = 1
+    """Seconds from one event to the next."""
 
     def __str__(self):
         changed = [name for name, value in vars(self).items() if value != getattr(Shape, name)]
@@ -75,6 +79,7 @@ KINDS = [*(Shape(data=data) for data in list(DRAWS)[1:]), Shape(features=200, da
 TRAFFIC = [
     *(Shape(keys=keys) for keys in (100, 100_000)),
     *(Shape(batch=batch) for batch in (1, 100, 100_000)),
+    *(Shape(every=every) for every in (3_600, 86_400)),
 ]
 
 
@@ -120,7 +125,9 @@ def pipeline(scorer, shape):
 
     def events(values):
         return [
-            event | {"key": number % shape.keys, "ts": 1.8e9 + number, "label": number % 97 == 0}
+            event
+            | {"key": number % shape.keys, "label": number % 97 == 0}
+            | {"ts": 1.8e9 + number * shape.every}
             for event, number in zip(dicts(values), numbers, strict=False)
         ]
 

@@ -91,7 +91,7 @@ def prepare(shape, path):
     frame = frame.with_columns(pl.format("sensor-{}", "key").alias("key"))
     lines = zip(frame.write_ndjson().split(), chance.random(len(rows)) < shape.bad, strict=True)
     path.write_text("".join(f"{line[: -9 if bad else None]}\n" for line, bad in lines))
-    sections = {"time": "ts", "key": "key", "features": list(features)}
+    sections = {"time": "ts", "key": "key", "features": list(features), "scorer": "gaussian"}
     if shape.keys == 10_000:  # A short window, so that keys of a few events are past warm-up.
         sections["scorer"] = {"type": "knn", "k": 1, "window": 3}
     scores = Pipeline(Config.model_validate(sections)).process(frame.head(60_000).to_dicts()).scores

@@ -111,6 +111,7 @@ def pipeline_for(case, shape):
     config = {
         "time": "t",
         "key": "k",
+        "scorer": "gaussian",
         "features": [feature(f"f{column}") for column in range(shape.width)],
         "threshold": {"type": "fixed", "value": 1e6},
         "memory": "1GiB",
