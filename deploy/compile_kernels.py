@@ -11,6 +11,8 @@ from stream_outlier.scorers.base import ScorerOptions
 VARIANTS = {
     # river's detectors have no kernels.
     **{name: {"scorer": name} for name in ScorerOptions.registered() if name != "river"},
+    "auto without times": {"scorer": "auto", "time": None},
+    "auto with one feature": {"scorer": "auto", "features": ["a"]},
     "full covariance": {"scorer": {"type": "gaussian", "covariance": "full"}},
     **{name: {"preset": name} for name in get_args(Preset)},
     **{name: {"source": {"type": "stdin", "format": name}} for name in ("csv", "logfmt")},

@@ -135,12 +135,12 @@ def test_only_a_config_that_the_models_fit_can_take_over(take_over, caplog):
     for section, value in {"key": "site", "features": ["volts"], "scorer": "knn"}.items():
         with pytest.raises(ConfigError, match=f"`{section}` changed"):
             take_over(**{section: value})
-    assert take_over(threshold={"type": "fixed", "value": 9}).offset == 3
+    assert take_over(scorer="auto", threshold="rate").offset == 3
     assert "the cut-offs start afresh" in caplog.text
 
 
 def test_a_tuning_option_keeps_the_models_as_in_one_process(take_over, capfd, caplog):
-    events, tuned = readings(200), {"scorer": {"type": "gaussian", "clip": 5}}
+    events, tuned = readings(200), {"sensitivity": "low"}
     batches, sinks = batches_of(events), CONFIG["sinks"][:1]
     shard = take_over(sinks=sinks)
     run(shard, batches, 4)

@@ -19,8 +19,9 @@ def kafka():
         yield cluster
 
 
-def test_a_kill_and_a_new_worker_in_mid_stream_change_no_score_or_incident(kafka, tmp_path):
-    with closing(Group(kafka, tmp_path, scorer=SCORER, state={"every": "2s"})) as group:
+@pytest.mark.parametrize("scorer", ["auto", SCORER], ids=["auto", "lof"])
+def test_a_kill_and_a_new_worker_in_mid_stream_change_no_score_or_incident(kafka, tmp_path, scorer):
+    with closing(Group(kafka, tmp_path, scorer=scorer, state={"every": "2s"})) as group:
         first, second = group.start(), group.start()
         events = readings(500)
         expected = Pipeline(Config.model_validate(group.config)).process(events)

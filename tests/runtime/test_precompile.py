@@ -44,6 +44,9 @@ LINES = {
         ("jsonl", {"scorer": "labeled_knn", "label": {"field": "is", "id": "id"}}),
         ("csv", {"aggregate": "1h", "features": [{"field": "v", "aggregate": "mean"}]}),
         ("logfmt", {}),
+        ("logfmt", {"scorer": "gaussian"}),
+        ("logfmt", {"scorer": "auto", "time": None}),
+        ("logfmt", {"preset": "sensors", "features": ["v", "id"]}),
     ],
 )
 def test_a_live_run_has_every_kernel_before_its_first_event(tmp_path, format, sections):

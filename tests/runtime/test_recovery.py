@@ -143,7 +143,7 @@ def test_the_folder_is_private_locked_and_trimmed(tmp_path, monkeypatch):
 @pytest.mark.parametrize("crash", [False, True])
 def test_a_new_threshold_keeps_the_models_and_repeats_nothing(tmp_path, unbroken, crash):
     run(tmp_path, LINES[:300], crash=crash)
-    run(tmp_path, LINES, threshold={"type": "fixed", "value": 0.1})
+    run(tmp_path, LINES, scorer="auto", threshold={"type": "fixed", "value": 0.01})
     scores = records(tmp_path / "scores.jsonl")
     assert [record["seq"] for record in scores] == list(range(600))
     assert all(record["score"] is not None for record in scores[300:])
