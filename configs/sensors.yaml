@@ -7,4 +7,3 @@ features:
   - {field: pressure, range: [0, 16]}  # anything outside is a bad reading, and counts as blank
   - current
   - {field: vibration, direction: high}
-sensitivity: low  # at `normal`, a swing of pump-1's load in its first half hour alerts too

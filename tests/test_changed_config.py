@@ -59,7 +59,7 @@ def test_tuning_loses_nothing(feature, sections):
 
 
 def test_a_new_threshold_keeps_the_models_and_a_new_scorer_the_incidents():
-    pipeline, lost, _ = changed([JUMP], [JUMP], threshold=FIXED)
+    pipeline, lost, _ = changed([JUMP], [JUMP], threshold="rate")
     assert lost == ["the cut-offs start afresh, because `threshold` changed"]
     assert pipeline.keys_warming == 0
     pipeline, lost, incident = changed([JUMP], [JUMP], scorer="knn")
@@ -87,7 +87,7 @@ def test_reordered_features_go_on_as_if_they_had_always_been_so():
     ],
 )
 def test_changing_one_feature_keeps_the_others_and_raises_no_alarm(after, sentence, threshold):
-    both = {"threshold": threshold}
+    both = {"scorer": "gaussian", "threshold": threshold}
     pipeline, lost, incident = changed(["f0", "f1"], after, both, **both)
     assert f"{sentence}, because `features` changed" in lost
     assert not any("models" in each or "incidents" in each for each in lost)

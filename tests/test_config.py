@@ -55,7 +55,7 @@ def test_the_environment_fills_values_and_is_never_parsed(load, monkeypatch):
         ),
         ("treshold: rate", "2: treshold: unknown key; did you mean 'threshold'?"),
         ("scorer:\n  type: gausian", "3: scorer.type: unknown type 'gausian'; did you mean 'gaus"),
-        ("scorer: {k: 3}", "2: scorer: needs a type: one of ensemble, gaussian"),
+        ("scorer: {k: 3}", "2: scorer: needs a type: one of auto, ensemble, gaussian"),
         ("scorer: os.system", "2: scorer.type: unknown type 'os.system'"),
         ("scorer: {type: river, detector: os.system}", "2: scorer.detector: should be 'HalfSpace"),
         ("scorer: {type: river, params: {n_tree: 1}}", "2: scorer.params.n_tree: unknown param"),
