@@ -1,6 +1,5 @@
 """`where`: conditions on fields, which select rows."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, reduce
 from itertools import chain
@@ -11,6 +10,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from stream_outlier.batch import Bools, Floats, Table, Text
+from stream_outlier.features.text_search import searcher
 from stream_outlier.options import Options, as_list, invalid_at
 
 _LARGEST_EXACT = 2**53
@@ -43,10 +43,7 @@ class Condition(Options):
     @field_validator("matches")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"not a regular expression: {error}") from None
+        searcher(pattern or "")
         return pattern
 
     @model_validator(mode="after")
@@ -78,7 +75,7 @@ class Condition(Options):
         if self.max is not None:
             yield table.numbers[field] <= self.max
         if self.matches is not None:
-            yield _test_texts(table.texts[field], re.compile(self.matches).search, False)
+            yield _test_texts(table.texts[field], searcher(self.matches), False)
         if self.unless:
             yield ~self.unless.test(table, field)
 
