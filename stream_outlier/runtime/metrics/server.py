@@ -1,35 +1,20 @@
 """The HTTP server for /metrics and /healthz."""
 
 import logging
-import socket
-import threading
-from collections.abc import Callable, Iterable
-from socketserver import ThreadingMixIn
+from collections.abc import Callable
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client import CollectorRegistry, make_asgi_app
 
 from stream_outlier.config.model import MetricsOptions
 from stream_outlier.errors import StreamOutlierError
+from stream_outlier.sources.http.port import Port, Receive, Send, authority
 
 log = logging.getLogger(__name__)
 
 
-class _QuietRequestHandler(WSGIRequestHandler):
-    """A request handler with a timeout and no access log."""
-
-    timeout = 30
-
-    def log_message(self, format: str, *arguments: Any) -> None:
-        pass
-
-
-class MetricsServer(ThreadingMixIn, WSGIServer):
-    """A WSGI server on a thread of its own. `check_health` returns a problem, or None."""
-
-    daemon_threads = True
+class MetricsServer:
+    """The metrics port and its routes. `check_health` returns a problem, or None."""
 
     def __init__(
         self,
@@ -38,38 +23,37 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
         registry: CollectorRegistry,
         check_health: Callable[[], str | None],
     ) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._metrics = make_asgi_app(registry)
+        self._check_health = check_health
         try:
-            super().__init__((host, port), _QuietRequestHandler)
+            self._port = Port(host, port, self._route, "metrics")
         except OSError as error:
             raise StreamOutlierError(
                 f"cannot serve metrics on {host}:{port}: {error.strerror}; "
                 "choose another address in metrics.listen"
             ) from error
-        self._metrics = make_wsgi_app(registry)
-        self._check_health = check_health
-        self.set_app(self._route)
-        threading.Thread(target=self.serve_forever, args=[0.1], name="metrics", daemon=True).start()
+        self.server_port = self._port.number
 
     def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+        self._port.close()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up or falls silent is no news."""
-
-    def _route(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        if request["PATH_INFO"] == "/metrics":
-            page: Iterable[bytes] = self._metrics(request, respond)
-            return page
-        if request["PATH_INFO"] != "/healthz":
-            status, text = "404 Not Found", "try /metrics or /healthz"
+    async def _route(self, scope: Any, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/metrics":
+            await self._metrics(scope, receive, send)
+            return
+        if scope["path"] != "/healthz":
+            status, text = 404, "try /metrics or /healthz"
         elif problem := self._check_health():
-            status, text = "503 Service Unavailable", problem
+            status, text = 503, problem
         else:
-            status, text = "200 OK", "ok"
-        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
-        return [f"{text}\n".encode()]
+            status, text = 200, "ok"
+        body = f"{text}\n".encode()
+        headers = [
+            (b"content-type", b"text/plain; charset=utf-8"),
+            (b"content-length", b"%d" % len(body)),
+        ]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
 
 
 def try_to_serve(
@@ -86,6 +70,5 @@ def try_to_serve(
             raise
         log.warning("%s. Going on without metrics", error)
         return None
-    shown = f"[{host}]" if ":" in host else host
-    log.info("metrics at http://%s:%d/metrics", shown, server.server_port)
+    log.info("metrics at http://%s/metrics", authority(host, server.server_port))
     return server

@@ -4,10 +4,7 @@ import asyncio
 import hmac
 import logging
 import queue
-import socket
-import threading
 import time
-from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +12,7 @@ import msgspec
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.sources.http import HttpOptions
 from stream_outlier.sources.http.bodies import Body
+from stream_outlier.sources.http.port import Port, Receive, Send, authority
 from stream_outlier.sources.messages import as_lines
 
 log = logging.getLogger(__name__)
@@ -30,8 +28,6 @@ _HEADERS_BY_STATUS = {
     429: [(b"retry-after", b"1")],
     503: [(b"retry-after", b"1")],
 }
-
-Receive = Callable[[], Awaitable[Any]]
 
 
 class Post(NamedTuple):
@@ -55,11 +51,9 @@ class RefusalError(Exception):
 
 
 class Server:
-    """The ASGI application that queues posts, and the thread that serves it."""
+    """The ASGI application that queues posts, and the port that serves it."""
 
     def __init__(self, options: HttpOptions) -> None:
-        import uvicorn
-
         self.posts: queue.SimpleQueue[Post] = queue.SimpleQueue()
         self._json = options.is_json
         self._token = options.token and options.token.get_secret_value().strip().encode()
@@ -67,45 +61,30 @@ class Server:
         self._waiting: dict[asyncio.Future[Any], float] = {}
         """Since when each post has waited, oldest first."""
         self._stopping = False
-        listener = _listen(*options.address)
-        config = uvicorn.Config(
-            self._serve,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            # Longer than the pools of most clients keep a connection, so that they close first.
-            timeout_keep_alive=120,
-            timeout_graceful_shutdown=1,
-        )
-        self._server = uvicorn.Server(config)
-        self._loop = asyncio.new_event_loop()
-        serving = self._server.serve([listener])
-        self._thread = threading.Thread(
-            target=self._loop.run_until_complete, args=[serving], name="http", daemon=True
-        )
-        self._thread.start()
+        host, port = options.address
+        try:
+            self._port = Port(host, port, self._serve, "http")
+        except OSError as error:
+            raise StreamOutlierError(
+                f"cannot listen on {authority(host, port)}: {error.strerror}; "
+                "choose another in source.listen"
+            ) from None
+        log.info("taking events at http://%s/", authority(host, self._port.number))
 
     def reply(self, post: Post, replies: list[bytes], *, accepted: bool) -> None:
-        self._loop.call_soon_threadsafe(post.answer.set_result, (replies, accepted))
+        self._port.loop.call_soon_threadsafe(post.answer.set_result, (replies, accepted))
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._stop)
-        self._thread.join()
-        self._loop.close()
+        self._port.loop.call_soon_threadsafe(self._stop)
+        self._port.close()
 
     def _stop(self) -> None:
-        self._stopping = self._server.should_exit = True
+        self._stopping = True
         for answer in self._waiting:
             if not answer.done():
                 answer.set_exception(RefusalError(503, "stopping; send it again"))
 
-    async def _serve(self, scope: Any, receive: Receive, send: Any) -> None:
+    async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
         try:
             status, body, kind = await self._handle(scope, receive)
         except RefusalError as refusal:
@@ -173,7 +152,7 @@ class Server:
             raise RefusalError(413, f"more than {MAX_EVENTS:,} events; send fewer at a time")
         if self._stopping:
             raise RefusalError(503, "stopping; send it again")
-        answer = self._loop.create_future()
+        answer = asyncio.get_running_loop().create_future()
         self._waiting[answer] = time.monotonic()
         try:
             self.posts.put(Post(as_lines(body.events, json=self._json), len(body.events), answer))
@@ -191,16 +170,3 @@ class Server:
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         raise RefusalError(413, f"the body is over {MAX_BODY_BYTES:,} bytes; send less at a time")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise StreamOutlierError(
-            f"cannot listen on {shown}:{port}: {error.strerror}; choose another in source.listen"
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
-    log.info("taking events at http://%s:%d/", shown, listener.getsockname()[1])
-    return listener
