@@ -3,8 +3,10 @@
 Times are whole microseconds since the Unix epoch. A blank number is NaN.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import msgspec
@@ -68,6 +70,20 @@ class Text(NamedTuple):
     codes: Ints
     values: Sequence[str]
 
+    @classmethod
+    def joined(cls, columns: Sequence["Text"]) -> "Text":
+        """These columns end to end, with only the values that they use."""
+        places: dict[str, int] = {}
+        parts = []
+        for codes, values in columns:
+            used, own = np.unique(codes, return_inverse=True)
+            new = [
+                places.setdefault(values[code], len(places)) if code >= 0 else -1
+                for code in used.tolist()
+            ]
+            parts.append(np.array(new, np.int64)[own])
+        return cls(np.concatenate(parts), list(places))
+
 
 class Origin(Protocol):
     """The way back from a table's row to the input. Only anomalies and rejections take it."""
@@ -90,6 +106,24 @@ class Table:
     times: Ints | None
     origin: Origin
     rejected: list[Rejection] = field(default_factory=list)
+    backlogged: bool = False
+    """The times are those of reading a backlog, so the intervals between them mean nothing."""
+
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        """The rows of these tables, at least one, end to end. It has no rejections."""
+        first, times = tables[0], [each.times for each in tables if each.times is not None]
+        starts = list(accumulate((each.size for each in tables), initial=0))
+        return cls(
+            starts[-1],
+            {
+                name: np.concatenate([each.numbers[name] for each in tables])
+                for name in first.numbers
+            },
+            {name: Text.joined([each.texts[name] for each in tables]) for name in first.texts},
+            np.concatenate(times) if len(times) == len(tables) else None,
+            _JoinedOrigin([each.origin for each in tables], starts),
+        )
 
     def take(self, rows: Ints | Bools | slice) -> "Table":
         """A table of these rows, which still lead back to their input. It has no rejections."""
@@ -100,7 +134,23 @@ class Table:
             {name: Text(codes[rows], values) for name, (codes, values) in self.texts.items()},
             None if self.times is None else self.times[rows],
             _SubsetOrigin(self.origin, kept),
+            backlogged=self.backlogged,
         )
+
+
+class _JoinedOrigin(NamedTuple):
+    """The Origin of several tables, end to end."""
+
+    parts: list[Origin]
+    starts: list[int]
+
+    def event(self, row: int) -> dict[str, Any]:
+        part = bisect_right(self.starts, row) - 1
+        return self.parts[part].event(row - self.starts[part])
+
+    def reject(self, row: int, reason: Reason, cause: str) -> Rejection:
+        part = bisect_right(self.starts, row) - 1
+        return self.parts[part].reject(row - self.starts[part], reason, cause)
 
 
 class _SubsetOrigin(NamedTuple):

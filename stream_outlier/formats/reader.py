@@ -51,6 +51,7 @@ class _Stream(msgspec.Struct):
     decoders: dict[str, Any] = msgspec.field(default_factory=dict)
     """A DecoderState or its dump, by format, so that trying another format loses no header."""
     warned: bool = False
+    last_stamp: int | None = None
 
     def with_dumps(self) -> "_Stream":
         """A copy that holds each decoder state as its own dump, which carries its version."""
@@ -110,7 +111,21 @@ class ChunkReader:
         decoder, state = self._decoder(stream)
         rows = decoder.decode(chunk, state)
         self._note_diagnostic(decoder.diagnostic(state), chunk, stream)
-        return self._table(rows, stream, chunk)
+        table = self._table(rows, stream, chunk)
+        if self._times and table.times is not None and table.size:
+            stream.last_stamp = table.times.item(-1)
+        return table
+
+    def last_stamp(self, chunk: Chunk) -> int | None:
+        """The time of the row before a chunk that is yet to be decoded."""
+        stream = self._streams.get(chunk.stream or chunk.name)
+        return stream.last_stamp if stream else None
+
+    def bookmark(self, chunk: Chunk) -> Any:
+        """What another reader must `load` to decode this chunk as this one is about to."""
+        name = chunk.stream or chunk.name
+        own = {name: self._streams[name].with_dumps()} if name in self._streams else {}
+        return ReaderState(own, self._latest.times).dump()
 
     def decode_records(self, records: Iterable[Mapping[str, Any]]) -> Table:
         """Read dicts as if each were a line of JSON."""

@@ -1,27 +1,56 @@
 """Decodes what a source has read into tables, for live runs and offline replays alike."""
 
+import logging
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
 from stream_outlier.batch import Chunk, Rejection, Table
+from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
-from stream_outlier.formats.reader import ChunkReader
-from stream_outlier.sources.base import SourceBatch
+from stream_outlier.formats.base import FormatOptions
+from stream_outlier.formats.fields import Fields
+from stream_outlier.formats.reader import ChunkReader, format_of
+from stream_outlier.runtime.ordering.external_sort import ExternalSort
+from stream_outlier.runtime.ordering.merge import LaneMerge, SavedLane
+from stream_outlier.runtime.ordering.piece import Decoded, Piece, SavedPiece
+from stream_outlier.runtime.ordering.probe import find_disorder
+from stream_outlier.sources.base import Source, SourceBatch
+
+log = logging.getLogger(__name__)
 
 
 class BatchReader(ChunkReader):
-    """A ChunkReader that takes a whole SourceBatch at a time."""
+    """A ChunkReader that takes a whole SourceBatch at a time, and gives rows in order of time."""
+
+    def __init__(self, fields: Fields, format: FormatOptions | None = None) -> None:
+        super().__init__(fields, format)
+        self.merge = LaneMerge()
+        self._sort: ExternalSort | None = None
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether rows wait for a batch that awaits nothing."""
+        return self._sort.holds_rows if self._sort else self.merge.holds_rows
+
+    def sort_if_needed(self, source: Source, config: Config, stack: ExitStack) -> None:
+        """Hold all of a source's rows until it has ended, if they are not in order of time."""
+        if disorder := find_disorder(source.excerpts(), config, self._format):
+            log.info("the rows are %s, so they are put in order of time first", disorder)
+            self._sort = ExternalSort(self._decode_again, newest_first=disorder == "newest first")
+            stack.callback(self._sort.close)
 
     def read(
         self, batch: SourceBatch, skips_undecodable: Callable[[], bool] = lambda: False
-    ) -> Iterator[tuple[Chunk | None, Table | list[Rejection]]]:
-        """Yield the source's own rejections, and then each chunk with its table.
+    ) -> Iterator[Decoded]:
+        """Yield the source's own rejections, and then the rows that are due.
 
         A chunk that cannot be decoded raises or, if `skips_undecodable`, gives its lines rejected.
         """
-        if batch.rejected or not batch.chunks:
-            yield None, batch.rejected
+        yield from [Decoded(None, batch.rejected, {})] if batch.rejected else ()
+        holds = self._sort or batch.awaited is not None
         for chunk in batch.chunks:
+            bookmark, before = self.bookmark(chunk) if holds else None, self.last_stamp(chunk)
             try:
                 table = self.decode(chunk)
                 if batch.finite and chunk.first_line == 1 and not table.size:
@@ -30,9 +59,49 @@ class BatchReader(ChunkReader):
             except StreamOutlierError as error:
                 if not skips_undecodable():
                     raise
-                yield chunk, _reject_lines(chunk, str(error))
+                yield Decoded(chunk, _reject_lines(chunk, str(error)), {})
+                continue
+            piece = Piece(chunk, bookmark, table, self.header(chunk), before)
+            headers = {chunk.name: piece.header}
+            if not holds or not table.size:
+                yield Decoded(chunk, table, headers)
+            elif self._sort:
+                self._sort.add(piece)
+                yield Decoded(chunk, table.rejected, headers)
             else:
-                yield chunk, table
+                self.merge.add(batch.lanes.get(chunk.stream, chunk.name), piece)
+        if batch.awaited is not None:
+            yield from self._sort.release() if self._sort else self.merge.release(batch.awaited)
+
+    def skip(self, batch: SourceBatch, cause: str) -> Iterator[Decoded]:
+        """Reject, undecoded, a batch's lines and all that wait to be merged with them."""
+        for piece in self.merge.pieces():
+            done, chunk = piece.saved().last_line, piece.chunk
+            rest = [each for each in _reject_lines(chunk, cause) if (each.number or 0) > done]
+            yield Decoded(chunk, rest, {chunk.name: piece.header})
+        self.merge = LaneMerge()
+        for chunk in batch.chunks:
+            if chunk.first_line == 1 and format_of(chunk.name, self._format).type == "csv":
+                # Without its header, the rest of the stream could not be read either.
+                self.decode(
+                    replace(chunk, data=chunk.data[: chunk.data.find(b"\n") + 1], last=False)
+                )
+            yield Decoded(chunk, _reject_lines(chunk, cause), {chunk.name: self.header(chunk)})
+
+    def load_held(self, lanes: dict[str, SavedLane]) -> None:
+        self.merge.load(lanes, self._decode_again)
+
+    def _decode_again(self, saved: SavedPiece) -> Piece:
+        reader, chunk = ChunkReader(self._fields, self._format), saved.chunk
+        reader.load(saved.bookmark)
+        before = reader.last_stamp(chunk)
+        try:
+            table: Table = reader.decode(chunk)
+        except StreamOutlierError as error:  # The config has changed.
+            table = replace(reader.decode_records([]), rejected=_reject_lines(chunk, str(error)))
+        piece = Piece(chunk, saved.bookmark, table, reader.header(chunk), before)
+        piece.skip_through(saved.last_line)
+        return piece
 
 
 def _reject_lines(chunk: Chunk, cause: str) -> list[Rejection]:

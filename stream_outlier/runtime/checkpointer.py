@@ -32,6 +32,7 @@ class Checkpointer:
 
     def begin(self, recovery: Recovery) -> None:
         """Take the run's first checkpoint, after recovery and training."""
+        self._engine.mark_input()
         self.save()
         # If the newest checkpoint is damaged, recovery falls back on the one before it. That one
         # must have this config too, and it takes an entry to give it a number of its own.

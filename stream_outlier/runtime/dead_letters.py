@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,10 @@ from stream_outlier.render.json_lines import encode_lines
 from stream_outlier.sinks.appender import Appender
 from stream_outlier.sources.base import Source, SourceBatch
 from stream_outlier.sources.finite_files import existing_files
+
+Headers = Mapping[str, bytes]
+"""By stream, what must stand above its rejected rows for them to be read again."""
+NO_HEADERS: Headers = {}
 
 
 class Letter(msgspec.Struct, omit_defaults=True, gc=False):
@@ -51,10 +55,15 @@ class Letter(msgspec.Struct, omit_defaults=True, gc=False):
 class DeadLetters(Appender):
     """The sink that appends each rejected row to the dead-letter file."""
 
-    def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
-        """`header` is that of the stream which the results come from."""
-        text = header.decode(errors="replace")
-        self.append(encode_lines([Letter.of(rejection, text) for rejection in results.rejected]))
+    def write(self, results: Results, *, backlog: bool, headers: Headers = NO_HEADERS) -> None:
+        self.append(encode_letters(results.rejected, headers))
+
+
+def encode_letters(rejected: Sequence[Rejection], headers: Headers) -> bytes:
+    texts = {name: header.decode(errors="replace") for name, header in headers.items()}
+    # A broker's rejections name their sender, and not the one stream that they were read as.
+    usual = next(iter(texts.values()), "")
+    return encode_lines([Letter.of(each, texts.get(each.stream, usual)) for each in rejected])
 
 
 class DeadLetterSource(Source):

@@ -1,9 +1,12 @@
 """The engine: a deterministic state machine that takes journal entries to the sinks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import structs
 
 from stream_outlier.batch import Chunk, Table
 from stream_outlier.config import Config
@@ -11,17 +14,20 @@ from stream_outlier.core.pipeline import Pipeline
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.model.results import Results
 from stream_outlier.runtime.batch_reader import BatchReader
+from stream_outlier.runtime.dead_letters import NO_HEADERS, Headers, encode_letters
 from stream_outlier.runtime.fanout import SinkFanout
+from stream_outlier.runtime.ordering.merge import SavedLane
 from stream_outlier.runtime.persistence.checkpoint import (
     Checkpoint,
     CheckpointMeta,
+    InputMark,
     SavedSink,
     check_layout,
 )
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.runtime.training import Split, learn_file
-from stream_outlier.sources.base import SourceBatch
+from stream_outlier.sources.base import SESSION, SourceBatch
 from stream_outlier.sources.positions import Positions
 
 if TYPE_CHECKING:
@@ -29,6 +35,8 @@ if TYPE_CHECKING:
 
 # Checkpoints leave these out: they may hold secrets, and a replay does not depend on them.
 _IO_SECTIONS = {"source", "sinks", "dead_letter", "metrics", "state", "train"}
+_MOST_KEPT_BYTES = 1 << 24
+"""How much of a broker's unusable messages is kept for a mended config."""
 
 
 class Outcome(NamedTuple):
@@ -38,8 +46,7 @@ class Outcome(NamedTuple):
     chunk: Chunk | None = None
     usable: int = 0
     """How many of the chunk's rows were not rejected."""
-    header: bytes = b""
-    """What must stand above the rejected rows for them to be read again."""
+    headers: Headers = NO_HEADERS
 
 
 class Engine:
@@ -57,8 +64,14 @@ class Engine:
             "config": config.model_dump(mode="json", by_alias=True, exclude=_IO_SECTIONS),
             "format": format and format.model_dump(mode="json", by_alias=True),
         }
+        if config.source and config.source.text_encoding != "utf-8":
+            self.settings["encoding"] = config.source.text_encoding
+        self.retries: list[SourceBatch] = []
+        """Messages to take before the next batch, which an earlier config had no use for."""
+        self._mark: InputMark | None = None
+        self._kept_bytes = 0
         self._pipeline = Pipeline(config)
-        self._reader = BatchReader(self._pipeline.fields, format)
+        self.reader = BatchReader(self._pipeline.fields, format)
         self._fanout = fanout
 
     def with_settings(self, settings: dict[str, Any]) -> "Engine":
@@ -72,23 +85,58 @@ class Engine:
         *,
         skips_undecodable: Callable[[], bool] = lambda: True,
         before_output: Callable[[], None] = lambda: None,
+        guard: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> list[Outcome]:
         """Process one entry, and write its results to the sinks.
 
-        `before_output` is called before the sinks get results that are not empty.
+        `before_output` is called before the sinks get results that are not empty. `guard` is
+        entered around all the work but the sinks'.
         """
-        if isinstance(entry, SourceBatch):
-            outcomes, backlog = self._process_batch(entry, skips_undecodable), entry.backlog
-        else:
-            outcomes, backlog = iter([Outcome(self._pipeline.apply(entry))]), False
-        written = []
-        for outcome in outcomes:
+        outcomes, written = self._process(entry, skips_undecodable), list[Outcome]()
+        backlog = isinstance(entry, SourceBatch) and entry.backlog
+        while True:
+            with guard():
+                outcome = next(outcomes, None)
+            if outcome is None and written:
+                return written
+            # Even an entry without results tells the sinks whether a backlog has ended.
+            outcome = outcome or Outcome(Results(self.seq))
             results = outcome.results
             if len(results) or results.incidents or results.rejected or results.evicted:
                 before_output()
-            self._fanout.write(results, backlog=backlog, header=outcome.header)
+            self._fanout.write(results, backlog=backlog, headers=outcome.headers)
             written.append(outcome)
-        return written
+
+    def skip(self, entry: Entry, cause: str) -> bytes:
+        """Pass over an entry without processing it. Returns its input, as dead letters."""
+        if not isinstance(entry, SourceBatch):
+            return b""
+        self.mark_input()
+        retries, self.retries, letters = self.retries, [], []
+        for batch in (*retries, entry):
+            self._note_reading(batch)
+            for _, rows, headers in self.reader.skip(batch, cause):
+                assert isinstance(rows, list)
+                letters.append(encode_letters(rows, headers))
+        return b"".join(letters)
+
+    def mark_input(self) -> None:
+        """Note where reading stands, unless an earlier mark does. Any usable row lifts the mark."""
+        if not self._mark:
+            held = self.reader.merge.dump()
+            self._mark = InputMark(dict(self.positions), self.reader.dump(), held, [])
+            self._kept_bytes = 0
+
+    def rewind(self, meta: CheckpointMeta) -> None:
+        """Take up reading at a checkpoint's mark, so that what was of no use is read again."""
+        mark = meta.mark or InputMark(meta.positions, meta.reader, meta.held, [])
+        self._resume_reading(mark.positions, mark.reader, mark.held)
+        self.keep_sessions(meta)
+
+    def keep_sessions(self, meta: CheckpointMeta) -> None:
+        """Take what a broker's session needs, and the messages that it will not send again."""
+        self.positions |= {n: each for n, each in meta.positions.items() if n.startswith(SESSION)}
+        self._mark, self.retries = None, (meta.mark.messages if meta.mark else []) + meta.retries
 
     def train(
         self,
@@ -102,15 +150,18 @@ class Engine:
     def snapshot(self) -> Checkpoint:
         """The whole state, ready to store. Its arrays may be borrowed: see `Checkpoint`."""
         self._fanout.prepare_checkpoint()
-        positions, reader, sinks = dict(self.positions), self._reader.dump(), self._fanout.dump()
-        meta = CheckpointMeta(self.settings, positions, reader, sinks, self.rows_taken)
+        positions, reader, sinks = dict(self.positions), self.reader.dump(), self._fanout.dump()
+        mark = self._mark and structs.replace(self._mark, messages=list(self._mark.messages))
+        waiting = self.reader.merge.dump(), mark, self.retries
+        meta = CheckpointMeta(self.settings, positions, reader, sinks, self.rows_taken, *waiting)
         return Checkpoint(meta, self._pipeline.dump(borrow=True))
 
     def restore(self, checkpoint: Checkpoint) -> list[str]:
         """Load all but the sinks. Returns a sentence for each part that this config discards."""
         meta, empty = checkpoint.meta, self._pipeline.dump([])
-        self.positions, self.rows_taken = dict(meta.positions), meta.rows_taken
-        self._reader.load(meta.reader)
+        self._resume_reading(meta.positions, meta.reader, meta.held)
+        self.rows_taken, self._mark, self.retries = meta.rows_taken, meta.mark, meta.retries
+        self._kept_bytes = sum(batch.size for batch in meta.mark.messages) if meta.mark else 0
         discarded = self._pipeline.load(checkpoint.pipeline)
         # Checked after loading, so that each part has had its chance to migrate.
         check_layout(self._pipeline.dump([]), empty)
@@ -146,32 +197,59 @@ class Engine:
         return {name: sink.pending for name, sink in self._fanout.sinks.items() if sink.pending}
 
     def missing_fields(self) -> str | None:
-        return self._reader.missing_fields()
+        return self.reader.missing_fields()
 
-    def _process_batch(
-        self, batch: SourceBatch, skips_undecodable: Callable[[], bool]
-    ) -> Iterator[Outcome]:
+    def _resume_reading(
+        self, positions: Positions, reader: Any, held: dict[str, SavedLane]
+    ) -> None:
+        self.positions = dict(positions)
+        self.reader.load(reader)
+        self.reader.load_held(held)
+
+    def _note_reading(self, batch: SourceBatch) -> None:
         for name, position in batch.positions.items():
             self.positions[name] = position
             if position is None:
                 del self.positions[name]
-        for chunk, rows in self._reader.read(batch, skips_undecodable):
+        given_once = batch.envelopes and not batch.positions
+        if self._mark and given_once and self._kept_bytes < _MOST_KEPT_BYTES:
+            self._mark.messages.append(batch)
+            self._kept_bytes += batch.size
+
+    def _process(self, entry: Entry, skips_undecodable: Callable[[], bool]) -> Iterator[Outcome]:
+        if not isinstance(entry, SourceBatch):
+            yield Outcome(self._pipeline.apply(entry))
+            return
+        retries, self.retries = self.retries, []
+        for batch in (*retries, entry):
+            yield from self._process_batch(batch, skips_undecodable)
+
+    def _process_batch(
+        self, batch: SourceBatch, skips_undecodable: Callable[[], bool]
+    ) -> Iterator[Outcome]:
+        self._note_reading(batch)
+        for chunk, rows, headers in self.reader.read(batch, skips_undecodable):
             if isinstance(rows, list):
-                yield Outcome(Results(self.seq, rejected=rows), chunk)
+                yield Outcome(Results(self.seq, rejected=rows), chunk, 0, headers)
                 continue
             assert chunk
             total = rows.size + len(rows.rejected)
             results = self._process_table(rows, chunk, batch)
             self.rows_taken += results.read
-            header = self._reader.header(chunk) if results.rejected else b""
-            yield Outcome(results, chunk, total - len(results.rejected), header)
+            usable = total - len(results.rejected)
+            # Rows that `where` leaves out were of use too, unless a field is misspelt.
+            if self._mark and (results.read or (usable and not self.missing_fields())):
+                self._mark = None
+            yield Outcome(results, chunk, usable, headers)
 
     def _process_table(self, table: Table, chunk: Chunk, batch: SourceBatch) -> Results:
         if batch.history:
             return Results(self.seq, rejected=self._pipeline.train(table).rejected)
         envelopes = batch.envelopes
-        if envelopes and not self.config.time:
-            table = envelopes.stamp(table, chunk)
+        if not self.config.time:
+            stamped = envelopes.stamp(table, chunk) if envelopes else table
+            on_arrival = stamped is table and table.times is not None
+            table = replace(table, backlogged=True) if batch.backlog and on_arrival else stamped
         results = self._pipeline.apply(table)
         if envelopes and results.rejected:
             return replace(results, rejected=envelopes.address(results.rejected, chunk))

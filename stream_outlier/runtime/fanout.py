@@ -12,7 +12,7 @@ from stream_outlier.config import Config
 from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import Results
 from stream_outlier.runtime.backpressure import Backpressure
-from stream_outlier.runtime.dead_letters import DeadLetters
+from stream_outlier.runtime.dead_letters import NO_HEADERS, DeadLetters, Headers
 from stream_outlier.runtime.persistence.checkpoint import SavedSink
 from stream_outlier.sinks.base import Sink, SinkOptions
 from stream_outlier.sinks.console import ConsoleOptions
@@ -47,14 +47,14 @@ class SinkFanout:
             self.sinks[_DEAD_LETTER] = DeadLetters(config.dead_letter)
             self._identities[_DEAD_LETTER] = _DEAD_LETTER, ""
 
-    def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
+    def write(self, results: Results, *, backlog: bool, headers: Headers = NO_HEADERS) -> None:
         if results.incidents or results.anomalous.any():
             self._before_alert()
         for name, sink in self.sinks.items():
             if name not in self._unrestored:
                 write = partial(sink.write, backlog=backlog)
                 if isinstance(sink, DeadLetters):
-                    write = partial(sink.write, backlog=backlog, header=header)
+                    write = partial(sink.write, backlog=backlog, headers=headers)
                 self._backpressure.retry(partial(write, results), partial(write, _NOTHING))
 
     def prepare_checkpoint(self) -> None:

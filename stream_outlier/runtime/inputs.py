@@ -11,7 +11,7 @@ from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import type_by_extension
 from stream_outlier.runtime.batch_reader import BatchReader
-from stream_outlier.sources.base import Source
+from stream_outlier.sources.base import Source, SourceBatch
 from stream_outlier.sources.finite_files import FileSequence
 
 Progress = Callable[[int], None]
@@ -47,9 +47,12 @@ def read_tables(
     """
     reader, total = BatchReader(fields, input_format(paths, config)), 0
     skipped: list[Rejection] = []
-    with contextlib.closing(open_inputs(paths, config)) as source:
-        while not source.ended:
-            for _, rows in reader.read(source.read(timeout=1.0)):
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(contextlib.closing(open_inputs(paths, config)))
+        reader.sort_if_needed(source, config, stack)
+        while not source.ended or reader.holds_rows:
+            batch = SourceBatch(awaited=[]) if source.ended else source.read(timeout=1.0)
+            for _, rows, _ in reader.read(batch):
                 if isinstance(rows, list):
                     skipped += rows
                     continue

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from stream_outlier.runtime.engine import Engine
+from stream_outlier.runtime.journal_replay import replay_journal
 from stream_outlier.runtime.persistence.checkpoint import Checkpoint
 from stream_outlier.runtime.persistence.journal import incompatible_state
 from stream_outlier.runtime.persistence.store import Store
-from stream_outlier.sources.base import SESSION
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +38,19 @@ def recover(engine: Engine, store: Store) -> Recovery:
         # The sinks may hold results of the journal already, and only the old config repeats those.
         former = _former_engine(checkpoint, engine) if changed else engine
         discarded = former.restore(checkpoint)
-    for number, entry in enumerate(store.replay()):
-        if not number:
-            log.info("the last run did not stop cleanly; replaying its journal")
-            former.resume_sinks(unrestored=False)
-        former.apply(entry)
+    replay_journal(former, store)
     if former is not engine:
+        saved_sinks, checkpoint = checkpoint.meta.sinks, former.snapshot()
         if not former.rows_taken:
             log.info("the old config never took an event in, so this one starts afresh")
-            kept = former.positions.items()
-            engine.positions = {name: each for name, each in kept if name.startswith(SESSION)}
+            engine.keep_sessions(checkpoint.meta)
             return COLD_START
-        saved_sinks, checkpoint = checkpoint.meta.sinks, former.snapshot()
         if orphans:  # What is set aside must still hold their undelivered records.
             checkpoint.meta.sinks = saved_sinks
         discarded += engine.restore(checkpoint)
+        engine.rewind(checkpoint.meta)
+        if engine.retries or engine.positions != former.positions:
+            log.info("the old config had no use for its last input, so that is read again")
     if discarded or orphans:
         folder = store.set_aside(checkpoint)
         log.warning("%s; the old state is set aside in %s", "; ".join(discarded + orphans), folder)

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from stream_outlier.runtime.engine import Engine, Outcome
 from stream_outlier.runtime.fanout import SinkFanout
 from stream_outlier.runtime.input_check import InputCheck
 from stream_outlier.runtime.job import Job
+from stream_outlier.runtime.journal_replay import ReplayAgain
+from stream_outlier.runtime.ordering.rounds import read_round
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.runtime.persistence.store import Store
 from stream_outlier.runtime.precompile import precompile
@@ -60,6 +62,11 @@ class Runner:
 
     def run(self) -> None:
         """Run until the input ends or `should_stop`. After an error, the journal holds the rest."""
+        while True:
+            with suppress(ReplayAgain):
+                return self._run()
+
+    def _run(self) -> None:
         job = self._job
         backpressure = Backpressure(lambda: job.live and not self._should_stop())
         with ExitStack() as stack:
@@ -76,6 +83,8 @@ class Runner:
                 if store:
                     positions = dict(engine.positions)
                     self._source = stack.enter_context(closing(job.open_source(positions)))
+                else:
+                    engine.reader.sort_if_needed(self._source, job.config, stack)
                 stack.callback(self._show_progress, None)
                 try:
                     self._loop()
@@ -121,14 +130,19 @@ class Runner:
         return totals is not None
 
     def _loop(self) -> None:
-        source = self._source
+        source, reader = self._source, self._engine.reader
+        if self._engine.retries:
+            for outcome in self._submit(SourceBatch(backlog=True)):
+                self._input_check.add(outcome)
         while not source.ended and not self._should_stop():
             self._turn()
         # Drain what has arrived, since a source such as a pipe cannot give it again.
         deadline = time.monotonic() + _DRAIN_SECONDS
         while not source.ended and source.progress() is None and time.monotonic() < deadline:
-            if not self._take(source.read(_WAIT_SECONDS / 2)):
+            if not self._take(self._read(_WAIT_SECONDS / 2)):
                 break
+        while reader.holds_rows and not self._should_stop():
+            self._take(SourceBatch(awaited=[]))
         self._show_progress(None)
         if not self._checkpointer:  # With state, the next run continues the same windows.
             self._submit(EndOfInput())
@@ -139,15 +153,23 @@ class Runner:
             self._metrics.heartbeat(source_up=source.up, backlog=self._backlog)
         tick_due = self._job.live and time.monotonic() - self._ticked_at >= _TICK_SECONDS
         # Tick only after an empty read, or our own delay could pass for the sender's silence.
-        if not self._take(source.read(0 if tick_due else _WAIT_SECONDS)) and tick_due:
+        if not self._take(self._read(0 if tick_due else _WAIT_SECONDS)) and tick_due:
             self._tick()
         self._show_progress(source.progress())
         if self._checkpointer:
             self._checkpointer.save_if_due()
 
+    def _read(self, timeout: float) -> SourceBatch:
+        merge = self._engine.reader.merge
+        if self._job.config.time or merge.holds_rows:
+            return read_round(self._source, merge, timeout)
+        return self._source.read(timeout)
+
     def _take(self, batch: SourceBatch) -> bool:
         """Submit what a source has read, and return whether that was anything."""
-        has_input = bool(batch.chunks or batch.positions or batch.rejected)
+        has_input = batch.has_input or (
+            batch.awaited is not None and self._engine.reader.holds_rows
+        )
         if not has_input and batch.backlog == self._backlog:
             return False
         self._backlog = batch.backlog

@@ -1,7 +1,9 @@
 """What every source provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from stream_outlier.model.results import Results
 from stream_outlier.options import Component
 from stream_outlier.sources.message_metadata import Envelopes
 from stream_outlier.sources.positions import Positions
+from stream_outlier.sources.schedule import Schedule
 
 CHUNK_BYTES = 1 << 19
 """Large enough to hide the cost of a batch, small enough to stay in the processor's cache."""
@@ -36,6 +39,19 @@ class SourceBatch:
     """Where each line came from, when the one chunk is made of a broker's messages."""
     finite: bool = False
     """The chunks' streams do not grow during this run, although a later run may continue them."""
+    awaited: list[str] | None = None
+    """Set where rows are to be merged by time: the lanes that have more to come."""
+    lanes: dict[str, str] = field(default_factory=dict)
+    """Then, the lane of each chunk's stream."""
+
+    @property
+    def size(self) -> int:
+        """The bytes in its chunks."""
+        return sum(len(chunk.data) for chunk in self.chunks)
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self.chunks or self.positions or self.rejected)
 
 
 class Source(ABC):
@@ -51,6 +67,15 @@ class Source(ABC):
     @abstractmethod
     def read(self, timeout: float) -> SourceBatch:
         """Whatever has arrived, up to about CHUNK_BYTES. Wait this long at most for something."""
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """A source of several files lets this pick the next, to have them merged by time."""
+        return Schedule()
+
+    def excerpts(self) -> Iterator[list[Chunk]]:
+        """For input that can be read ahead, lines from all over each file, to tell their order."""
+        return iter(())
 
     def acknowledge(self) -> None:  # noqa: B027
         """Tell the sender that the last batch is on disk. Called only if `acknowledges`."""

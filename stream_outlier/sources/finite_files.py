@@ -7,7 +7,9 @@ import os
 import select
 import zlib
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from io import BufferedIOBase, FileIO
+from itertools import islice
 from pathlib import Path
 
 from stream_outlier.batch import Chunk
@@ -20,6 +22,14 @@ from stream_outlier.sources.framing import LineFramer
 from stream_outlier.sources.patterns import Pattern, before_rotation, is_gzip, name_of, oldest_first
 
 UNREADABLE = (OSError, EOFError, zlib.error)
+
+_EXCERPTS = 32
+_HEAD_BYTES = 1 << 16
+_LINES_IN_EXCERPT = 64
+_UNSEEKABLE_BYTES = 1 << 24
+"""How far excerpts reach into a compressed file, which must be unpacked up to each of them."""
+_PIECES_EXCERPTED = 4
+_GOLDEN_RATIO = 0.6180339887
 
 
 def cannot_read(name: str, error: Exception) -> StreamOutlierError:
@@ -61,6 +71,12 @@ def read_block(file: BufferedIOBase, size: int = CHUNK_BYTES) -> bytes:
     return b"".join(pieces)
 
 
+def _spread(start: int, end: int) -> list[int]:
+    """Offsets between whole characters, spaced unevenly so that no period of the file hides."""
+    shares = [*sorted(step * _GOLDEN_RATIO % 1 for step in range(1, _EXCERPTS)), 1]
+    return [int(start + share * (end - start)) // 4 * 4 for share in shares]
+
+
 class FileSequence(Source):
     """The source for finite input: files and pipes, read in turn."""
 
@@ -83,11 +99,36 @@ class FileSequence(Source):
         self.ended = batch is None
         return batch or SourceBatch()
 
+    def excerpts(self) -> Iterator[list[Chunk]]:
+        if all(path in self._sizes for path in self._paths):
+            with contextlib.suppress(*UNREADABLE):  # Reading reports it, in its turn.
+                yield from filter(None, map(self._excerpts_of, self._paths))
+
     def progress(self) -> float | None:
         return self._done / self._total if self._total else None
 
     def close(self) -> None:
         self._batches.close()
+
+    def _excerpts_of(self, path: Path) -> list[Chunk]:
+        name = name_of(path)
+        if (pieces := whole_file_pieces(path, self._format)) is not None:
+            return [Chunk(piece, name, name) for piece in islice(pieces, _PIECES_EXCERPTED)]
+        lines = LineFramer(name, name, self._encoding)
+        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+            chunks = lines.feed(head := read_block(file, _HEAD_BYTES)).chunks
+            size = min(_LINES_IN_EXCERPT * len(head) // (head.count(b"\n") + 1), CHUNK_BYTES)
+            end = file.seek(_UNSEEKABLE_BYTES) if is_gzip(path) else self._sizes[path]
+            file.seek(len(head))
+            for place in _spread(len(head), end - size) if end > len(head) else ():
+                skipped = place > file.tell()
+                file.seek(max(place, file.tell()))
+                for chunk in lines.feed(read_block(file, size + -size % 4)).chunks:
+                    # After a skip, the first line is spliced from two.
+                    data = chunk.data.partition(b"\n")[2] if skipped else chunk.data
+                    chunks.append(replace(chunk, data=data))
+        data = b"".join(chunk.data for chunk in chunks)
+        return [Chunk(data, name, name, last=True)]
 
     def _read_all(self) -> Generator[SourceBatch, None, None]:
         for path in self._paths:

@@ -17,6 +17,7 @@ from stream_outlier.runtime.backpressure import Backpressure
 from stream_outlier.runtime.cluster.blob_store import BlobStore
 from stream_outlier.runtime.cluster.merger import Merger
 from stream_outlier.runtime.cluster.shuffle import ShuffleBatch, shards_of
+from stream_outlier.runtime.dead_letters import NO_HEADERS, Headers
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.fanout import SinkFanout
 from stream_outlier.runtime.job import checkpoint_seconds
@@ -53,9 +54,9 @@ class _MutingFanout(SinkFanout):
 
     muted = True
 
-    def write(self, results: Results, *, backlog: bool, header: bytes = b"") -> None:
+    def write(self, results: Results, *, backlog: bool, headers: Headers = NO_HEADERS) -> None:
         if not self.muted:
-            super().write(results, backlog=backlog, header=header)
+            super().write(results, backlog=backlog, headers=headers)
 
 
 class Shard:

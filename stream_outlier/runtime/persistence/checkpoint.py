@@ -20,10 +20,12 @@ from numpy.lib import format as npy
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.state import State, is_borrowed, nest, pack, unpack
+from stream_outlier.runtime.ordering.merge import SavedLane
 from stream_outlier.runtime.persistence.journal import sync_path
+from stream_outlier.sources.base import SourceBatch
 from stream_outlier.sources.positions import Positions
 
-FORMAT = 2
+FORMAT = 3
 """Raise it whenever an earlier release would misread what is written, and migrate the header."""
 _PIECE_BYTES = 1 << 18
 
@@ -43,6 +45,16 @@ class SavedSink(msgspec.Struct):
     state: Any
 
 
+class InputMark(msgspec.Struct):
+    """Where reading stood before input of which nothing has been usable."""
+
+    positions: Positions
+    reader: Any
+    held: dict[str, SavedLane]
+    messages: list[SourceBatch]
+    """What has come since from a broker that cannot give it again."""
+
+
 class CheckpointMeta(msgspec.Struct):
     """All of a checkpoint but the pipeline's arrays."""
 
@@ -52,6 +64,11 @@ class CheckpointMeta(msgspec.Struct):
     reader: Any
     sinks: list[SavedSink]
     rows_taken: int = 0
+    held: dict[str, SavedLane] = {}
+    """The input that waits to be merged by time."""
+    mark: InputMark | None = None
+    retries: list[SourceBatch] = []
+    """Messages that were of no use under the last config, and are yet to be tried under this."""
 
 
 @dataclass(frozen=True)

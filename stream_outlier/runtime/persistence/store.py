@@ -57,6 +57,11 @@ class Store:
             ) from None
 
     @property
+    def entries(self) -> int:
+        """The number of the last entry that was appended or replayed, from 1."""
+        return self._entries
+
+    @property
     def journal_is_long(self) -> bool:
         return self._journal is not None and self._journal.size > self._journal_limit
 
@@ -188,7 +193,8 @@ class Store:
 
 
 def _is_ours(name: str) -> bool:
-    return name.startswith(("lock", "draft", "checkpoint-", "journal-", "set-aside-", "lost+found"))
+    kinds = ("lock", "draft", "replaying", "checkpoint-", "journal-", "set-aside-", "lost+found")
+    return name.startswith(kinds)
 
 
 def _lock(folder: Path) -> int:

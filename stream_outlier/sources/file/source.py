@@ -15,7 +15,7 @@ from stream_outlier.sources.base import Source, SourceBatch
 from stream_outlier.sources.file.rotation import RotationTracker
 from stream_outlier.sources.file.tail import FileStamp, Tail, stamp
 from stream_outlier.sources.finite_files import UNREADABLE, cannot_read
-from stream_outlier.sources.patterns import Pattern
+from stream_outlier.sources.patterns import Pattern, name_of
 from stream_outlier.sources.positions import Positions
 
 log = logging.getLogger(__name__)
@@ -129,6 +129,7 @@ class FileTailSource(Source):
             self._sweep.done(started)
 
     def _read_first(self) -> SourceBatch | None:
+        self.schedule.pick(self._queue, lambda queued: name_of(queued[0].origin))
         tail, goal = self._queue[0]
         file = tail.file
         assert file
