@@ -1,6 +1,7 @@
 """Guesses a CSV's field names when no config says which are wanted."""
 
 import math
+from collections import Counter
 from statistics import mode
 
 from stream_outlier.formats.csv import decimals
@@ -13,7 +14,7 @@ def guess_names(lines: list[str]) -> tuple[str, ...]:
     """The names in the first line that is as wide as most, under the delimiter that most fit."""
     guesses = (_guess(lines[:_LINES_COMPARED], delimiter) for delimiter in DELIMITERS)
     _, names = max(filter(None, guesses), key=lambda guess: guess[0], default=(0, list[str]()))
-    return tuple(name for name in names if names.count(name) == 1)
+    return tuple(name for name, count in Counter(names).items() if count == 1)
 
 
 def _guess(lines: list[str], delimiter: str) -> tuple[int, list[str]] | None:

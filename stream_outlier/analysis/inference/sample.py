@@ -20,6 +20,7 @@ from stream_outlier.formats.csv.header import MAX_LINES_ABOVE_HEADER
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader, type_by_extension
 from stream_outlier.formats.values import as_shown, flatten, to_number
+from stream_outlier.model.limits import MAX_SCANNED_FIELDS
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def sample(
         table = _read_as_told(path, lines, format)
     else:
         format, table = _guess_format(path, lines)
-    records = _records(table, count)
+    records = _records(path, table, count)
     if format.type == "parquet":
         share = len(records) / _parquet_rows(path)
     else:
@@ -78,7 +79,7 @@ def sample(
 
 
 def _read_as_told(path: Path, lines: list[str], format: FormatOptions) -> Table:
-    if format.type == "csv" and not guess_names(lines):
+    if format.type == "csv" and not _csv_names(path, lines):
         raise StreamOutlierError(f"{path}: found no header, a first row that names the fields")
     if not (table := _read(path, lines, format)).size:
         cause = table.rejected[0].cause if table.rejected else "it has no rows"
@@ -91,7 +92,7 @@ def _guess_format(path: Path, lines: list[str]) -> tuple[FormatOptions, Table]:
     for format in map(FormatOptions.model_validate, _GUESSES):
         table = _read(path, lines, format)
         if table.size > len(table.rejected):
-            fields = mode(map(len, _records(table, _RECORDS_TO_GUESS)))
+            fields = mode(map(len, _records(path, table, _RECORDS_TO_GUESS)))
             if fields >= (1 if format.type in _TYPED else 2):
                 return format, table
     raise StreamOutlierError(
@@ -101,14 +102,33 @@ def _guess_format(path: Path, lines: list[str]) -> tuple[FormatOptions, Table]:
 
 
 def _read(path: Path, lines: list[str], format: FormatOptions) -> Table:
-    names = guess_names(lines) if format.type == "csv" else ()
+    names = _csv_names(path, lines) if format.type == "csv" else ()
     pieces = format.pieces(path)
     data = "\n".join(lines).encode() if pieces is None else next(pieces, b"")
     return ChunkReader(Fields((), names, None), format).decode(Chunk(data, str(path), last=True))
 
 
-def _records(table: Table, count: int) -> list[dict[str, Any]]:
-    return [dict(flatten(table.origin.event(row))) for row in range(min(count, table.size))]
+def _csv_names(path: Path, lines: list[str]) -> tuple[str, ...]:
+    names = guess_names(lines)
+    _check_width(path, len(names))
+    return names
+
+
+def _records(path: Path, table: Table, count: int) -> list[dict[str, Any]]:
+    records = []
+    for row in range(min(count, table.size)):
+        records.append(dict(flatten(table.origin.event(row))))
+        _check_width(path, len(records[-1]))
+    return records
+
+
+def _check_width(path: Path, fields: int) -> None:
+    if fields > MAX_SCANNED_FIELDS:
+        raise StreamOutlierError(
+            f"{path}: {fields:,} fields are too many to choose from; the limit is "
+            f"{MAX_SCANNED_FIELDS:,}. If each is a sensor, write a row for each reading, with the "
+            "sensor's name in a field. Otherwise, write a config that names the `features`"
+        )
 
 
 def _head(path: Path) -> tuple[bytes, float]:

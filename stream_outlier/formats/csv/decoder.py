@@ -16,8 +16,9 @@ from stream_outlier.formats.csv.header import MAX_LINES_ABOVE_HEADER, Header, sp
 from stream_outlier.formats.csv.rows import REORDERED, UNTIDY, anagrams, find_rows, refusals
 from stream_outlier.formats.csv.state import CsvState, Excerpt
 from stream_outlier.formats.fields import Fields
-from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, LineSpans
+from stream_outlier.formats.lines import BLANK, GOOD, NOT_UTF8, TOO_LONG, LineSpans
 from stream_outlier.formats.values import as_shown
+from stream_outlier.model.limits import MAX_LINE_BYTES
 
 
 class CsvOptions(FormatOptions):
@@ -46,6 +47,8 @@ class CsvDecoder(Decoder):
         return b"" if state.header is None else f"{state.header}\n".encode()
 
     def diagnostic(self, state: CsvState) -> str | None:
+        if state.too_wide:
+            return f"the header is over {MAX_LINE_BYTES:,} bytes long; write fewer fields in a row"
         if state.likeliest is not None:
             return self._header(state.likeliest).problem
         return state.doubt
@@ -106,11 +109,14 @@ class CsvDecoder(Decoder):
         for row in range(len(lines)):
             if state.above >= MAX_LINES_ABOVE_HEADER:
                 return lines.only(slice(row, None))
+            if lines.kinds[row] == TOO_LONG and not state.above:
+                state.too_wide = True
             if lines.kinds[row] not in (GOOD, NOT_UTF8):
                 continue
             header = self._header(lines.text(row).decode(errors="replace"))
             if header.fits:
                 state.header, state.likeliest, state.passed = header.line, None, []
+                state.too_wide = False
                 return lines.only(slice(row + 1, None))
             state.above += 1
             if state.likeliest is None or header.fitness > self._header(state.likeliest).fitness:

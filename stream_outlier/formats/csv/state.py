@@ -22,6 +22,8 @@ class CsvState(DecoderState):
     """Until there is a header, the line that came nearest to being one."""
     above: int = 0
     """How many lines were tried as the header in vain."""
+    too_wide: bool = False
+    """A line that may have been the header was too long to read."""
     passed: list[Excerpt] = msgspec.field(default_factory=list)
     """Those lines of a live stream, which are rejected if no header comes."""
     reordered: bool = False
