@@ -42,17 +42,18 @@ def held(pipeline, keys):
     return [key for key in keys if len(pipeline.dump([(key,)])["keys.last_seen"])]
 
 
-def test_the_least_recently_seen_keys_go_first():
+def test_keys_that_have_gone_go_first():
     names = [f"k{index}" for index in range(300)]
     keys = [key for name in names for key in (name, "busy")]
     pipeline = pipeline_of("f0", key="k", memory="100KB", time=None)
     results = pipeline.process_table(table_of(np.ones(600), keys))
     assert 0 < results.evicted == 301 - pipeline.keys_held
-    assert held(pipeline, [*names, "busy"]) == [*names[results.evicted :], "busy"]
+    assert held(pipeline, [*names[-3:], "busy"]) == [*names[-3:], "busy"]
+    assert len(held(pipeline, names[:100])) < len(held(pipeline, names[-100:])) / 2
     assert [record["key"]["k"] for record in results.score_records()] == keys
 
 
-def test_a_key_with_an_open_incident_is_never_evicted():
+def test_a_key_with_an_open_incident_outlasts_the_others():
     values = np.r_[np.random.default_rng(0).normal(size=400), 50, np.ones(300)]
     keys = ["calm"] * 200 + ["alarmed"] * 201 + [f"k{index}" for index in range(300)]
     pipeline = pipeline_of("f0", key="k", memory="100KB", time=None)

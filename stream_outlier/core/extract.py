@@ -106,14 +106,14 @@ class Extraction(RowStage):
             else:
                 span = slice(taken.rows[segment.start], taken.rows[segment.stop - 1] + 1)
                 yield self._admit(table, taken.within(segment), span)
-            report.evicted += self._limit.evict_if_due(segment)
+            self._limit.evict_if_due(segment, report)
         if taken.late and len(taken.late.rows):
             # Labels may follow the last event.
             end = slice(table.size, table.size)
             yield self._admit(table, taken.within(slice(count, count)), end)
 
     def _admit(self, table: Table, taken: ExtractedRows, span: slice) -> Frame:
-        slots = self._keys.admit(taken.key_codes, taken.keys, self._limit.rows)
+        slots = self._keys.admit(taken.key_codes, taken.keys)
         self._limit.make_room()
         batch = Batch(taken.values, slots, taken.times, None, taken.labels)
         return Frame(table, taken.rows, span, batch, taken.late)

@@ -11,6 +11,8 @@ from stream_outlier.kernels.jit import lean
 from stream_outlier.model.state import KeyedState, State, pack, unpack
 
 _BYTES_OF_PYTHON_OBJECTS = 200
+_VISITS = "last_seen", "longest_gap", "visits"
+"""The row at which a key was last seen, the most rows between two of its own, and their count."""
 
 
 class KeyObjects(Sequence[dict[str, str]]):
@@ -41,14 +43,17 @@ def combine(columns: Sequence[Text], size: int) -> tuple[Ints, list[Key]]:
 
 
 class KeyIndex(KeyedState):
-    """Maps keys to slots, reuses the slots of dropped keys, and notes when each was last seen."""
+    """Maps keys to slots, reuses the slots of dropped keys, and notes when each is seen."""
 
     def __init__(self, fields: Sequence[str]) -> None:
         super().__init__()
         self._slots: dict[Key, int] = {}
         self._free: list[int] = []
         self.objects = KeyObjects(fields, [])
-        self.per_key("last_seen", np.int64)
+        self.rows = 0
+        """How many rows have been admitted, which is the clock of eviction."""
+        for name in _VISITS:
+            self.per_key(name, np.int64)
         self.per_key("name_bytes", np.int64)
 
     def __len__(self) -> int:
@@ -66,14 +71,14 @@ class KeyIndex(KeyedState):
         """The slot of each key, or -1."""
         return np.fromiter(map(self._slots.get, keys, repeat(-1)), np.int64, len(keys))
 
-    def admit(self, codes: Ints, keys: Sequence[Key], rows_before: int) -> Ints:
+    def admit(self, codes: Ints, keys: Sequence[Key]) -> Ints:
         """The slot of each row, whose key is `keys[code]`. New keys get slots as they appear."""
         slot_of_code, slots = self.find(keys), np.empty(len(codes), np.int64)
-        if not _note_seen(codes, slot_of_code, self.arrays["last_seen"], rows_before, slots):
+        if (done := self._note(codes, slot_of_code, slots)) < len(codes):
             new_codes, first_rows = np.unique(codes[slot_of_code[codes] < 0], return_index=True)
             new_codes = new_codes[np.argsort(first_rows)]
             slot_of_code[new_codes] = self.add([keys[code] for code in new_codes.tolist()])
-            _note_seen(codes, slot_of_code, self.arrays["last_seen"], rows_before, slots)
+            self._note(codes[done:], slot_of_code, slots[done:])
         return slots
 
     def add(self, keys: Sequence[Key]) -> Ints:
@@ -92,14 +97,17 @@ class KeyIndex(KeyedState):
 
     def dump(self, slots: Ints) -> State:
         names = pack([self.objects.keys[slot] for slot in slots.tolist()])
-        return {"names": names, "last_seen": self.arrays["last_seen"][slots]}
+        return {"names": names} | {name: self.arrays[name][slots] for name in _VISITS}
 
     def add_stored(self, state: State) -> Ints:
         """Add the keys of a dump, and return the slots into which every part is to load it."""
         return self.add(list(map(tuple, unpack(state["names"]))))
 
     def load(self, slots: Ints, state: State) -> None:
-        self.arrays["last_seen"][slots] = state["last_seen"]
+        for name in _VISITS:
+            self.arrays[name][slots] = state[name]
+        # The key of the latest row is never evicted.
+        self.rows = max(self.rows, int(state["last_seen"].max(initial=-1)) + 1)
 
     def drop(self, slots: Ints) -> None:
         super().drop(slots)
@@ -114,13 +122,31 @@ class KeyIndex(KeyedState):
         sizes: Ints = self.arrays["name_bytes"][slots]
         return sizes
 
+    def _note(self, codes: Ints, slot_of_code: Ints, slots: Ints) -> int:
+        arrays = self.arrays
+        seen = arrays["last_seen"], arrays["longest_gap"], arrays["visits"]
+        done = _note_visits(codes, slot_of_code, self.rows, slots, *seen)
+        self.rows += done
+        return done
+
 
 @lean
-def _note_seen(codes: Ints, slot_of_code: Ints, last_seen: Ints, first: int, slots: Ints) -> bool:
-    """Write each row's slot, and note the row as its key's last. Stops with False at a new key."""
+def _note_visits(
+    codes: Ints,
+    slot_of_code: Ints,
+    first: int,
+    slots: Ints,
+    last_seen: Ints,
+    longest_gap: Ints,
+    visits: Ints,
+) -> int:
+    """Write each row's slot and note its key's visit, up to a new key. Returns the rows done."""
     for row in range(len(codes)):
         slot = slots[row] = slot_of_code[codes[row]]
         if slot < 0:
-            return False
+            return row
+        if visits[slot]:
+            longest_gap[slot] = max(longest_gap[slot], first + row - last_seen[slot])
         last_seen[slot] = first + row
-    return True
+        visits[slot] += 1
+    return len(codes)

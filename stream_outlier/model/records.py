@@ -10,6 +10,9 @@ from stream_outlier.batch import SECOND, Ints
 CALENDAR = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1
 """The years 1 to 9999, which records can show."""
 
+Interruption = Literal["config_changed", "evicted"]
+"""Why an incident's end does not show that its fault is over."""
+
 
 class FeatureRecord(TypedDict):
     """One feature's part in an anomaly."""
@@ -60,6 +63,7 @@ class IncidentRecord(TypedDict):
     peak: float | None
     count: int
     features: list[FeatureRecord]
+    interrupted: NotRequired[Interruption]
 
 
 def rfc3339_many(times: Ints) -> list[str]:

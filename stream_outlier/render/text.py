@@ -10,13 +10,20 @@ _LEAST_SHARE = 0.1
 _LONGEST_NAME = 120
 _LARGEST_IN_FULL = 1e15
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+_INTERRUPTIONS = {
+    "config_changed": "the config changed",
+    "evicted": "its key was evicted for lack of memory",
+}
 
 
 def describe(incident: Alert, pipeline: str) -> str:
     """What is wrong, in one line that is free of control characters."""
     if incident["kind"] == "summary":
         return _summarise(incident, pipeline)
-    return f"{subject(incident['key'], pipeline)}: {_trouble(incident)}"
+    text = f"{subject(incident['key'], pipeline)}: {_trouble(incident)}"
+    if _is_interrupted(incident):
+        return f"{text} (not known to be over: {_INTERRUPTIONS[incident['interrupted']]})"
+    return text
 
 
 def announce(incident: Alert, pipeline: str) -> str:
@@ -26,6 +33,8 @@ def announce(incident: Alert, pipeline: str) -> str:
         return f"SUMMARY {text}"
     if incident["status"] == "firing":
         return f"FIRING {text}"
+    if _is_interrupted(incident):
+        return f"CLOSED {text}"
     extent = [f"lasted {length}"] if (length := lasted(incident)) else []
     if incident["kind"] == "anomaly" and incident["count"] > 1:
         extent.append(f"{incident['count']:,} anomalies")
@@ -80,6 +89,10 @@ def rounded(feature: FeatureRecord) -> tuple[float, float, float]:
         if _order(*short) == _order(value, low, high):
             return short
     return value, low, high
+
+
+def _is_interrupted(incident: IncidentRecord) -> bool:
+    return incident["status"] == "resolved" and "interrupted" in incident
 
 
 def _order(value: float, low: float, high: float) -> tuple[bool, ...]:

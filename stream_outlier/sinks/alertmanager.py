@@ -22,6 +22,7 @@ from stream_outlier.sinks.outbox import QUEUE_LIMIT
 
 RENEW_EVERY = 60.0
 LEASE = 240.0
+_DETAILS = "started", "ended", "peak", "count", "interrupted"
 _DEFAULT_TIMERS = {"group_wait": "30s", "group_interval": "5m"}
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 
@@ -148,7 +149,7 @@ class Alertmanager(Transport):
         if alert["started"]:
             starts = min(starts, max(datetime.fromisoformat(alert["started"]).timestamp(), 1))
         key = {} if alert["kind"] == "summary" else alert["key"]
-        details = {name: alert.get(name) for name in ("started", "ended", "peak", "count")}
+        details = {name: alert.get(name) for name in _DETAILS}
         return {
             "labels": {
                 "alertname": f"StreamOutlier{alert['kind'].title()}",

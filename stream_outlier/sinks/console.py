@@ -12,7 +12,7 @@ from stream_outlier.render.text import announce, to_the_second
 from stream_outlier.sinks.appender import Appender
 from stream_outlier.sinks.base import Sink, SinkOptions
 
-_COLOURS = {"firing": "\x1b[1;31m", "resolved": "\x1b[32m"}
+_COLOURS = {"FIRING": "\x1b[1;31m", "RESOLVED": "\x1b[32m", "CLOSED": "\x1b[33m"}
 _PLAIN = "\x1b[0m"
 
 
@@ -44,8 +44,8 @@ class Console(Appender):
     def _line(self, incident: IncidentRecord) -> str:
         time = incident["ended"] or incident["started"]
         when = to_the_second(time) if time else f"event {incident['seq']}"
-        status, text = announce(incident, self._pipeline).split(" ", 1)
-        status = status.ljust(len("RESOLVED"))
+        word, text = announce(incident, self._pipeline).split(" ", 1)
+        status = word.ljust(len("RESOLVED"))
         if self._coloured:
-            status = f"{_COLOURS[incident['status']]}{status}{_PLAIN}"
+            status = f"{_COLOURS[word]}{status}{_PLAIN}"
         return f"{when}  {status}  {text}\n"
