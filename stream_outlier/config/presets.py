@@ -7,10 +7,7 @@ from stream_outlier.scorers.base import Sensitivity
 Preset = Literal["metrics", "sensors", "transactions"]
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "metrics": {
-        "scorer": {"type": "auto"},
-        "incidents": {"close_after": "100 events"},
-    },
+    "metrics": {"scorer": {"type": "auto", "spiky": True}},
     "sensors": {"scorer": {"type": "auto", "small_shifts": True}},
     "transactions": {
         "scorer": {
@@ -36,7 +33,11 @@ must be able to `seed` itself from the old one, so that nobody who changed nothi
 """
 
 _PLAIN: dict[str, dict[str, dict[str, Any]]] = {
-    "metrics": {"scorer": {"type": "novelty"}, "threshold": {"type": "fixed", "value": 1.5}},
+    "metrics": {
+        "scorer": {"type": "novelty"},
+        "threshold": {"type": "fixed", "value": 1.5},
+        "incidents": {"close_after": "100 events"},
+    },
     "sensors": {"scorer": {"type": "shift"}, "threshold": {"type": "fixed", "value": 5.5}},
 }
 """What a preset means beside a cut-off or scorer options, which belong to one plain scorer."""

@@ -118,11 +118,6 @@ class Explanation:
             rows = slice(start, start + _ROWS_AT_ONCE)
             values, attributions = self._in_users_units(rows)
             values[np.isnan(self._values[rows])] = np.nan
-            # A change of transformed values has no way back to the user's units.
-            changes = attributions["of_changes"].copy()
-            for field, instead in ("judged_low", "low"), ("judged_high", "high"):
-                attributions[field][changes] = attributions[instead][changes]
-            attributions["span"][changes] = 0
             self._block = start, values, attributions
         _, values, attributions = self._block
         return values[row - start], attributions[row - start]
@@ -131,10 +126,14 @@ class Explanation:
         """The values and attributions of these rows."""
         attributions, traces = self._attributions[rows].copy(), self._traces
         scored = np.stack([attributions[field].T for field in _IN_SCORED_UNITS], axis=1)
+        of_changes = attributions["of_changes"].T[:, None]
         with np.errstate(all="ignore"):
+            # The size of a change goes back as a step up from the low end of the range.
+            scored[:, 2:] += np.where(of_changes, scored[:, :1], 0)
             undone = np.array(
                 [trace.inverse(each, rows) for trace, each in zip(traces, scored, strict=True)]
             )
+            undone[:, 2:] -= np.where(of_changes, undone[:, :1], 0)
         lowest = np.where([trace.signed[rows] for trace in traces], -_LARGEST, 0.0)
         for index, field in enumerate(_IN_SCORED_UNITS):
             attributions[field] = undone[:, index].clip(lowest, _LARGEST).T

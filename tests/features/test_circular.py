@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from stream_outlier.errors import ConfigError
 from tests.features.traffic import pipeline_of
 from tests.streams import openings, table_of
 
@@ -50,5 +49,5 @@ def test_a_slow_turn_all_the_way_round_is_no_jump(turns, scorer):
 
 
 def test_windows_are_refused():
-    with pytest.raises(ConfigError, match="f0: `wraps` excludes `aggregate`"):
+    with pytest.raises(ValueError, match=r"wraps\s.*excludes `aggregate`"):
         pipeline_of({"field": "f0", "wraps": 360}, aggregate="1m")

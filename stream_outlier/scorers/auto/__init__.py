@@ -8,7 +8,7 @@ from typing import Literal
 
 from stream_outlier.batch import Column
 from stream_outlier.options import Tuning
-from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.constants import BESIDE_SHIFT, SPIKY, Constants
 from stream_outlier.scorers.base import Scorer, ScorerOptions, Sensitivity
 
 _STRICTNESS = {"low": 1.5, "normal": 1.0, "high": 0.8}
@@ -21,11 +21,14 @@ class AutoOptions(ScorerOptions):
     type: Literal["auto"] = "auto"
     sensitivity: Tuning[Sensitivity] = "normal"
     """`high` finds smaller faults and raises more false alarms; `low` only gross ones."""
+    spiky: Tuning[bool] = False
+    """Spikes are business as usual, and count only beyond the highest so far. `metrics` sets it."""
     small_shifts: Tuning[bool] = False
     """Also run `shift`, which finds small, lasting moves in steady channels. `sensors` sets it."""
 
     def constants(self) -> Constants:
-        return Constants()
+        constants = SPIKY if self.spiky else Constants()
+        return constants._replace(**BESIDE_SHIFT) if self.small_shifts else constants
 
     def build(self, columns: Sequence[Column]) -> Scorer:
         # Imported here, so that checking a config stays quick.

@@ -3,7 +3,7 @@
 import math
 
 from stream_outlier.batch import Floats
-from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.kernels.jit import inlined
 
 WEEKS = 3
 DAYS_HELD = 7 * WEEKS + 1
@@ -15,16 +15,15 @@ def latest_alike(slot: int, last_learned: int, period: int) -> int:
     return slot - period * max(1, -((last_learned - slot) // period))
 
 
-@lean
+@inlined
 def insert_sorted(values: Floats, count: int, value: float) -> int:
     """Add a value to the first `count`, which are sorted, unless it is NaN. Returns how many."""
     if math.isnan(value):
         return count
-    place = count
-    while place and values[place - 1] > value:
-        values[place] = values[place - 1]
-        place -= 1
-    values[place] = value
+    # Without a branch, which noise would make unpredictable.
+    for place in range(count):
+        values[place], value = min(values[place], value), max(values[place], value)
+    values[count] = value
     return count + 1
 
 

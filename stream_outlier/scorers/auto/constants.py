@@ -1,6 +1,6 @@
 """The constants of `auto`. They are no options: only the benchmarks that fit them pass others."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Constants(NamedTuple):
@@ -25,6 +25,8 @@ class Constants(NamedTuple):
     upper_share: float = 0.17
     top_share: float = 0.005
     """The shares of blocks whose peaks lie above the upper and the top quantile."""
+    regime_blocks: int = 5
+    """After so many more blocks above the top quantile than below it, a reach is learned anew."""
     top_weight: float = 0.25
     reach_memory: float = 1_024.0
     youth: float = 8.0
@@ -35,15 +37,15 @@ class Constants(NamedTuple):
 
     # The slow views
     shift_span: float = 16.0
-    drift_span: float = 128.0
-    shift_bar: float = 2.7
-    drift_bar: float = 2.7
+    drift_span: float = 160.0
+    shift_bar: float = 2.5
+    drift_bar: float = 2.5
     rhythm_bar: float = 2.7
     missing_bar: float = 2.7
     slow_share: float = 0.07
     slow_step: float = 0.13
     """How far one block can move the logarithm of a slow view's reach."""
-    slow_youth: float = 6.0
+    slow_youth: float = 9.0
     slow_block_hours: float = 12.0
 
     # Faults
@@ -61,4 +63,11 @@ class Constants(NamedTuple):
     slip_margin: float = 2.0
     slip_step: float = 0.2
     joint_memory: float = 2_000.0
+    crowd_wander: float = 0.033
     crowd_margin: float = 2.0
+
+
+SPIKY = Constants(top_weight=1.0, top_share=0.002, sudden_bar=1.25, jump_span=3.0)
+"""The reach is the top quantile itself, which needs little margin."""
+BESIDE_SHIFT: dict[str, Any] = {"shift_bar": 4.0, "drift_bar": 4.0}
+"""The `shift` scorer finds the small moves, and the level views are left with wear."""

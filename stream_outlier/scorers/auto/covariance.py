@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Structs
+from stream_outlier.batch import Floats, Ints, Structs
 from stream_outlier.kernels.jit import inlined, summing
 
 GROUP = 64
@@ -136,3 +136,15 @@ def _refit(covariance: Covariance, quanta: Floats, youth: float) -> None:
                 own[other] = entry * theirs[other]
             else:
                 own[place] = 1 / np.sqrt(max(entry, 0.0) + _RIDGE + youth + rounding)
+
+
+def reordered(matrices: Floats, factors: Floats, order: Ints) -> tuple[Floats, Floats]:
+    """Stacks of one group's covariances and their factors, for its features in another order."""
+    diagonal = np.eye(len(order), dtype=bool)
+    fitted = factors[..., :1, :1] > 0
+    lower = np.where(fitted, factors, diagonal)
+    lower[..., diagonal] = 1 / lower[..., diagonal]
+    whole = matrices + np.tril(matrices, -1).mT
+    lower = np.linalg.cholesky((lower @ lower.mT).take(order, -1).take(order, -2))
+    lower[..., diagonal] = 1 / lower[..., diagonal]
+    return np.tril(whole.take(order, -1).take(order, -2)), lower * fitted

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_outlier.batch import DAY, Struct
 from stream_outlier.kernels.jit import inlined, lean
 from stream_outlier.scorers.auto.constants import Constants
 from stream_outlier.scorers.auto.faults import begin, follow, is_away, is_back, is_between_states
-from stream_outlier.scorers.auto.forecast import forecast_error
+from stream_outlier.scorers.auto.forecast import LAGS
 from stream_outlier.scorers.auto.layout import MISSING, RHYTHM, SHIFT, SUDDEN
 from stream_outlier.scorers.auto.learning import (
     FIRST_VALUES,
@@ -25,13 +27,14 @@ from stream_outlier.scorers.auto.views import (
     Reading,
     clipped,
     departure_in,
+    expectation_of,
     follow_slowly,
-    jump_of,
     slow_limit,
     span_of,
+    stride_of,
     surprise_of,
     usual_in,
-    without_echo,
+    wander_of,
 )
 from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, attribute_smoothed
 
@@ -39,6 +42,10 @@ _BAND, _SAME_LEVEL = 4.0, 5.0
 """In multiples of the noise."""
 _SUDDEN_SPAN = 4.0
 _LEAST_PATIENCE = 24
+_SHAKING = 0.5
+"""The score of a value that throws the forecast off for as long as it is among the lags."""
+_LONG_FAULT = 500
+_ZEROS_OF_A_RARE_COUNT = 1_000
 _TIMETABLE_STRENGTH = 0.75
 
 
@@ -46,14 +53,18 @@ class Verdict(NamedTuple):
     """A feature's score, and what the joint view needs of it."""
 
     score: float
+    sudden: float
+    """The score of the sudden view alone."""
     surprise: float
     """In reaches."""
     error: tuple[float, bool]
     departure: tuple[float, bool]
     """Each with whether it is of a kind that is ignored."""
+    steady: bool
+    """It keeps to one level: it has no pattern, second state or long fault."""
 
 
-@lean
+@inlined
 def judge_feature(
     value: float, channel: Channel, context: Context, constants: Constants, attribution: Struct
 ) -> Verdict:
@@ -62,48 +73,59 @@ def judge_feature(
     if model.seen < FIRST_VALUES:
         if context.learn:
             learn_first(value, channel, context)
-        return Verdict(0.0, 0.0, (0.0, True), (0.0, True))
+        return Verdict(0.0, 0.0, 0.0, (0.0, True), (0.0, True), True)
     reading = _read(value, channel, context, constants)
-    change, jump = value - track.last, jump_of(track, reading.level)
-    if channel.full:
-        error = forecast_error(channel.full_model, channel.full_track, change)
-    else:
-        error = change if abs(change) < abs(jump) else jump
-    error = without_echo(error, jump, model.noise)
+    expected, error = expectation_of(channel, reading, context.moment.pause > 0)
+    jump = reading.level - expected
     surprise = surprise_of(channel, reading, jump, error, constants)
     limit = _sudden_limit(channel, reading, context, constants)
     sudden = min(abs(surprise) / limit, LARGEST_SIGMAS) if model.ready else 0.0
-    if sudden > 1 and _returns_to_former(channel, reading, context):
+    steady = not (sudden > 1 and _returns_to_former(channel, reading, context))
+    if not steady:
         sudden = surprise = error = jump = 0.0
+    track.shaken = LAGS if sudden > _SHAKING or fault.side else max(track.shaken - 1, 0)
 
     side = 1 if surprise > 0 else -1
     if sudden > 1 and side != fault.side:
-        begin(fault, SUDDEN, side, track.recent, 0.0)
+        begin(fault, SUDDEN, side, expected, 0.0)
     ignored = _is_ignored(channel, reading, jump, constants)
     score = 0.0 if ignored else sudden
     fault.reported |= score > 1
     _explain(attribution, channel, reading, limit, score)
+    # Of many features that wander, one is always far from home.
+    strictness = 1 + constants.crowd_wander * context.crowding * min(wander_of(model), 2.0) ** 2
     for view in range(SUDDEN):
-        score = _judge_slowly(view, score, channel, reading, context, constants, attribution)
+        score = _judge_slowly(
+            view,
+            score,
+            channel,
+            reading,
+            context,
+            constants,
+            attribution,
+            strictness * context.strictness,
+        )
     attribution.share = score * score
     if fault.side:
         attribution.displaced = _follow_fault(channel, reading, context, constants)
     departure = departure_in(SHIFT, channel, reading)
     verdict = Verdict(
         score,
+        0.0 if ignored else sudden,
         abs(surprise) / max(model.sudden.reach, reading.quantum),
         (error + constants.joint_jump * jump, ignored),
         (departure, _is_ignored(channel, reading, departure, constants)),
+        steady and fault.age < _LONG_FAULT and not _has_habits(model, reading, constants),
     )
 
     if context.learn:
         learn_reaches(channel, reading, abs(surprise), sudden, context, constants)
         learn_value(channel, reading, context, constants)
-    reach = CLIP * max(model.noise, reading.quantum)
+    reach = stride_of(channel, reading)
     track.recent += clipped(reading.level - track.recent, reach) / min(
         model.seen, constants.recent_span
     )
-    if change:
+    if value != track.last:
         track.last, track.other = value, track.last
     return verdict
 
@@ -119,12 +141,19 @@ def _read(value: float, channel: Channel, context: Context, constants: Constants
         )
     level = value - season.offset
     if moment.pause and not track.fault.side:
-        # The recent level would have followed meanwhile, anywhere within the usual range.
-        usual = model.location + clipped(level - model.location, CLIP * model.scale)
+        # The recent level would have followed meanwhile, as far as the feature wanders.
+        usual = model.location + clipped(
+            level - model.location, 2 * CLIP * max(model.scale - model.noise, 0.0)
+        )
         track.recent += (usual - track.recent) * min(moment.pause / constants.recent_span, 1.0)
-    # A feature that has only been zero has no step, so its first other value lies 100 steps out.
-    quantum = model.quantum or max(abs(value) / 100, 1e-300)
-    return Reading(value, track.last, level, season, quantum)
+    return Reading(value, track.last, level, season, model.quantum or _first_quantum(value, model))
+
+
+@inlined
+def _first_quantum(value: float, model: Struct) -> float:
+    """After only zeros a value lies 100 steps out, unless it may be a rare count's first."""
+    is_count = value == np.floor(value) and model.seen < _ZEROS_OF_A_RARE_COUNT
+    return max(abs(value) / 100, 1.0 if is_count else 1e-300)
 
 
 @inlined
@@ -156,6 +185,7 @@ def _returns_to_former(channel: Channel, reading: Reading, context: Context) -> 
         return False
     track.recent = model.location = model.location + model.former
     model.former = track.error = track.jump = 0.0
+    track.shaken = LAGS
     _end_fault(track, True)
     return True
 
@@ -171,13 +201,19 @@ def _is_ignored(channel: Channel, reading: Reading, deviation: float, constants:
 
 
 @inlined
+def _has_habits(model: Struct, reading: Reading, constants: Constants) -> bool:
+    timetabled = reading.season.strength >= _TIMETABLE_STRENGTH
+    return bool(timetabled or model.in_other_state > constants.mode_share)
+
+
+@inlined
 def _explain(
     attribution: Struct, channel: Channel, reading: Reading, limit: float, score: float
 ) -> None:
     """Give the range of single values: round the recent level, or the one before a fault."""
     model, track = channel.model, channel.track
     level = track.fault.before if track.fault.side else track.recent
-    margin = min(max(limit, _BAND * model.noise), 1e300)
+    margin = min(max(limit, _BAND * model.noise), 1e300) if model.quantum else 0.0
     if score > 1:
         margin = min(margin, abs(reading.level - level) / score)
     expected = level + reading.season.offset
@@ -196,13 +232,14 @@ def _judge_slowly(
     context: Context,
     constants: Constants,
     attribution: Struct,
+    strictness: float,
 ) -> float:
     """Move a slow view on. Returns the higher of its score and the one so far."""
     model, fault = channel.model, channel.track.fault
     departure = follow_slowly(view, channel, reading, constants)
     if context.learn:
         model.slow_peak[view] = max(model.slow_peak[view], abs(departure))
-    limit = slow_limit(view, model, reading.quantum, constants) * context.strictness
+    limit = slow_limit(view, model, reading.quantum, constants) * strictness
     own = min(abs(departure) / limit, LARGEST_SIGMAS) if model.ready else 0.0
     # A fault is news only once. What the slow views make of it afterwards is an echo.
     if not own or (fault.reported and not (view == fault.found_by and fault.age < NEWS)):

@@ -22,14 +22,14 @@ FORECAST_FIELDS = [
 
 
 @summing
-def forecast_error(model: Struct, track: Struct, change: float) -> float:
-    """How far a change is from the forecast one. It then joins the lags."""
+def forecast_change(model: Struct, track: Struct, change: float) -> float:
+    """The change that was to be expected. The real one then joins the lags."""
     weights, changes, expected = model.weights, track.changes[track.newest :], 0.0
     for lag in range(LAGS):
         expected += weights[lag] * changes[lag]
     track.newest = (track.newest - 1) % LAGS
     track.changes[track.newest] = track.changes[track.newest + LAGS] = change
-    return change - expected
+    return expected
 
 
 @summing

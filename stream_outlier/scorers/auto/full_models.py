@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_outlier.batch import Ints
 from stream_outlier.model.state import KeyedState, PerColumn, State
-from stream_outlier.scorers.auto.covariance import FIT, GROUP
+from stream_outlier.scorers.auto.covariance import FIT, GROUP, reordered
 from stream_outlier.scorers.auto.layout import (
     FULL_FEATURE,
     FULL_TRACK,
@@ -54,9 +54,14 @@ class FullModels(KeyedState):
             self._set_free(pages)
 
     def map_columns(self, state: State, columns: Ints) -> State | None:
-        """The joint view starts afresh, as its distances depend on every column."""
+        """The joint views depend on every column, so they last only through a change of order."""
+        mapped, width = super().map_columns(state, columns) or {}, state["features"].shape[1]
+        if 1 < width <= GROUP and sorted(columns) == list(range(width)):
+            matrices, factors = reordered(state["matrices"], state["factors"], columns)
+            units = state["units"].take(columns, -1)
+            return mapped | {"units": units, "matrices": matrices, "factors": factors}
         pages = len(state["features"])
-        return (super().map_columns(state, columns) or {}) | {
+        return mapped | {
             name: np.zeros((pages, *self.arrays[name].shape[1:]), self.arrays[name].dtype)
             for name in _JOINT_ARRAYS
         }

@@ -60,6 +60,7 @@ TRACK = np.dtype(
         ("jump", "f8"),  # the latest departures from the recent level
         ("slow", "f8", MISSING),  # the views that are moving averages
         ("fault", FAULT),
+        ("shaken", "i2"),  # for how many more values an anomaly is among the forecast's lags
         ("values", "i1"),  # counted up to 2
     ],
     align=True,

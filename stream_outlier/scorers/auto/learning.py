@@ -12,13 +12,14 @@ from stream_outlier.scorers.auto.pattern import learn_pattern, learn_strength
 from stream_outlier.scorers.auto.reach import learn_peak, slow_block_ends, slow_reach
 from stream_outlier.scorers.auto.schedule import learn_schedule
 from stream_outlier.scorers.auto.views import (
-    CLIP,
     Channel,
     Context,
     Reading,
     change_size,
     clipped,
     slow_floor,
+    stride_of,
+    wander_of,
 )
 from stream_outlier.scorers.base import WARM_UP
 from stream_outlier.scorers.parts.feature_stats import has_varied, observe
@@ -28,9 +29,6 @@ FIRST_VALUES = 8
 _UNLEARNED = 2
 _NOISE_MEMORY = 200
 _LEVEL_CLIP = 5.0
-_WHITE_NOISE = 0.75
-"""Its mean departure from the recent level, over its mean change."""
-_MOST_WANDER = 4.0
 _ROUNDING_ERROR = 1e-15
 _MOST_MOVES = 2_000_000_000
 
@@ -72,10 +70,12 @@ def learn_reaches(
 ) -> None:
     model, moment = channel.model, context.moment
     # A repeated value says nothing of the size of changes, and a fault teaches only by its onset.
-    teaches = reading.value != reading.previous
+    teaches = reading.value != reading.previous and has_varied(model)
     teaches &= score < 1 or channel.track.fault.age < constants.block_span
+    # The first blocks move the quantiles far, and so must hold no glitch.
+    size = surprise if model.ready else min(surprise, 2 * stride_of(channel, reading))
     top_weight = constants.top_weight
-    learn_peak(model.sudden, surprise * teaches, model.seen, moment.interval, top_weight, constants)
+    learn_peak(model.sudden, size * teaches, model.seen, moment.interval, top_weight, constants)
     if channel.full and moment.trusted:
         learn_schedule(channel.full_model, surprise, moment)
     if slow_block_ends(model, model.seen, moment.interval, constants):
@@ -85,8 +85,7 @@ def learn_reaches(
 @lean
 def _end_slow_block(model: Struct, constants: Constants) -> None:
     # In white noise a growing departure is wear. A series that wanders has further still to go.
-    wander = model.noise / (_WHITE_NOISE * model.step) if model.step else 1.0
-    step = constants.slow_step * min(max(wander, 1.0), _MOST_WANDER)
+    step = constants.slow_step * wander_of(model)
     for view in range(SUDDEN):
         peak = max(model.slow_peak[view], slow_floor(view, model, model.quantum, constants))
         model.slow_reach[view] = slow_reach(
@@ -105,7 +104,7 @@ def learn_value(channel: Channel, reading: Reading, context: Context, constants:
     if size:
         model.moves = min(model.moves + 1, _MOST_MOVES)
         weight = 1 / min(model.moves, _NOISE_MEMORY)
-        jump = min(abs(reading.level - track.recent), CLIP * max(model.noise, reading.quantum))
+        jump = min(abs(reading.level - track.recent), stride_of(channel, reading))
         model.noise += (jump - model.noise) * weight
         model.step += (size - model.step) * weight
         departure = min(abs(value - model.location), _LEVEL_CLIP * scale)

@@ -15,10 +15,12 @@ from stream_outlier.scorers.auto.constants import Constants
 SUDDEN_REACH = np.dtype(
     [
         ("reach", "f8"),
+        ("common", "f8"),  # the upper quantile itself
         ("peak", "f8"),  # of the present block
         ("median", "f4"),
         ("upper", "f4"),
         ("top", "f4"),
+        ("above", "i1"),  # how many more of the latest blocks lay above `top` than below it
         ("blocks", "i2"),  # counted up to _MOST_BLOCKS
         ("left", "i2"),  # events until the block ends
     ],
@@ -30,7 +32,7 @@ _MOST_BLOCKS = _LONGEST_BLOCK = 30_000
 _SHORTEST_BLOCK = 60 * SECOND
 _GAIN = 2.0
 _STEP, _FIRST_STEPS = 0.4, 4.0
-_SLOW_MEMORY, _SLOW_FALL = 32, 0.5
+_SLOW_MEMORY, _SLOW_FALL, _OUT_OF_DATE = 32, 0.5, 1.5
 
 
 @inlined
@@ -70,13 +72,18 @@ def _end_block(
     peak, reach.peak, reach.left = reach.peak, 0.0, round(length)
     if not peak:
         return
+    peak = math.log(peak)
+    reach.above = reach.above + 1 if peak > reach.top + _STEP else max(reach.above - 1, 0)
+    if reach.above >= constants.regime_blocks:
+        reach.above = reach.blocks = 0
     reach.blocks = min(reach.blocks + 1, _MOST_BLOCKS)
-    peak, count = math.log(peak), min(reach.blocks, constants.reach_memory)
+    count = min(reach.blocks, constants.reach_memory)
     step = _STEP + _FIRST_STEPS / count
     reach.median = track_quantile(reach.median, peak, 0.5, count, step, step)
     reach.upper = track_quantile(reach.upper, peak, constants.upper_share, count, step, step)
     reach.top = track_quantile(reach.top, peak, constants.top_share, count, step, step)
     tail = tail_of(reach)
+    reach.common = math.exp(reach.upper)
     reach.reach = math.exp(tail + top_weight * (reach.top - tail))
 
 
@@ -110,5 +117,7 @@ def slow_reach(reach: float, peak: float, above: float, blocks: int, rise: float
     """A slow view's reach after one more block: a single quantile, as blocks are few."""
     if not (reach and peak):
         return reach or peak
-    count = min(blocks, _SLOW_MEMORY)
-    return math.exp(track_quantile(math.log(reach), math.log(peak), above, count, _SLOW_FALL, rise))
+    count, gap = min(blocks, _SLOW_MEMORY), math.log(reach) - math.log(peak)
+    # A reach far above the peaks is out of date, as when a pattern has just been learned.
+    fall = _SLOW_FALL + max(gap - _OUT_OF_DATE, 0.0)
+    return math.exp(track_quantile(math.log(reach), math.log(peak), above, count, fall, rise))

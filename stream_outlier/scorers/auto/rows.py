@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import Floats, Ints, Struct, Structs
-from stream_outlier.kernels.jit import inlined, kernel, lean
+from stream_outlier.batch import Bools, Floats, Ints, Struct, Structs
+from stream_outlier.kernels.jit import inlined, lean
 from stream_outlier.scorers.auto.clock import tick, untimed
 from stream_outlier.scorers.auto.constants import Constants
 from stream_outlier.scorers.auto.feature import judge_feature
@@ -35,6 +35,7 @@ def run_rows(
     slots: Ints,
     stamps: Ints,
     scored: Scored,
+    steady: Bools,
     settings: Settings,
     arrays: KeyArrays,
     full: FullArrays,
@@ -43,8 +44,12 @@ def run_rows(
     score: bool,
     learn: bool,
 ) -> None:
-    """`stamps` are on the local clock, and empty if events have none."""
+    """`stamps` are on the local clock, and empty if events have none.
+
+    `steady`, unless it is empty, gets each value's `Verdict.steady`.
+    """
     constants, width = settings.constants, values.shape[1]
+    crowding = math.log(width)
     for index, slot in enumerate(slots):
         present = read_row(values, index, row.values)
         if not present:
@@ -56,9 +61,9 @@ def run_rows(
         moment = tick(arrays.clocks[slot], stamps[index]) if len(stamps) else untimed()
         # Among many features one is always odd, so the bar follows how odd the oddest usually is.
         crowd = min(max(constants.crowd_margin * key.crowd, 1.0), math.sqrt(width))
-        context = Context(moment, settings.strictness * crowd, learn, row.spare)
+        context = Context(moment, settings.strictness * crowd, crowding, learn, row.spare)
         attributions = scored.attributions[index] if len(scored.attributions) else row.attributions
-        highest, surprise, in_fault = 0.0, 0.0, False
+        highest, sudden, surprise, in_fault = 0.0, 0.0, 0.0, False
         for column in range(width):
             model, track = arrays.features[slot, column], arrays.tracks[slot, column]
             _leave_unexplained(attributions[column])
@@ -80,12 +85,15 @@ def run_rows(
             row.residuals[ERRORS, column], row.ignored[ERRORS, column] = verdict.error
             row.residuals[LEVELS, column], row.ignored[LEVELS, column] = verdict.departure
             highest = max(highest, verdict.score)
+            sudden = max(sudden, verdict.sudden)
             surprise += min(verdict.surprise, _LARGEST_SURPRISE) / width
+            if len(steady):
+                steady[index, column] = verdict.steady
             in_fault |= track.fault.side != 0
         if learn and width > 1:
-            _learn_crowd(key, highest * crowd, moment.interval, constants)
+            _learn_crowd(key, sudden * crowd, moment.interval, constants)
         if key.page and present == width > 1:
-            context = Context(moment, settings.strictness, learn, row.spare)
+            context = Context(moment, settings.strictness, 0.0, learn, row.spare)
             joint = judge_errors(full, key.page, surprise, row, context, constants, attributions)
             highest = max(highest, joint)
             # A feature's own fault is known already, and must not become a relation.
@@ -111,18 +119,3 @@ def _learn_crowd(key: Struct, highest: float, interval: float, constants: Consta
         peak, key.crowd_peak = key.crowd_peak, 0.0
         crowd = key.crowd or _FIRST_CROWD
         key.crowd = slow_reach(crowd, peak, _CROWD_SHARE, key.slow_blocks, _CROWD_STEP)
-
-
-@kernel
-def take_higher(scored: Scored, other: Scored, unit: float) -> None:
-    """Merge the anomalies of another scorer, whose cut-off is `unit`, feature by feature."""
-    for row in range(len(scored.scores)):
-        if math.isnan(scored.scores[row]) or not other.scores[row] > unit:
-            continue
-        scored.scores[row] = max(scored.scores[row], other.scores[row] / unit)
-        for column in range(scored.attributions.shape[1] if len(scored.attributions) else 0):
-            own, theirs = scored.attributions[row, column], other.attributions[row, column]
-            theirs.share /= unit * unit
-            if theirs.share > max(own.share, 1.0):
-                theirs.displaced = own.displaced
-                scored.attributions[row, column] = theirs

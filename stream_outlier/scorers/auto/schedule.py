@@ -90,12 +90,9 @@ def _enter_hour(
         track.scheduled = max(track.scheduled, math.exp(spare[0]))
 
 
-@lean
+@inlined
 def _peak_near(model: Struct, hour: int) -> float:
     """The highest peak of an hour and of those beside it, or NaN if they had no events."""
-    highest = np.nan
-    for near in range(hour - 1, min(hour + 1, model.last_hour) + 1):
-        peak = model.peaks[near % _HOURS_HELD]
-        if peak > highest or math.isnan(highest):
-            highest = peak
-    return highest
+    before, own = model.peaks[(hour - 1) % _HOURS_HELD], model.peaks[hour % _HOURS_HELD]
+    after = model.peaks[min(hour + 1, model.last_hour) % _HOURS_HELD]
+    return float(np.fmax(np.fmax(before, own), after))

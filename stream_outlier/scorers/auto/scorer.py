@@ -15,15 +15,16 @@ from stream_outlier.scorers.auto.constants import Constants
 from stream_outlier.scorers.auto.full_models import FullModels
 from stream_outlier.scorers.auto.joint import Row
 from stream_outlier.scorers.auto.layout import CLOCK, FEATURE, KEY, TRACK, FullArrays, KeyArrays
-from stream_outlier.scorers.auto.rows import Settings, run_rows, take_higher
+from stream_outlier.scorers.auto.rows import Settings, run_rows
 from stream_outlier.scorers.auto.seeding import seed_features
+from stream_outlier.scorers.auto.small_shifts import add_small_shifts
 from stream_outlier.scorers.base import WARM_UP, Scored, Scorer
 from stream_outlier.scorers.parts.feature_stats import FeatureScorer
 from stream_outlier.scorers.shift import ShiftOptions, ShiftScorer
 
 _FULL_SHARE = 0.25
 """Of `memory`, the most that full models take."""
-_NO_STAMPS = np.empty(0, np.int64)
+_NO_STAMPS, _NOT_ASKED = np.empty(0, np.int64), np.empty((0, 0), bool)
 
 
 class AutoScorer(FeatureScorer):
@@ -57,19 +58,18 @@ class AutoScorer(FeatureScorer):
         self._most_pages = max(int(_FULL_SHARE * memory / self._full.page_bytes), 1)
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
-        run, *arguments = self._call(batch, scored)
+        steady = np.ones(batch.values.shape, bool) if self._shift else _NOT_ASKED
+        run, *arguments = self._call(batch, scored, steady)
         run(*arguments, score, learn)
         if self._shift:
-            explain = len(scored.attributions) > 0
-            shifted = self._shift.process(batch, learn=learn, explain=explain)
-            take_higher(scored, shifted, self._shift_sigmas)
+            add_small_shifts(self._shift, self._shift_sigmas, batch, steady, scored, learn)
 
     def bind(self, batch: Batch, scored: Scored) -> Callable[[bool, bool], None]:
         if self._shift or self._zone != "UTC":
             return super().bind(batch, scored)
-        return bound(*self._call(batch, scored))
+        return bound(*self._call(batch, scored, _NOT_ASKED))
 
-    def _call(self, batch: Batch, scored: Scored) -> tuple[Any, ...]:
+    def _call(self, batch: Batch, scored: Scored, steady: Bools) -> tuple[Any, ...]:
         stamps = _NO_STAMPS if batch.times is None else local_stamps(batch.times, self._zone)
         arrays = self.named(KeyArrays), self._full.named(FullArrays), self._full.free
         return (
@@ -78,6 +78,7 @@ class AutoScorer(FeatureScorer):
             batch.slots,
             stamps,
             scored,
+            steady,
             self._settings,
             *arrays,
             self._row,
@@ -116,14 +117,20 @@ class AutoScorer(FeatureScorer):
     def load(self, slots: Ints, state: State) -> None:
         self._give_back(slots)
         super().load(slots, state)
+        owners = slots[state["keys"]["page"] > 0]
+        # An array that the stored state lacked has come without rows.
+        stored = {
+            name: each for name, each in unnest("full", state).items() if each.shape[:1] != (0,)
+        }
+        lengths = {len(each) for each in stored.values() if each.ndim}
+        if state["room"].shape != (2,) or (len(owners) and lengths - {len(owners)}):
+            raise ValueError("the stored full models do not fit these keys")
         # What was shed under this memory limit stays shed.
         if state["room"][0] == self._memory and state["room"][1] < self._most_pages:
             self._shrink(int(state["room"][1]), np.setdiff1d(np.arange(self.capacity), slots))
-        owners = slots[state["keys"]["page"] > 0]
         pages = self._full.take(len(owners))
         self.arrays["keys"]["page"][owners[: len(pages)]] = pages
         self._demote(owners[len(pages) :])
-        stored = unnest("full", state)
         kept = {name: each[: len(pages)] if each.ndim else each for name, each in stored.items()}
         self._full.restore_state(pages, kept)
 

@@ -9,8 +9,10 @@ from stream_outlier.batch import Floats, Struct
 from stream_outlier.kernels.jit import inlined
 from stream_outlier.scorers.auto.clock import Moment
 from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.forecast import forecast_change
 from stream_outlier.scorers.auto.layout import DRIFT, MISSING, RHYTHM, SHIFT
 from stream_outlier.scorers.auto.pattern import Season
+from stream_outlier.scorers.base import WARM_UP
 
 CLIP = 3.0
 """Levels follow a value by at most so many times the noise."""
@@ -20,6 +22,9 @@ NEWS = 8
 _ERROR_CAP = 2.0
 _LEVEL_FLOOR, _LEVEL_CAP = 0.3, 5.0
 _LEAST_SLOW_STEPS = 0.5
+_WHITE_NOISE = 0.75
+"""Its mean departure from the recent level, over its mean change."""
+_MOST_WANDER = 4.0
 _LARGEST_RATIO = 1e100
 
 
@@ -40,6 +45,8 @@ class Context(NamedTuple):
     moment: Moment
     strictness: float
     """The factor on every limit, from `sensitivity` and from the number of features."""
+    crowding: float
+    """The logarithm of the number of features."""
     learn: bool
     spare: Floats
 
@@ -62,22 +69,35 @@ def clipped(value: float, limit: float) -> float:
 
 
 @inlined
+def stride_of(channel: Channel, reading: Reading) -> float:
+    """The largest departure that a level follows in full: whatever is ordinary for the feature."""
+    model = channel.model
+    return float(max(CLIP * max(model.noise, reading.quantum), model.sudden.common))
+
+
+@inlined
 def outside(value: float, low: float, high: float) -> float:
     """The signed distance of a value from a range."""
     return value - min(max(value, low), high)
 
 
 @inlined
-def jump_of(track: Struct, level: float) -> float:
-    """The departure from the recent level or, in a fault, from the one before it if nearer."""
-    jump, back = level - track.recent, level - track.fault.before
-    return float(back if track.fault.side and abs(back) < abs(jump) else jump)
-
-
-@inlined
-def without_echo(error: float, jump: float, noise: float) -> float:
-    """A forecast error, capped: after a spike it is the forecast that is off, and not the value."""
-    return clipped(error, _ERROR_CAP * max(abs(jump), 2 * noise))
+def expectation_of(channel: Channel, reading: Reading, paused: bool) -> tuple[float, float]:
+    """The level that a value is set against, and the error of its forecast."""
+    track, level, change = channel.track, reading.level, reading.value - reading.previous
+    expected, before = track.recent, track.fault.before
+    if track.fault.side and abs(level - before) < abs(level - expected):
+        expected = before
+    jump, forecast = abs(level - expected), reading.previous - reading.season.offset
+    if channel.full:
+        forecast += forecast_change(channel.full_model, channel.full_track, change)
+    elif jump < abs(change):
+        forecast = expected
+    if track.shaken or paused:
+        # After a spike or a pause it is the forecast that is off, and not the value.
+        return expected, clipped(level - forecast, _ERROR_CAP * max(jump, 2 * channel.model.noise))
+    # On a slope the recent level lags behind, and a value can jump right onto it.
+    return forecast if abs(level - forecast) > jump else expected, level - forecast
 
 
 @inlined
@@ -145,25 +165,33 @@ def follow_slowly(view: int, channel: Channel, reading: Reading, constants: Cons
     departure, slow = departure_in(view, channel, reading), channel.track.slow
     if view == MISSING:
         return departure
-    if view != RHYTHM:
-        reach = CLIP * max(channel.model.noise, reading.quantum)
-        departure = slow[SHIFT] + clipped(departure - slow[SHIFT], reach)
+    if view == DRIFT:
+        # Smoothing twice takes out the cycle of a machine that switches on and off.
+        departure = slow[SHIFT]
+    elif view == SHIFT:
+        departure = slow[SHIFT] + clipped(departure - slow[SHIFT], stride_of(channel, reading))
     slow[view] += (departure - slow[view]) / span_of(view, constants)
     return float(slow[view])
 
 
 @inlined
+def wander_of(model: Struct) -> float:
+    """How much further a feature strays than its changes explain: 1 for white noise, 4 at most."""
+    wander = model.noise / (_WHITE_NOISE * model.activity) if model.activity else 1.0
+    return float(min(max(wander, 1.0), _MOST_WANDER))
+
+
+@inlined
 def slow_floor(view: int, model: Struct, quantum: float, constants: Constants) -> float:
     """The least reach of a slow view: what noise leaves in its average, or half a step."""
-    return float(
-        max(model.noise / math.sqrt(span_of(view, constants)), _LEAST_SLOW_STEPS * quantum)
-    )
+    noise = model.noise / math.sqrt(span_of(view, constants))
+    return float(max(noise, _LEAST_SLOW_STEPS * quantum))
 
 
 @inlined
 def slow_limit(view: int, model: Struct, quantum: float, constants: Constants) -> float:
     """Where a slow view's score is 1. It is infinite until the view has shown how far it gets."""
-    if model.seen < 3 * span_of(view, constants):
+    if model.seen < WARM_UP + 3 * span_of(view, constants):
         return np.inf
     bar = (
         constants.shift_bar
