@@ -1,12 +1,9 @@
 """Decodes what a source has read into tables, for live runs and offline replays alike."""
 
-import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 
 from stream_outlier.batch import Chunk, Rejection, Table
-from stream_outlier.config import Config
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
@@ -14,10 +11,11 @@ from stream_outlier.formats.reader import ChunkReader, format_of
 from stream_outlier.runtime.ordering.external_sort import ExternalSort
 from stream_outlier.runtime.ordering.merge import LaneMerge, SavedLane
 from stream_outlier.runtime.ordering.piece import Decoded, Piece, SavedPiece
-from stream_outlier.runtime.ordering.probe import find_disorder
-from stream_outlier.sources.base import Source, SourceBatch
+from stream_outlier.runtime.ordering.probe import NEWEST_FIRST
+from stream_outlier.sources.base import SourceBatch
 
-log = logging.getLogger(__name__)
+SORTED_ROWS = SourceBatch(releases_sorted=True)
+"""The entry that takes the next sorted rows to the pipeline."""
 
 
 class BatchReader(ChunkReader):
@@ -26,19 +24,8 @@ class BatchReader(ChunkReader):
     def __init__(self, fields: Fields, format: FormatOptions | None = None) -> None:
         super().__init__(fields, format)
         self.merge = LaneMerge()
-        self._sort: ExternalSort | None = None
-
-    @property
-    def holds_rows(self) -> bool:
-        """Whether rows wait for a batch that awaits nothing."""
-        return self._sort.holds_rows if self._sort else self.merge.holds_rows
-
-    def sort_if_needed(self, source: Source, config: Config, stack: ExitStack) -> None:
-        """Hold all of a source's rows until it has ended, if they are not in order of time."""
-        if disorder := find_disorder(source.excerpts(), config, self._format):
-            log.info("the rows are %s, so they are put in order of time first", disorder)
-            self._sort = ExternalSort(self._decode_again, newest_first=disorder == "newest first")
-            stack.callback(self._sort.close)
+        self.sort: ExternalSort | None = None
+        """While there is one, no checkpoint can be taken, and the journal alone holds its rows."""
 
     def read(
         self, batch: SourceBatch, skips_undecodable: Callable[[], bool] = lambda: False
@@ -48,7 +35,8 @@ class BatchReader(ChunkReader):
         A chunk that cannot be decoded raises or, if `skips_undecodable`, gives its lines rejected.
         """
         yield from [Decoded(None, batch.rejected, {})] if batch.rejected else ()
-        holds = self._sort or batch.awaited is not None
+        self._begin_sort(batch)
+        holds = self.sort or batch.awaited is not None
         for chunk in batch.chunks:
             bookmark, before = self.bookmark(chunk) if holds else None, self.last_stamp(chunk)
             try:
@@ -65,13 +53,14 @@ class BatchReader(ChunkReader):
             headers = {chunk.name: piece.header}
             if not holds or not table.size:
                 yield Decoded(chunk, table, headers)
-            elif self._sort:
-                self._sort.add(piece)
+            elif self.sort:
+                self.sort.add(piece)
                 yield Decoded(chunk, table.rejected, headers)
             else:
                 self.merge.add(batch.lanes.get(chunk.stream, chunk.name), piece)
         if batch.awaited is not None:
-            yield from self._sort.release() if self._sort else self.merge.release(batch.awaited)
+            yield from self.merge.release(batch.awaited)
+        yield from self._release_sorted(batch)
 
     def skip(self, batch: SourceBatch, cause: str) -> Iterator[Decoded]:
         """Reject, undecoded, a batch's lines and all that wait to be merged with them."""
@@ -80,6 +69,11 @@ class BatchReader(ChunkReader):
             rest = [each for each in _reject_lines(chunk, cause) if (each.number or 0) > done]
             yield Decoded(chunk, rest, {chunk.name: piece.header})
         self.merge = LaneMerge()
+        self._begin_sort(batch)
+        for last, table, headers in self._release_sorted(batch):
+            assert isinstance(table, Table)
+            rest = [table.origin.reject(row, "malformed", cause) for row in range(table.size)]
+            yield Decoded(last, rest, headers)
         for chunk in batch.chunks:
             if chunk.first_line == 1 and format_of(chunk.name, self._format).type == "csv":
                 # Without its header, the rest of the stream could not be read either.
@@ -90,6 +84,18 @@ class BatchReader(ChunkReader):
 
     def load_held(self, lanes: dict[str, SavedLane]) -> None:
         self.merge.load(lanes, self._decode_again)
+
+    def _begin_sort(self, batch: SourceBatch) -> None:
+        if batch.disorder and not self.sort:
+            newest_first = batch.disorder == NEWEST_FIRST
+            self.sort = ExternalSort(self._decode_again, newest_first=newest_first)
+
+    def _release_sorted(self, batch: SourceBatch) -> Iterator[Decoded]:
+        if self.sort and batch.releases_sorted:
+            if rows := self.sort.release():
+                yield rows
+            else:
+                self.sort = None
 
     def _decode_again(self, saved: SavedPiece) -> Piece:
         reader, chunk = ChunkReader(self._fields, self._format), saved.chunk

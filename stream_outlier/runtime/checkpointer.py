@@ -69,6 +69,8 @@ class Checkpointer:
 
     def save(self, *, background: bool = False) -> None:
         self.flush()  # A replay from the previous checkpoint must reach this same state.
+        if self._engine.reader.sort:
+            return
         save = self._store.save_in_background if background else self._store.save
         self._backpressure.retry(lambda: save(self._engine.snapshot()))
         # A sink that is still delivering changes its state even without input.

@@ -10,7 +10,8 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import type_by_extension
-from stream_outlier.runtime.batch_reader import BatchReader
+from stream_outlier.runtime.batch_reader import SORTED_ROWS, BatchReader
+from stream_outlier.runtime.ordering.probe import marked_for_sorting
 from stream_outlier.sources.base import Source, SourceBatch
 from stream_outlier.sources.finite_files import FileSequence
 
@@ -45,13 +46,13 @@ def read_tables(
 
     `fields` is `Pipeline.fields`. A field that no row had is an error, after the last table.
     """
-    reader, total = BatchReader(fields, input_format(paths, config)), 0
+    format = input_format(paths, config)
+    reader, total = BatchReader(fields, format), 0
     skipped: list[Rejection] = []
-    with contextlib.ExitStack() as stack:
-        source = stack.enter_context(contextlib.closing(open_inputs(paths, config)))
-        reader.sort_if_needed(source, config, stack)
-        while not source.ended or reader.holds_rows:
-            batch = SourceBatch(awaited=[]) if source.ended else source.read(timeout=1.0)
+    with contextlib.closing(open_inputs(paths, config)) as source:
+        first = [marked_for_sorting(SourceBatch(), source, config, format)]
+        while not source.ended or reader.sort:
+            batch = SORTED_ROWS if source.ended else first.pop() if first else source.read(1.0)
             for _, rows, _ in reader.read(batch):
                 if isinstance(rows, list):
                     skipped += rows

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from stream_outlier.runtime.batch_reader import SORTED_ROWS
 from stream_outlier.runtime.engine import Engine
 from stream_outlier.runtime.journal_replay import replay_journal
 from stream_outlier.runtime.persistence.checkpoint import Checkpoint
@@ -39,6 +40,9 @@ def recover(engine: Engine, store: Store) -> Recovery:
         former = _former_engine(checkpoint, engine) if changed else engine
         discarded = former.restore(checkpoint)
     replay_journal(former, store)
+    while changed and former.reader.sort:  # Only a checkpoint can carry state to another config.
+        store.append(SORTED_ROWS, sync=False)
+        former.apply(SORTED_ROWS)
     if former is not engine:
         saved_sinks, checkpoint = checkpoint.meta.sinks, former.snapshot()
         if not former.rows_taken:

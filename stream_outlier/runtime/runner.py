@@ -12,12 +12,15 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.model.inputs import EndOfInput, Tick
 from stream_outlier.render.text import count
 from stream_outlier.runtime.backpressure import Backpressure
+from stream_outlier.runtime.batch_reader import SORTED_ROWS
 from stream_outlier.runtime.checkpointer import Checkpointer
 from stream_outlier.runtime.engine import Engine, Outcome
 from stream_outlier.runtime.fanout import SinkFanout
 from stream_outlier.runtime.input_check import InputCheck
+from stream_outlier.runtime.inputs import open_inputs
 from stream_outlier.runtime.job import Job
 from stream_outlier.runtime.journal_replay import ReplayAgain
+from stream_outlier.runtime.ordering.probe import marked_for_sorting
 from stream_outlier.runtime.ordering.rounds import read_round
 from stream_outlier.runtime.persistence.journal import Entry
 from stream_outlier.runtime.persistence.store import Store
@@ -83,8 +86,6 @@ class Runner:
                 if store:
                     positions = dict(engine.positions)
                     self._source = stack.enter_context(closing(job.open_source(positions)))
-                else:
-                    engine.reader.sort_if_needed(self._source, job.config, stack)
                 stack.callback(self._show_progress, None)
                 try:
                     self._loop()
@@ -131,6 +132,10 @@ class Runner:
 
     def _loop(self) -> None:
         source, reader = self._source, self._engine.reader
+        if reader.sort and (reader.sort.releasing or self._job.live):
+            self._score_sorted()
+        if (first := self._marked(SourceBatch(), source)).disorder:
+            self._submit(first)
         if self._engine.retries:
             for outcome in self._submit(SourceBatch(backlog=True)):
                 self._input_check.add(outcome)
@@ -138,11 +143,13 @@ class Runner:
             self._turn()
         # Drain what has arrived, since a source such as a pipe cannot give it again.
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while not source.ended and source.progress() is None and time.monotonic() < deadline:
+        drains = source.progress() is None and not reader.sort
+        while drains and not source.ended and time.monotonic() < deadline:
             if not self._take(self._read(_WAIT_SECONDS / 2)):
                 break
-        while reader.holds_rows and not self._should_stop():
+        if source.ended:
             self._take(SourceBatch(awaited=[]))
+            self._score_sorted()
         self._show_progress(None)
         if not self._checkpointer:  # With state, the next run continues the same windows.
             self._submit(EndOfInput())
@@ -160,15 +167,28 @@ class Runner:
             self._checkpointer.save_if_due()
 
     def _read(self, timeout: float) -> SourceBatch:
-        merge = self._engine.reader.merge
-        if self._job.config.time or merge.holds_rows:
-            return read_round(self._source, merge, timeout)
-        return self._source.read(timeout)
+        reader, config = self._engine.reader, self._job.config
+        if not config.time and not reader.merge.holds_rows:
+            return self._source.read(timeout)
+        batch = read_round(self._source, reader.merge, timeout)
+        if batch.finite and not reader.sort and (new := _files_begun(batch)):
+            # Which files are new is known only now, and the others need no second look.
+            with closing(open_inputs(new, config)) as files:
+                return self._marked(batch, files)
+        return batch
+
+    def _marked(self, batch: SourceBatch, files: Source) -> SourceBatch:
+        return marked_for_sorting(batch, files, self._job.config, self._job.format)
+
+    def _score_sorted(self) -> None:
+        while self._engine.reader.sort and not self._should_stop():
+            for outcome in self._submit(SORTED_ROWS):
+                self._input_check.add(outcome)
 
     def _take(self, batch: SourceBatch) -> bool:
         """Submit what a source has read, and return whether that was anything."""
         has_input = batch.has_input or (
-            batch.awaited is not None and self._engine.reader.holds_rows
+            batch.awaited is not None and self._engine.reader.merge.holds_rows
         )
         if not has_input and batch.backlog == self._backlog:
             return False
@@ -233,3 +253,8 @@ class Runner:
             self._input_check.check(may_be_empty=bool(self._checkpointer))
         else:
             self._input_check.warn()
+
+
+def _files_begun(batch: SourceBatch) -> list[Path]:
+    paths = (Path(chunk.name) for chunk in batch.chunks if chunk.first_line == 1)
+    return [path for path in dict.fromkeys(paths) if path.is_file()]

@@ -43,6 +43,10 @@ class SourceBatch:
     """Set where rows are to be merged by time: the lanes that have more to come."""
     lanes: dict[str, str] = field(default_factory=dict)
     """Then, the lane of each chunk's stream."""
+    disorder: str | None = None
+    """How this input and all that follows is out of order, so that it is held to be sorted."""
+    releases_sorted: bool = False
+    """The input has ended, and the next of the rows that were held to be sorted are due."""
 
     @property
     def size(self) -> int:

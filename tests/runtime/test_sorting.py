@@ -8,9 +8,11 @@ from stream_outlier.analysis.replay import replay
 from stream_outlier.runtime.inputs import open_inputs
 from stream_outlier.runtime.ordering import external_sort
 from stream_outlier.runtime.ordering.probe import find_disorder
+from stream_outlier.runtime.totals import RunSummary
 from stream_outlier.sources import finite_files
+from stream_outlier.sources.file import tail
 from tests.runtime.plant import append, incidents, readings, run_files, scores
-from tests.runtime.running import config, records
+from tests.runtime.running import CrashError, config, records
 
 SINKS = [
     {"type": "jsonl", "path": f"{emit}.jsonl", "emit": emit}
@@ -61,6 +63,41 @@ def test_a_run_gives_what_it_gives_in_order_of_time(
         outputs.append((scores(folder), records(folder / "anomalies.jsonl"), incidents(folder)))
     assert {each["kind"] for each in outputs[0][2]} == {"anomaly", "silence"}
     assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("order", [by_key, newest_first])
+@pytest.mark.parametrize("ending", ["none", "stop", "kill", "kill while scoring"])
+def test_a_run_with_state_does_too(tmp_path, monkeypatch, rows, order, ending):
+    monkeypatch.setattr(tail, "CHUNK_BYTES", 10_000)
+    for folder, given in ((tmp_path / "time", rows), (tmp_path / "other", order(rows))):
+        folder.mkdir()
+        append(folder / "log.csv", given)
+    run_files(tmp_path / "time")
+    if ending in ("stop", "kill"):
+        run_files(folder, turns=4, crash=ending == "kill", state={"every": "1ms"})
+    elif ending != "none":
+        with monkeypatch.context() as patch:
+            patch.setattr(RunSummary, "add", crash_after_some_events)
+            assert 0 < run_files(folder, state={"every": "1ms"}).events < len(rows) / 2
+    for _ in range(2):
+        run_files(folder)
+    assert scores(folder) == scores(tmp_path / "time")
+    assert incidents(folder) == incidents(tmp_path / "time")
+
+
+def crash_after_some_events(summary, results):
+    summary.events += len(results)
+    if summary.events > 500:
+        raise CrashError
+
+
+def test_a_change_of_config_within_a_sort_loses_no_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(tail, "CHUNK_BYTES", 10_000)
+    append(tmp_path / "log.csv", by_key(given := by_time()))
+    run_files(tmp_path, turns=4)
+    run_files(tmp_path, memory="512MiB")
+    found = [(each["time"], each["key"]["k"]) for each in scores(tmp_path)]
+    assert len(found) == len(set(found)) == len(given)
 
 
 @pytest.mark.parametrize("kind", ["gz", "parquet", "a file for each key"])

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+import weakref
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -58,6 +59,7 @@ class ExternalSort:
 
     def __init__(self, decode: Callable[[SavedPiece], Piece], *, newest_first: bool) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)  # Rows lead back to it for as long as they last.
         self._direction = -1 if newest_first else 1
         self._chunks: list[int] = []
         """Where each chunk lies in the file."""
@@ -69,7 +71,11 @@ class ExternalSort:
         self._origin_of = lru_cache(_CHUNKS_CACHED)(
             lambda number: decode(self._read(self._chunks[number])).table.origin
         )
-        self.holds_rows = False
+
+    @property
+    def releasing(self) -> bool:
+        """Whether rows have begun to go on, after which none can be added."""
+        return self._sorted is not None
 
     def add(self, piece: Piece) -> None:
         addresses = (len(self._chunks) << _ROW_BITS) + np.arange(piece.table.size)
@@ -77,20 +83,15 @@ class ExternalSort:
         self._headers[piece.chunk.name] = piece.header
         self._unsorted.append(_Block(piece.table, addresses))
         self._unsorted_bytes += len(piece.chunk.data)
-        self.holds_rows = True
         if self._unsorted_bytes >= _RUN_BYTES:
             self._write_run()
 
-    def release(self) -> Iterator[Decoded]:
-        """The next of the sorted rows. Call it after the last `add`, while it `holds_rows`."""
+    def release(self) -> Decoded | None:
+        """The next of the sorted rows, or None after the last."""
         self._sorted = self._sorted or self._merge_runs()
-        table = next(self._sorted, None)
-        self.holds_rows = table is not None
-        if table is not None:
-            yield Decoded(Chunk(b"", next(iter(self._headers))), table, self._headers)
-
-    def close(self) -> None:
-        self._file.close()
+        if (table := next(self._sorted, None)) is None:
+            return None
+        return Decoded(Chunk(b"", next(iter(self._headers))), table, self._headers)
 
     def _write_run(self) -> None:
         if self._unsorted:

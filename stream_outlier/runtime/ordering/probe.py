@@ -1,8 +1,9 @@
 """Tells from excerpts of finite input whether it must be sorted by time."""
 
+import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
@@ -12,19 +13,35 @@ from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.fields import Fields
 from stream_outlier.formats.reader import ChunkReader
+from stream_outlier.sources.base import Source, SourceBatch
 
-Disorder = Literal["newest first", "sorted by key", "in files that overlap in time"]
+log = logging.getLogger(__name__)
 
+NEWEST_FIRST = "newest first"
 _EDGE_ROWS = 15
 """A file's first or last time is the median of so many stamps, since any one may be wrong."""
 
 
+def marked_for_sorting(
+    batch: SourceBatch, source: Source, config: Config, format: FormatOptions | None
+) -> SourceBatch:
+    """The batch, with any disorder of the files that a source is about to read."""
+    if disorder := find_disorder(source.excerpts(), config, format, merged=batch.finite):
+        log.info("the rows are %s, so they are put in order of time first", disorder)
+    return replace(batch, disorder=disorder)
+
+
 def find_disorder(
-    files: Iterable[Sequence[Chunk]], config: Config, format: FormatOptions | None
-) -> Disorder | None:
+    files: Iterable[Sequence[Chunk]],
+    config: Config,
+    format: FormatOptions | None,
+    *,
+    merged: bool = False,
+) -> str | None:
     """How the input departs from the order of time, if it does.
 
     Late rows and clocks that are off do not count: there, the order of arrival is the true one.
+    Nor do files that overlap, if they are `merged` as they are read.
     """
     if not config.time:
         return None
@@ -36,14 +53,14 @@ def find_disorder(
                 continue
             keys = _key_codes(table)
             if _is_newest_first(times, keys):
-                return "newest first"
+                return NEWEST_FIRST
             if _is_sorted_by_key(times, keys):
                 return "sorted by key"
             spans.append((np.median(times[:_EDGE_ROWS]), np.median(times[-_EDGE_ROWS:])))
     except StreamOutlierError:  # The run itself reports it, when it gets there.
         return None
     overlap = any(end > start for (_, end), (start, _) in pairwise(spans))
-    return "in files that overlap in time" if overlap else None
+    return "in files that overlap in time" if overlap and not merged else None
 
 
 def _key_codes(table: Table) -> Ints:
