@@ -113,7 +113,7 @@ def test_tables_ticks_and_the_end_of_input_enter_by_one_call():
         [results.event(row)["count"] for row in range(len(results))]
         for results in map(pipeline.apply, entries)
     ]
-    assert counts == [[], [], [60], [40, 0]]
+    assert counts == [[], [], [60], [40]]
 
 
 def test_a_dump_of_very_many_keys_is_a_copy_unless_it_is_borrowed():

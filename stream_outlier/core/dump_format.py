@@ -20,7 +20,7 @@ class Counters(NamedTuple):
     """The rows that the memory limit has counted."""
     next_memory_check: int
     now: int
-    """The watermark of the scored rows."""
+    """The watermark of the scored rows, on the clock of most keys."""
     training: bool
     """Whether the last input was history."""
 

@@ -19,7 +19,7 @@ from stream_outlier.errors import ConfigError
 from stream_outlier.features.row_stage import Frame
 from stream_outlier.formats.reader import ChunkReader
 from stream_outlier.incidents.tracker import resolve_stored
-from stream_outlier.kernels.watermark import Watermark
+from stream_outlier.kernels.watermark import FOREVER, Watermark
 from stream_outlier.model.inputs import EndOfInput, Input, Tick
 from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.results import InputReport, Results, ScoredRows
@@ -92,7 +92,9 @@ class Pipeline:
         scored = []
         for following, stage in enumerate(self._stages, 1):
             scored += self._push(stage.tick(report), following, report)
-        report.incidents += self._incidents.advance(self._now)
+        watched = self._stages if self.config.incidents.silence else ()
+        stopped_at = min((stage.stopped_at() for stage in watched), default=FOREVER)
+        report.incidents += self._incidents.advance(self._now, stopped_at)
         return Results.of(first_seq, scored, report)
 
     def finish(self) -> Results:
@@ -123,7 +125,8 @@ class Pipeline:
         """
         slots = self._keys.held() if keys is None else self._slots_of(keys)
         limit = self._limit
-        counters = Counters(self.seq, limit.rows, limit.next_check, self._now, self._training)
+        now = self._now - self._watermark.shift
+        counters = Counters(self.seq, limit.rows, limit.next_check, now, self._training)
         state = {
             "format": np.array(FORMAT),
             "counters": pack(counters._asdict()),

@@ -38,7 +38,9 @@ def build_row_stages(
         else EventTime(watermark)
     ]
     first_event_bytes = sum(stage.first_event_bytes for stage in by_key)
-    limit = MemoryLimit(config.memory, keys, [*by_key, *later_parts], spared, first_event_bytes)
+    limit = MemoryLimit(
+        config.memory, keys, [watermark, *by_key, *later_parts], spared, first_event_bytes
+    )
     # A row that is left out still closes windows, and so can make keys grow.
     extraction = Extraction(config, keys, limit, counts_all_rows=bool(config.aggregate))
     return [*on_fields, extraction, *by_key], limit

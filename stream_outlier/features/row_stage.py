@@ -9,7 +9,7 @@ import numpy as np
 from stream_outlier.batch import Batch, Ints, Table
 from stream_outlier.features.conditions import Where, select
 from stream_outlier.features.labels import LateLabels
-from stream_outlier.kernels.watermark import Watermark
+from stream_outlier.kernels.watermark import FOREVER, Watermark
 from stream_outlier.model.results import InputReport
 from stream_outlier.model.state import KeyedState
 
@@ -54,6 +54,10 @@ class RowStage(KeyedState, ABC):
         """The watermark of the rows that come out, given that of those that go in."""
         return watermark
 
+    def stopped_at(self) -> int:
+        """The last stamp of a feed that is overdue by what only this stage sees, or FOREVER."""
+        return FOREVER
+
 
 class Filter(RowStage):
     """Keeps the rows that meet a config's `where`."""
@@ -80,6 +84,6 @@ class EventTime(RowStage):
         table, rows, span, batch, late_labels = frame
         if training or batch.times is None:
             return (frame,)
-        watermarks = self._watermark.stamp(batch.times)
+        watermarks = self._watermark.stamp(batch.times, batch.slots)
         stamped = Batch(batch.values, batch.slots, batch.times, watermarks, batch.labels)
         return (Frame(table, rows, span, stamped, late_labels),)

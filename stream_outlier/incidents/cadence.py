@@ -1,24 +1,16 @@
 """A key's cadence: its usual interval, whether it keeps to it, and the pauses that it takes."""
 
-from stream_outlier.batch import DAY, HOUR, SECOND, Struct
+from stream_outlier.batch import DAY, SECOND, Struct
 from stream_outlier.incidents.arrivals import (
     GAP_TAIL_FIELDS,
     SHORTEST_SILENCE,
     improbable_wait,
     knows_gaps,
 )
-from stream_outlier.kernels.gaps import LONGEST_PAUSE_FIELDS, remember_pause
+from stream_outlier.kernels.gaps import LEEWAY, NIGHT, PAUSE_FIELDS, usual_pause
 from stream_outlier.kernels.jit import inlined
 from stream_outlier.kernels.watermark import CLOCK_FAULT, LAG
 
-PAUSE_FIELDS = [
-    ("last_seen", "i8"),  # the watermark at its last event
-    *LONGEST_PAUSE_FIELDS,
-    ("daily_gap", "i8"),  # about the longest wait of the last day
-    ("daily_gap_began", "i8"),
-    ("gap_recurs", "?"),  # the day before had one like it, at the same time
-]
-"""The pauses of a key or of the whole feed, measured by the watermark."""
 CADENCE_FIELDS = [
     *PAUSE_FIELDS,
     *GAP_TAIL_FIELDS,
@@ -36,16 +28,12 @@ _STEADY_REGULARITY = 20
 _MOST_REGULARITY = 60
 _SILENT_INTERVALS = 10
 _LONGEST_BURST = 300 * SECOND
-_LONGEST_MEMORY = 14 * DAY
 _OFF_BEAT_MEMORY = 256
 _ERRATIC = 0.2
 _BUSY_EVENTS = 2_000
 _BUSIEST_KEYS = 64
 _LATEST_COPY = 5 * SECOND
 _MOST_COPIES = 7
-_NIGHT = 6 * HOUR
-_LEEWAY = 5 * HOUR // 4
-"""By how much the start of a daily gap may move. A change of clocks takes an hour of it."""
 
 
 @inlined
@@ -80,35 +68,6 @@ def learn_interval(key: Struct, stamp: int) -> int:
 
 
 @inlined
-def learn_pause(sender: Struct, wait: int, now: int) -> None:
-    if wait <= CLOCK_FAULT:
-        remember_pause(sender, wait, now, _LONGEST_MEMORY)
-        _learn_daily_gap(sender, wait, now - wait)
-
-
-@inlined
-def _learn_daily_gap(sender: Struct, wait: int, began: int) -> None:
-    """Learn a gap that comes at the same time on two days running, until it fails to come."""
-    on_time = _daily_gap_is_due(sender, began)
-    lapsed = began > sender.daily_gap_began + DAY + _LEEWAY
-    if lapsed or (2 * wait >= sender.daily_gap and (on_time or not sender.gap_recurs)):
-        sender.gap_recurs = on_time and wait <= 2 * sender.daily_gap
-        sender.daily_gap, sender.daily_gap_began = wait, began
-
-
-@inlined
-def _daily_gap_is_due(sender: Struct, time: int) -> bool:
-    return bool(abs(time - sender.daily_gap_began - DAY) <= _LEEWAY)
-
-
-@inlined
-def usual_pause(sender: Struct) -> int:
-    """The longest wait that would be nothing new, after the latest event."""
-    due = sender.gap_recurs and _daily_gap_is_due(sender, sender.last_seen)
-    return int(max(sender.pause, sender.daily_gap if due else 0))
-
-
-@inlined
 def is_steady(key: Struct) -> bool:
     return bool(key.regularity >= _STEADY_REGULARITY)
 
@@ -116,12 +75,12 @@ def is_steady(key: Struct) -> bool:
 @inlined
 def stops_at_night(sender: Struct, interval: int) -> bool:
     """Whether a sender stops for whole nights. It may skip weekends too, so is never late."""
-    return bool(sender.pause >= max(_NIGHT, _SILENT_INTERVALS * interval))
+    return bool(sender.pause >= max(NIGHT, _SILENT_INTERVALS * interval))
 
 
 @inlined
 def in_first_day(key: Struct) -> bool:
-    return bool(key.observed <= DAY + _LEEWAY)
+    return bool(key.observed <= DAY + LEEWAY)
 
 
 @inlined

@@ -11,9 +11,11 @@ class IncidentOptions(Options):
     fires: `3 events` or `2m`."""
     close_after: Span | None = None
     """The quiet spell that ends an incident: `5m` or `75 events`. By default it is 30 of the
-    key's usual intervals, at least five minutes and at most a day; without times, 30 events."""
+    key's usual intervals, at least five minutes and at most a day, but at least two intervals of a
+    key that reports steadily; without times, 30 events."""
     silence: bool = True
-    """Report a key that sent events regularly and has stopped, or the whole feed when all have."""
+    """Report a key that is away for improbably long, whether it reports by a clock, on change or
+    at random, or the whole feed when all have stopped."""
     stuck: bool = True
     """Report a feature that used to vary and now repeats one value."""
 

@@ -9,7 +9,6 @@ from stream_outlier.incidents.anomalies import MOST_RUNS, closing_time
 from stream_outlier.incidents.arrivals import GAP_TAIL_FIELDS, learn_gap
 from stream_outlier.incidents.cadence import (
     CADENCE_FIELDS,
-    PAUSE_FIELDS,
     in_first_day,
     is_expected,
     is_steady,
@@ -48,6 +47,7 @@ from stream_outlier.incidents.transitions import (
     add_transition,
     no_transitions,
 )
+from stream_outlier.kernels.gaps import PAUSE_FIELDS
 from stream_outlier.kernels.jit import inlined, kernel, lean
 from stream_outlier.kernels.page_pool import page_to_write
 from stream_outlier.kernels.watermark import FOREVER, LAG
@@ -129,7 +129,7 @@ def track_rows(
                 _meet_deadlines(transitions, state, now, row, seq)
             outage = feed.silent
             if feed.stopped:
-                feed_returns(transitions, feed, row, stamp if was_silent else now, now)
+                feed_returns(transitions, feed, row, stamp if was_silent else min(stamp, now), now)
             if may_be_copy(key, stamp) and repeats_all(repeats[slot], values[row]):
                 key.copies += 1
             else:
@@ -188,10 +188,13 @@ def track_rows(
 
 
 @kernel
-def track_time(state: TrackerState, now: int) -> Transitions:
+def track_time(state: TrackerState, now: int, stopped_at: int) -> Transitions:
     """Meet the deadlines that the watermark has passed with no event."""
     transitions = no_transitions()
     _meet_deadlines(transitions, state, now, NO_ROW, FOREVER)
+    if stopped_at != FOREVER:
+        state.feed[0].stamp = stopped_at
+        judge_feed(transitions, state.feed[0], state.keys, NO_ROW)
     return transitions
 
 

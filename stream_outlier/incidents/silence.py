@@ -3,10 +3,8 @@
 from stream_outlier.batch import DAY, Struct, Structs
 from stream_outlier.incidents.arrivals import improbable_wait, knows_gaps, learn_gap
 from stream_outlier.incidents.cadence import (
-    learn_pause,
     silence_timeout,
     stops_at_night,
-    usual_pause,
 )
 from stream_outlier.incidents.transitions import (
     FIRED,
@@ -17,23 +15,27 @@ from stream_outlier.incidents.transitions import (
     Transitions,
     add_transition,
 )
+from stream_outlier.kernels.gaps import learn_pause, usual_pause
 from stream_outlier.kernels.jit import inlined, kernel
 from stream_outlier.kernels.watermark import CLOCK_FAULT, FOREVER, NEVER
 
 _FEW_KEYS = 3
+_SETTLING_EVENTS, _SETTLING_ROWS = 3, 48
+"""At first the watermark may leap from one key's clock to another's, which is no pause."""
 
 
 @inlined
 def note_arrival(feed: Struct, key: Struct, seq: int, now: int, outage: bool) -> None:
     """Learn the pause before an event, for its key and for the feed."""
-    if key.events:
+    if key.events >= _SETTLING_EVENTS:
         # An outage of the whole feed says nothing of this key's own pauses.
         since = (
             key.last_seen if key.silent or not key.watched else max(key.last_seen, feed.returned)
         )
         learn_pause(key, now - since, now)
     if feed.started:
-        learn_pause(feed, now - feed.last_seen, now)
+        if seq >= _SETTLING_ROWS:
+            learn_pause(feed, now - feed.last_seen, now)
         if 0 < now - feed.last_seen <= CLOCK_FAULT:
             learn_gap(feed, now - feed.last_seen, outage)
         if not key.events or key.seq != seq - 1:
@@ -91,7 +93,7 @@ def _feed_falls_silent(
 ) -> None:
     feed.silent = True
     # When rows reveal a gap, the last few stamps are from after it.
-    started = feed.stamp if row == NO_ROW else feed.last_seen
+    started = feed.stamp if row == NO_ROW else min(feed.stamp, feed.last_seen)
     # Any other key has been retired by now.
     named = slot if key.events and key.last_seen > feed.shared + DAY else WHOLE_FEED
     add_transition(transitions, row, FOREVER - 1, WHOLE_FEED, SILENCE, FIRED, started, 0, named)

@@ -30,7 +30,7 @@ from stream_outlier.incidents.transitions import (
     Transition,
     Transitions,
 )
-from stream_outlier.kernels.watermark import NEVER
+from stream_outlier.kernels.watermark import FOREVER, NEVER
 from stream_outlier.model.records import FeatureRecord, IncidentRecord, rfc3339
 from stream_outlier.model.state import KeyedState, PerColumn, State, pack, unpack
 from stream_outlier.options import Length
@@ -121,11 +121,14 @@ class Incidents(KeyedState):
             return []
         return self._records(transitions, batch, first_seq, _led_by(explain, evidence[1]))
 
-    def advance(self, now: int) -> list[IncidentRecord]:
-        """The incidents that fire or resolve because the watermark has moved on with no event."""
+    def advance(self, now: int, stopped_at: int = FOREVER) -> list[IncidentRecord]:
+        """The incidents that fire or resolve because the watermark has moved on with no event.
+
+        `stopped_at` is the last stamp of a feed that a row stage has found to be overdue.
+        """
         if not self.capacity:
             return []
-        return self._records(rules.track_time(self._state(), now))
+        return self._records(rules.track_time(self._state(), now, stopped_at))
 
     def open_records(self) -> list[IncidentRecord]:
         """The open incidents, oldest first, with their peak and count so far."""

@@ -109,15 +109,6 @@ def test_traffic_that_falls_to_zero_alerts():
     assert results.anomalies[0]["event"] == {"t": "2023-11-15T01:34:00Z", "n": 0}
 
 
-def test_a_quiet_live_feed_closes_its_windows_and_alerts():
-    pipeline, wall = pipeline_of(COUNT, aggregate={"every": "1m", "lateness": "10s"}), 10**15
-    assert len(pipeline.advance(wall)) == 0
-    assert len(pipeline.process_table(at(arrivals(200)))) == 199
-    assert len(pipeline.advance(wall)) == len(pipeline.advance(wall + 5 * SECOND)) == 0
-    assert minutes_of(pipeline.advance(wall + 20 * SECOND)) == [199]
-    assert openings(pipeline.advance(wall + 80 * SECOND)) == [200]
-
-
 def test_without_a_count_a_key_that_stops_is_silent():
     times = MINUTE + np.arange(0, 12_000, 5)
     keys = np.where((np.arange(len(times)) % 2 == 0) & (times < 8_000), "a", "b")
@@ -177,14 +168,14 @@ def test_a_long_true_gap_makes_a_day_of_empty_windows():
 
 
 @pytest.mark.parametrize("leap", [YEARS, -3 * 3_600], ids=["future stamps", "an old upload"])
-def test_feed_time_recovers_from_a_run_of_wrong_stamps(leap):
+def test_a_run_of_wrong_stamps_disturbs_no_other_key(leap):
     times = arrivals(300)
     wrong = times[20_050] + leap + np.arange(500) * 2
     times = np.r_[times[:20_050], wrong, times[20_050:]]
     keys = ["right"] * 20_050 + ["wrong"] * 500 + ["right"] * 9_950
     results = whole(pipeline_of(COUNT, aggregate="1m", key="k"), at(times, keys))
     assert not results.incidents
-    assert len(results.rejected) < 600
+    assert not results.rejected
     right = [each for each in results.score_records() if each["key"] == {"k": "right"}]
     assert all(each["score"] is not None for each in right[-90:-1])
     assert right[-1]["time"] == "2023-11-15T03:13:00Z"

@@ -35,6 +35,7 @@ class Feed:
         self.names = np.argsort(self.slots)
         self.clock = Watermark()
         self.stage = Incidents(self.options, pipeline="test", columns=self.columns, keys=self)
+        self.clock.reserve(len(self.slots))
         self.stage.reserve(len(self.slots))
 
     def as_object(self, slot):
@@ -52,11 +53,11 @@ class Feed:
         first, self.seq = self.seq, self.seq + size
         scores = np.zeros(size) if scores is None else np.asarray(scores, float)
         values = np.zeros((size, len(self.columns))) if values is None else values
+        slots = self.slots[np.zeros(size, int) if keys is None else keys]
         times = watermarks = None
         if seconds is not None:
             times = np.round((START + np.asarray(seconds, float)) * SECOND).astype(np.int64)
-            watermarks = self.clock.stamp(times)
-        slots = self.slots[np.zeros(size, int) if keys is None else keys]
+            watermarks = self.clock.stamp(times, slots)
         values = np.ascontiguousarray(values, float).reshape(size, len(self.columns))
 
         def explain(row):

@@ -9,20 +9,17 @@ from numpy.typing import NDArray
 from stream_outlier.batch import DAY, SECOND, Batch, Bools, Floats, Ints, Reason, Rejection, Table
 from stream_outlier.features.options import AggregateOptions, FeatureOptions
 from stream_outlier.features.row_stage import Frame, RowStage
-from stream_outlier.features.windowing import kernels
+from stream_outlier.features.windowing import closing, kernels, layout
+from stream_outlier.features.windowing.migration import with_key_clocks
 from stream_outlier.features.windowing.panes import Panes
-from stream_outlier.kernels.watermark import CLOCK_FAULT, FOREVER, NEVER, Watermark
+from stream_outlier.kernels.watermark import FOREVER, NEVER, NO_KEY, Watermark
 from stream_outlier.model.records import CALENDAR, rfc3339
 from stream_outlier.model.results import InputReport, no_positions
 from stream_outlier.model.state import State
 
 _EMPTY_WINDOWS = 60, 10_000
 """A key that has gone makes empty windows for a day at most, within these bounds."""
-_LAST_GAP = 30
-"""The last stamps of an input are believed, as long as each is within so many windows."""
 _LEAST_COVERED = 0.5
-_STAMPED_AT_ONCE = 16_384
-"""Rows get their watermarks in pieces, since a reset makes those of later rows useless."""
 _NO_LABELS = np.empty(0)
 _TOO_LATE = "its window had closed; raise `aggregate.lateness`, or sort the input by time"
 
@@ -50,20 +47,17 @@ class _WindowOrigin(NamedTuple):
 
 
 class Aggregation(RowStage):
-    """Tumbling windows of event time, which close when the watermark passes their lateness.
+    """Tumbling windows of event time, which close when their key's stamps pass their lateness.
+
+    The watermark stands in for the stamps of a key that sends none.
 
     A window's row has its start as its time. `keys` gives the pipeline's keys by slot, as they are
     at the time of the call.
     """
 
     name = "windows"
+    version = 2
     renamed_arrays: ClassVar = {"cells": "panes", "tallies": "accumulators"}
-    renamed_fields: ClassVar = {
-        "credit": "fill_allowance",
-        "held": "open_panes",
-        "hollow": "zero_filled",
-        "seam": "reset_at",
-    }
 
     def __init__(
         self,
@@ -84,12 +78,12 @@ class Aggregation(RowStage):
         # Where nothing adds up, an empty window would be a row of blanks.
         self._most_fills = min(max(DAY // self._every, fewest), most) * int(self._adds_up.any())
         self._panes = Panes(features)
-        self._feed, self._used = np.zeros(1, kernels.FEED), np.zeros(1, kernels.USED)
+        self._feed, self._used = np.zeros(1, layout.FEED), np.zeros(1, layout.USED)
         self._active = np.zeros(0, np.int64)
-        self._closed, self._values = np.zeros(0, kernels.CLOSED), np.zeros((0, len(features)))
+        self._closed, self._values = np.zeros(0, layout.CLOSED), np.zeros((0, len(features)))
         self.first_event_bytes = self._panes.bytes_at_first
-        self.per_key("keys", kernels.KEY)
-        self.per_key("key_panes", np.int32, kernels.MOST_OPEN)
+        self.per_key("keys", layout.KEY)
+        self.per_key("key_panes", np.int32, layout.MOST_OPEN)
 
     def process(self, frame: Frame, report: InputReport, training: bool) -> Iterable[Frame]:
         table, rows, span, batch, _ = frame
@@ -101,23 +95,29 @@ class Aggregation(RowStage):
         return self._take_closed(report)
 
     def tick(self, report: InputReport) -> Iterable[Frame]:
-        if self._feed["started"][0]:
-            self._feed["now"] = self._watermark.now
-            self._close_before((self._watermark.now - self._lateness) // self._every)
+        while self._started and not kernels.pass_time(self._state(), self._watermark.now):
+            pass
         return self._take_closed(report)
 
     def finish(self, report: InputReport) -> Iterable[Frame]:
-        self._start_afresh()
+        if self._started:
+            closing.find_ends(self._state())
+            while not closing.close_all(self._state()):
+                pass
+        self.drop(np.flatnonzero(self.arrays["keys"]["known"]))
+        self._watermark.reset()
+        self._feed = np.zeros(1, layout.FEED)
         return self._take_closed(report)
 
     def output_watermark(self, watermark: int) -> int:
-        return self._last_closed
+        return int(self._feed["shown"][0]) * self._every if self._started else NEVER
+
+    def stopped_at(self) -> int:
+        return int(self._feed["stamp"][0]) if self._feed["overdue"][0] else FOREVER
 
     @property
-    def _last_closed(self) -> int:
-        """The start of the window that closed last."""
-        feed = self._feed[0]
-        return int(feed["next"] - 1) * self._every if feed["started"] else NEVER
+    def _started(self) -> bool:
+        return bool(self._feed["started"][0])
 
     def _gather(self, times: Ints, rows: Ints, batch: Batch) -> Bools:
         """Aggregate a batch, which is these `rows` of an input with these `times`.
@@ -126,18 +126,21 @@ class Aggregation(RowStage):
         """
         late = np.zeros(len(rows), np.bool_)
         labels = _NO_LABELS if batch.labels is None else batch.labels
-        times = times.copy()  # A kernel would be compiled again for one that is read-only.
-        watermarks = np.empty_like(times)
-        events = kernels.Events(times, watermarks, rows, batch.slots, batch.values, labels, late)
-        row = stamped = 0
+        if not times.flags.writeable:  # A kernel would be compiled again for it.
+            times = times.copy()
+        slots = batch.slots
+        if len(rows) < len(times):
+            slots = np.full(len(times), NO_KEY)
+            slots[rows] = batch.slots
+        votes = self._watermark.vote(times, slots)
+        events = kernels.Events(times, slots, *votes, batch.values, labels, late)
+        row = 0
         while row < len(times):
-            if row == stamped:
-                stamped = min(row + _STAMPED_AT_ONCE, len(times))
-                watermarks[row:stamped] = self._watermark.stamp(times[row:stamped])
-            row = kernels.gather(self._state(), events, row, stamped, int(rows.searchsorted(row)))
-            if self._feed["broken"][0]:
-                self._feed["reset_at"], stamped = self._start_afresh(), row
+            row = kernels.gather(self._state(), events, row, int(rows.searchsorted(row)))
         return late
+
+    def migrate(self, version: int, state: State) -> State:
+        return with_key_clocks(state, self._every)
 
     def reserve(self, slots: int) -> None:
         super().reserve(slots)
@@ -151,7 +154,7 @@ class Aggregation(RowStage):
         self.drop(slots)
         self.arrays["keys"][slots], self._feed[:] = state["keys"], state["feed"]
         keys, places = np.nonzero(
-            np.arange(kernels.MOST_OPEN) < state["keys"]["open_panes"][:, None]
+            np.arange(layout.MOST_OPEN) < state["keys"]["open_panes"][:, None]
         )
         panes = self.arrays["key_panes"][slots[keys], places] = self._panes.take(len(keys))
         self._panes.load(panes, state)
@@ -170,13 +173,13 @@ class Aggregation(RowStage):
         of_panes = np.bincount(keys, self._panes.sizes(self._panes_of(slots)), len(slots))
         return super().sizes(slots) + of_panes.astype(np.int64)
 
-    def _state(self) -> kernels.Windows:
+    def _state(self) -> layout.Windows:
         """The state as kernels take it, with room for them to get further."""
         active, closed = self._used.item()
-        self._closed = _with_room(self._closed, closed + active + self._most_fills + 2)
+        self._closed = _with_room(self._closed, closed + active + layout.ROOM_FOR_A_ROW)
         self._values = _with_room(self._values, len(self._closed))
         accumulators = self._panes.accumulators()
-        return kernels.Windows(
+        return layout.Windows(
             self._every,
             self._lateness,
             self._most_fills,
@@ -192,30 +195,6 @@ class Aggregation(RowStage):
             self._values,
         )
 
-    def _start_afresh(self) -> int:
-        """Close every window and reset the watermark. Returns the last stamp that is believed."""
-        end = int(self._feed["now"][0])
-        latest = self._panes.arrays["panes"]["latest"][self._panes_of(self._active_slots())]
-        for stamp in np.unique(latest).tolist():
-            if stamp - end <= _LAST_GAP * self._every:
-                end = max(end, stamp)
-        if self._feed["started"][0]:
-            self._feed["ended"] = end
-            self._close_before(end // self._every + 1)
-            # What is left lies beyond the end, and no empty window leads up to it.
-            now, first, most_fills = self._last_closed, self._used["closed"][0], self._most_fills
-            self.arrays["keys"]["fill_allowance"][self._active_slots()] = self._most_fills = 0
-            self._close_before(FOREVER)
-            self._closed["watermark"][first:], self._most_fills = now, most_fills
-        self.drop(self._active_slots())
-        self._watermark.reset()
-        self._feed = np.zeros(1, kernels.FEED)
-        return end
-
-    def _close_before(self, window: int) -> None:
-        while not kernels.close_before(self._state(), window):
-            pass
-
     def _take_closed(self, report: InputReport) -> Iterable[Frame]:
         """The windows that have closed, in that order, without those of impossible times."""
         if not (count := self._used["closed"][0]):
@@ -227,8 +206,7 @@ class Aggregation(RowStage):
         origin = _WindowOrigin(
             self._time_field, self._titles, self._keys(), closed["slot"], starts, values
         )
-        stray = starts - closed["watermark"] > CLOCK_FAULT + 2 * self._every
-        stray |= (starts < first) | (starts > last)
+        stray = closed["stray"] | (starts < first) | (starts > last)
         for row in stray.nonzero()[0].tolist():
             cause = "before the year 1" if starts[row] < first else "over a year ahead of the feed"
             report.rejected += [origin.reject(row, "time", cause)] * closed["events"].item(row)

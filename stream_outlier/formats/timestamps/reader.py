@@ -1,6 +1,7 @@
 """Reads the time field, for every format."""
 
 import functools
+import logging
 import math
 import re
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from stream_outlier.batch import Bools, Chunk, Floats, Ints
+from stream_outlier.batch import HOUR, Bools, Chunk, Floats, Ints
 from stream_outlier.errors import ConfigError
 from stream_outlier.formats.fields import (
     DATE_ORDERS,
@@ -33,8 +34,11 @@ from stream_outlier.formats.timestamps.state import TimeState
 from stream_outlier.formats.timestamps.years import with_years
 from stream_outlier.formats.timestamps.zones import to_instants
 from stream_outlier.formats.values import odd_rows, to_number, to_numbers, to_text
+from stream_outlier.kernels.gaps import repeats_an_hour, skips_an_hour
 from stream_outlier.kernels.jit import kernel, lean
-from stream_outlier.model.records import CALENDAR
+from stream_outlier.model.records import CALENDAR, rfc3339
+
+log = logging.getLogger(__name__)
 
 _YEAR_1, _YEAR_10000 = CALENDAR[0], CALENDAR[1] + 1
 _DAY_NUMBER_OF_1970 = 25_569
@@ -62,6 +66,8 @@ class TimeReader:
         self._unit = EPOCH_UNITS.get(options.format or "", 0.0)
         self._pattern = None if self._unit or self._order else options.format
         self._zone = None if options.zone == "UTC" else ZoneInfo(options.zone)
+        self._last_local: int | None = UNREAD
+        """The last stamp without an offset, until the lack of a zone has been reported."""
 
     @staticmethod
     def inherit(state: TimeState) -> TimeState:
@@ -93,11 +99,25 @@ class TimeReader:
         times, local, causes = parsed.times, parsed.local, parsed.causes
         if self._zone and np.count_nonzero(local):
             times[local] = to_instants(times[local], self._zone, state)
+        elif self._last_local is not None and np.count_nonzero(local):
+            self._watch_for_summer_time(self._last_local, times[local], chunk)
         if _any_out_of_range(times):
             cause = functools.cache(self._cause)
             rows = np.flatnonzero((times < _YEAR_1) | (times >= _YEAR_10000)).tolist()
             causes = {row: cause(to_text(values[row])) for row in rows} | causes
         return times, causes
+
+    def _watch_for_summer_time(self, last: int, times: Ints, chunk: Chunk) -> None:
+        row = _first_change_of_clocks(last, times)
+        self._last_local = times.item(-1) if row < 0 else None
+        if row >= 0:
+            log.warning(
+                "%s: %s steps by an hour at %s, as local time does when the clocks change; set "
+                "`time.zone`, such as Europe/Berlin, or these times are taken for UTC",
+                chunk.name,
+                self._field,
+                rfc3339(times[row]).removesuffix("Z"),
+            )
 
     def _by_type(self, values: list[Any], state: TimeState, chunk: Chunk) -> _ParsedTimes:
         """Parse numbers as epochs, and the rest by their layout, without slowing the numbers."""
@@ -256,3 +276,15 @@ def _any_out_of_range(times: Ints) -> bool:
     for row in range(len(times)):
         found |= (times[row] < _YEAR_1) | (times[row] >= _YEAR_10000)
     return found
+
+
+@lean
+def _first_change_of_clocks(last: int, times: Ints) -> int:
+    """The first row that is an hour off from the one before it, or -1."""
+    for row, time in enumerate(times):
+        if abs(time - last) > HOUR // 2 and (
+            repeats_an_hour(last, time) or skips_an_hour(last, time)
+        ):
+            return row
+        last = time
+    return -1
