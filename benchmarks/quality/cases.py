@@ -345,3 +345,44 @@ def wind_north(rng):
         lines.append(f"{stamp(t)},{round(335 + veer) % 360}")
     tries = {"scan": SCAN, "wraps": config({"field": "wind_direction", "wraps": 360})}
     return Case(lines, tries, judged_from=3 * DAY, allowed=3)
+
+
+@case
+def irregular_machine(rng):
+    """A machine runs for some hours at a time, on no timetable. Nothing is wrong."""
+    lines, on, left = ["time,amps"], False, 300
+    for t in range(0, 10 * DAY, MINUTE):
+        if (left := left - 1) <= 0:
+            on, left = not on, rng.gammavariate(4, 75 if on else 45)
+        lines.append(f"{stamp(t)},{rng.gauss(50, 1) if on else abs(rng.gauss(0, 0.05)):.2f}")
+    return Case(lines, {"default": config("amps")}, judged_from=3 * DAY, allowed=1)
+
+
+@case
+def quicker_rhythm(rng):
+    """A valve that cycles in 50 minutes starts to hunt in 25, over the same range."""
+    lines, phase, fault = ["time,position"], 0.0, span(6 * DAY, 6 * HOUR)
+    for t in range(0, 7 * DAY, MINUTE):
+        phase += math.tau / (25 if t >= fault[0] else 50)
+        lines.append(f"{stamp(t)},{50 + 20 * math.sin(phase) + rng.gauss(0, 0.5):.1f}")
+    return Case(lines, {"default": config("position")}, [fault], judged_from=DAY, allowed=1)
+
+
+@case
+def missed_short_job(rng):
+    """A cron job loads the host for ten minutes at 06:00. One day it does not run."""
+    lines, fault = ["time,cpu"], span(9 * DAY + 6 * HOUR, 2 * HOUR)
+    for t in range(0, 11 * DAY, MINUTE):
+        busy = during(t % DAY, span(6 * HOUR, 10 * MINUTE)) and not during(t, fault)
+        lines.append(f"{stamp(t)},{rng.gauss(80, 4) if busy else rng.gauss(12, 1.5):.1f}")
+    return Case(lines, {"default": config("cpu")}, [fault], judged_from=3 * DAY, allowed=1)
+
+
+@case
+def bursts_after_trickle(rng):
+    """An idle disk writes a few bytes now and then. From day 2 it writes in large bursts."""
+    lines = ["time,bytes"]
+    for t in range(0, 12 * DAY, 5 * MINUTE):
+        size = rng.lognormvariate(5 if t < 2 * DAY else 18, 0.3) * (rng.random() < 0.02)
+        lines.append(f"{stamp(t)},{size:.0f}")
+    return Case(lines, {"default": config("bytes")}, judged_from=5 * DAY, allowed=2)

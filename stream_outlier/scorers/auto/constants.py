@@ -32,6 +32,7 @@ class Constants(NamedTuple):
     youth: float = 8.0
     """A reach that rests on so many blocks is doubled."""
     local_power: float = 0.25
+    """A limit falls with this power of how quiet the time of day is."""
     schedule_margin: float = 0.22
     """By what share a scheduled job may be larger than on its lesser days."""
 
@@ -43,28 +44,34 @@ class Constants(NamedTuple):
     rhythm_bar: float = 2.7
     missing_bar: float = 2.7
     slow_share: float = 0.07
-    slow_step: float = 0.13
+    """The share of blocks whose peaks lie above a slow view's reach."""
+    slow_step: float = 0.115
     """How far one block can move the logarithm of a slow view's reach."""
     slow_youth: float = 9.0
     slow_block_hours: float = 12.0
 
     # Faults
     patience_days: float = 1.0
+    """How long a new level must stay put to be accepted."""
     mode_share: float = 0.1
-    """Faults that take up this share of the time are a mode of the machine."""
+    """Faults that take up this share of the time are a machine's other state."""
 
     # Several features
     joint_bar: float = 0.85
-    joint_top_weight: float = 0.85
+    joint_top_weight: float = 0.9
     joint_margin: float = 2.0
+    """A joint limit is at least 1 + this / sqrt(features) times what clean noise reaches."""
     joint_span: float = 2.0
     joint_jump: float = 0.5
+    """How much of a feature's jump is added to its forecast error."""
+    joint_memory: float = 2_000.0
     slip_span: float = 8.0
     slip_margin: float = 2.0
     slip_step: float = 0.2
-    joint_memory: float = 2_000.0
-    crowd_wander: float = 0.033
     crowd_margin: float = 2.0
+    """Features' limits rise to so many times the reach of their highest sudden score."""
+    crowd_wander: float = 0.025
+    """By what share the slow limits rise with the logarithm of the number of features."""
 
 
 SPIKY = Constants(top_weight=1.0, top_share=0.002, sudden_bar=1.25, jump_span=3.0)

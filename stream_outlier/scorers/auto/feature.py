@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_outlier.batch import DAY, Struct
-from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.batch import Struct
+from stream_outlier.kernels.jit import inlined
 from stream_outlier.scorers.auto.constants import Constants
-from stream_outlier.scorers.auto.faults import begin, follow, is_away, is_back, is_between_states
+from stream_outlier.scorers.auto.faults import begin, is_between_states
 from stream_outlier.scorers.auto.forecast import LAGS
-from stream_outlier.scorers.auto.layout import MISSING, RHYTHM, SHIFT, SUDDEN
+from stream_outlier.scorers.auto.layout import RHYTHM, SHIFT, SUDDEN
 from stream_outlier.scorers.auto.learning import (
     FIRST_VALUES,
     learn_first,
@@ -18,6 +18,7 @@ from stream_outlier.scorers.auto.learning import (
 )
 from stream_outlier.scorers.auto.pattern import no_season, season_at
 from stream_outlier.scorers.auto.reach import caution
+from stream_outlier.scorers.auto.recovery import follow_fault, returns_to_former
 from stream_outlier.scorers.auto.schedule import limit_now
 from stream_outlier.scorers.auto.views import (
     CLIP,
@@ -38,13 +39,12 @@ from stream_outlier.scorers.auto.views import (
 )
 from stream_outlier.scorers.parts.feature_stats import LARGEST_SIGMAS, attribute_smoothed
 
-_BAND, _SAME_LEVEL = 4.0, 5.0
-"""In multiples of the noise."""
-_SUDDEN_SPAN = 4.0
-_LEAST_PATIENCE = 24
+_BAND = 4.0
+"""The least half-width of an ordinary value's range, in multiples of the noise."""
 _SHAKING = 0.5
 """The score of a value that throws the forecast off for as long as it is among the lags."""
 _LONG_FAULT = 500
+"""Shorter than the time after which `shift` would accept a level by itself."""
 _ZEROS_OF_A_RARE_COUNT = 1_000
 _TIMETABLE_STRENGTH = 0.75
 
@@ -80,10 +80,10 @@ def judge_feature(
     surprise = surprise_of(channel, reading, jump, error, constants)
     limit = _sudden_limit(channel, reading, context, constants)
     sudden = min(abs(surprise) / limit, LARGEST_SIGMAS) if model.ready else 0.0
-    steady = not (sudden > 1 and _returns_to_former(channel, reading, context))
+    steady = not (sudden > 1 and returns_to_former(channel, reading, context))
+    track.shaken = LAGS if sudden > _SHAKING or fault.side else max(track.shaken - 1, 0)
     if not steady:
         sudden = surprise = error = jump = 0.0
-    track.shaken = LAGS if sudden > _SHAKING or fault.side else max(track.shaken - 1, 0)
 
     side = 1 if surprise > 0 else -1
     if sudden > 1 and side != fault.side:
@@ -92,22 +92,11 @@ def judge_feature(
     score = 0.0 if ignored else sudden
     fault.reported |= score > 1
     _explain(attribution, channel, reading, limit, score)
-    # Of many features that wander, one is always far from home.
-    strictness = 1 + constants.crowd_wander * context.crowding * min(wander_of(model), 2.0) ** 2
     for view in range(SUDDEN):
-        score = _judge_slowly(
-            view,
-            score,
-            channel,
-            reading,
-            context,
-            constants,
-            attribution,
-            strictness * context.strictness,
-        )
+        score = _judge_slowly(view, score, channel, reading, context, constants, attribution)
     attribution.share = score * score
     if fault.side:
-        attribution.displaced = _follow_fault(channel, reading, context, constants)
+        attribution.displaced = follow_fault(channel, reading, context, constants)
     departure = departure_in(SHIFT, channel, reading)
     verdict = Verdict(
         score,
@@ -176,21 +165,6 @@ def _sudden_limit(
 
 
 @inlined
-def _returns_to_former(channel: Channel, reading: Reading, context: Context) -> bool:
-    """Whether a jump leads back to the level before an accepted shift, which is then resumed."""
-    model, track = channel.model, channel.track
-    departure = reading.level - model.location
-    near = min(abs(departure) / 4, _SAME_LEVEL * model.noise + reading.quantum)
-    if not (context.learn and model.former and abs(departure - model.former) < near):
-        return False
-    track.recent = model.location = model.location + model.former
-    model.former = track.error = track.jump = 0.0
-    track.shaken = LAGS
-    _end_fault(track, True)
-    return True
-
-
-@inlined
 def _is_ignored(channel: Channel, reading: Reading, deviation: float, constants: Constants) -> bool:
     """By `direction` and `min_deviation`, or because it is the machine's other state."""
     if channel.rule.ignored_from < deviation < channel.rule.ignored_to:
@@ -232,14 +206,15 @@ def _judge_slowly(
     context: Context,
     constants: Constants,
     attribution: Struct,
-    strictness: float,
 ) -> float:
     """Move a slow view on. Returns the higher of its score and the one so far."""
     model, fault = channel.model, channel.track.fault
     departure = follow_slowly(view, channel, reading, constants)
     if context.learn:
         model.slow_peak[view] = max(model.slow_peak[view], abs(departure))
-    limit = slow_limit(view, model, reading.quantum, constants) * strictness
+    # Of many features that wander, one is always far from home.
+    crowd = 1 + constants.crowd_wander * context.crowding * min(wander_of(model), 2.0) ** 2
+    limit = slow_limit(view, model, reading.quantum, constants) * context.strictness * crowd
     own = min(abs(departure) / limit, LARGEST_SIGMAS) if model.ready else 0.0
     # A fault is news only once. What the slow views make of it afterwards is an echo.
     if not own or (fault.reported and not (view == fault.found_by and fault.age < NEWS)):
@@ -277,51 +252,3 @@ def _is_slow_view_ignored(
     moved = channel.track.recent - model.location
     recovers = departure * model.former > 0 and abs(moved) < abs(model.former) + limit
     return recovers or _is_ignored(channel, reading, departure, constants)
-
-
-@inlined
-def _follow_fault(
-    channel: Channel, reading: Reading, context: Context, constants: Constants
-) -> int:
-    """End the fault if the feature is back, or has stayed put. Returns the side that it is on."""
-    model, track, fault = channel.model, channel.track, channel.track.fault
-    if fault.found_by == SUDDEN:
-        departure, span = reading.level - fault.before, _SUDDEN_SPAN
-    else:
-        departure = departure_in(fault.found_by, channel, reading)
-        span = max(span_of(fault.found_by, constants) / 2, 1.0)
-    follow(fault, departure, span)
-    displaced = fault.side if fault.reported and is_away(fault, departure) else 0
-    patience = max(constants.patience_days * DAY / context.moment.interval, _LEAST_PATIENCE)
-    if is_back(fault):
-        if fault.found_by == SUDDEN and abs(departure) < abs(reading.level - track.recent):
-            track.recent = fault.before
-        _end_fault(track, fault.found_by != SUDDEN or fault.age > 2 * _SUDDEN_SPAN)
-    elif context.learn and fault.steady > min(patience, model.seen / 2):
-        _accept(channel, reading)
-    return int(displaced)
-
-
-@lean
-def _accept(channel: Channel, reading: Reading) -> None:
-    """Make what has lasted the new normal."""
-    model, track, fault = channel.model, channel.track, channel.track.fault
-    if fault.found_by == RHYTHM:
-        model.activity = max(model.activity + fault.side * fault.away, 0.0)
-    else:
-        if abs(reading.level - track.recent) > _SAME_LEVEL * model.noise:
-            track.recent = reading.level
-        shift = track.recent - model.location
-        # On the way back to the former level, that stays where it is.
-        model.former = model.former - shift if shift * model.former > 0 else -shift
-        model.location = track.recent
-    _end_fault(track, True)
-
-
-@inlined
-def _end_fault(track: Struct, lasted: bool) -> None:
-    """What a fault that lasted has left in the slow views is cleared, or it would be found anew."""
-    track.fault.side, track.fault.reported, track.fault.age = 0, False, 0
-    if lasted:
-        for view in range(MISSING):
-            track.slow[view] = 0.0

@@ -1,0 +1,73 @@
+"""How a fault ends: the feature comes back, or its new level is accepted, and may be left again."""
+
+from stream_outlier.batch import DAY, Struct
+from stream_outlier.kernels.jit import inlined, lean
+from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.faults import follow, is_away, is_back
+from stream_outlier.scorers.auto.layout import MISSING, RHYTHM, SUDDEN
+from stream_outlier.scorers.auto.views import Channel, Context, Reading, departure_in, span_of
+
+_SAME_LEVEL = 5.0
+"""In multiples of the noise."""
+_SUDDEN_SPAN = 4.0
+_LEAST_PATIENCE = 24
+
+
+@inlined
+def follow_fault(channel: Channel, reading: Reading, context: Context, constants: Constants) -> int:
+    """End the fault if the feature is back, or has stayed put. Returns the side that it is on."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    if fault.found_by == SUDDEN:
+        departure, span = reading.level - fault.before, _SUDDEN_SPAN
+    else:
+        departure = departure_in(fault.found_by, channel, reading)
+        span = max(span_of(fault.found_by, constants) / 2, 1.0)
+    follow(fault, departure, span)
+    displaced = fault.side if fault.reported and is_away(fault, departure) else 0
+    patience = max(constants.patience_days * DAY / context.moment.interval, _LEAST_PATIENCE)
+    if is_back(fault):
+        if fault.found_by == SUDDEN and abs(departure) < abs(reading.level - track.recent):
+            track.recent = fault.before
+        _end_fault(track, fault.found_by != SUDDEN or fault.age > 2 * _SUDDEN_SPAN)
+    elif context.learn and fault.steady > min(patience, model.seen / 2):
+        _accept(channel, reading)
+    return int(displaced)
+
+
+@inlined
+def returns_to_former(channel: Channel, reading: Reading, context: Context) -> bool:
+    """Whether a jump leads back to the level before an accepted shift, which is then resumed."""
+    model, track = channel.model, channel.track
+    departure = reading.level - model.location
+    near = min(abs(departure) / 4, _SAME_LEVEL * model.noise + reading.quantum)
+    if not (context.learn and model.former and abs(departure - model.former) < near):
+        return False
+    track.recent = model.location = model.location + model.former
+    model.former = track.error = track.jump = 0.0
+    _end_fault(track, True)
+    return True
+
+
+@lean
+def _accept(channel: Channel, reading: Reading) -> None:
+    """Make what has lasted the new normal."""
+    model, track, fault = channel.model, channel.track, channel.track.fault
+    if fault.found_by == RHYTHM:
+        model.activity = max(model.activity + fault.side * fault.away, 0.0)
+    else:
+        if abs(reading.level - track.recent) > _SAME_LEVEL * model.noise:
+            track.recent = reading.level
+        shift = track.recent - model.location
+        # On the way back to the former level, that stays where it is.
+        model.former = model.former - shift if shift * model.former > 0 else -shift
+        model.location = track.recent
+    _end_fault(track, True)
+
+
+@inlined
+def _end_fault(track: Struct, lasted: bool) -> None:
+    """What a fault that lasted has left in the slow views is cleared, or it would be found anew."""
+    track.fault.side, track.fault.reported, track.fault.age = 0, False, 0
+    if lasted:
+        for view in range(MISSING):
+            track.slow[view] = 0.0
