@@ -151,8 +151,10 @@ class Watermark(KeyedState):
 
     def load(self, slots: Ints, state: State) -> None:
         super().load(slots, state)
-        self._recent, self._feed = state["recent"].copy(), state["feed"].copy()
-        self._panel, self._keyless = state["panel"].copy(), state["keyless"].copy()
+        self._recent = state["recent"].copy()
+        # A stored array has lost its alignment flag, which makes it another type to a kernel.
+        self._feed[:], self._panel[:] = state["feed"], state["panel"]
+        self._keyless[:] = state["keyless"]
 
     def migrate(self, version: int, state: State) -> State:
         feed = np.zeros(1, _FEED)
@@ -280,7 +282,7 @@ def _review(feed: Struct, key: Struct, panel: Structs, stamp: int, front: int) -
             key.astray = False
     vote = stamp - key.offset + feed.shift
     if not (key.doubts or key.chasing):
-        return vote
+        return int(vote)
     # It may be uploading, so it takes time on by itself only after a long while.
     reached = feed.sound_vote if key.doubts else feed.now
     return int(max(vote - FAR_BEHIND, min(vote, reached)))

@@ -1,5 +1,6 @@
 """Wrong clocks, delays and quiet feeds, as the whole pipeline takes them."""
 
+import io
 import logging
 from collections import Counter
 from datetime import UTC, datetime
@@ -265,8 +266,9 @@ class Mix:
                 parts.append(pipeline.advance(START + int(wall) * SECOND))
             elif cuts:
                 state = pipeline.dump([(str(key),) for key in self.rng.permutation(20)])
+                np.savez(file := io.BytesIO(), **state)
                 pipeline = fresh()
-                assert pipeline.load(state) == []
+                assert pipeline.load(dict(np.load(io.BytesIO(file.getvalue())))) == []
         return join([*parts, pipeline.finish()])
 
 
