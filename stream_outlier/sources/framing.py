@@ -44,6 +44,11 @@ class LineFramer:
     def unfinished(self) -> bool:
         return bool(self._unfinished)
 
+    @property
+    def count(self) -> int:
+        """How many lines have been given."""
+        return self._number - 1
+
     def feed(self, raw: bytes) -> SourceBatch:
         """Take at most CHUNK_BYTES, and give the lines that they complete."""
         data = raw if self._encoding == "utf-8" else self._transcode(raw)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from stream_outlier.sources.compression import compression_of
+
 _DATE = r"\d{4}-?\d\d-?\d\d[-\d_.T]*"
 _ROTATIONS = (
     re.compile(rf"(.+?)(?:\.(\d{{1,3}})|[-._]{_DATE})()"),  # app.log.1, app.log-20240131
@@ -27,12 +29,18 @@ def is_gzip(path: str | Path) -> bool:
 @functools.lru_cache(1 << 16)
 def before_rotation(name: str) -> tuple[tuple[str, ...], int]:
     """The names that a file may have had at first, likeliest first, and its rotation number."""
-    plain = name[: -len(".gz")] if is_gzip(name) else name
+    plain = name[: len(name) - len(compression_of(name))]
     names = () if plain == name else (plain,)
     for rotation in _ROTATIONS:
         if match := rotation.fullmatch(plain):
             return (match[1] + match[3], *names), int(match[2] or 0)
     return names, 0
+
+
+def rotation_date(path: str) -> str:
+    """The date that rotation has put in a file's name, which sorts as text, or else nothing."""
+    dates: list[str] = re.findall(_DATE, path.rpartition(os.sep)[2])
+    return dates[-1].rstrip(".") if dates else ""
 
 
 def oldest_first(path: str, status: os.stat_result) -> tuple[int, int, bool, str]:
@@ -56,9 +64,17 @@ class Pattern:
         self.matches_name = functools.lru_cache(1 << 16)(self._matches_name)
 
     def folders(self) -> list[Path]:
-        if len(self._parts) == 1:
+        """The folders whose files may match."""
+        return self._folders_at(len(self._parts) - 1)
+
+    def folders_on_the_way(self) -> list[Path]:
+        """The folders above those, in which a new folder could bring new matches."""
+        return [path for depth in range(len(self._parts) - 1) for path in self._folders_at(depth)]
+
+    def _folders_at(self, depth: int) -> list[Path]:
+        if not depth:
             return [self._root]
-        below = "/".join(self._parts[:-1]) + "/"
+        below = "/".join(self._parts[:depth]) + "/"
         found = glob.glob(below, root_dir=self._root, recursive=True)  # noqa: PTH207
         # With a root, glob leaves out the root itself, which `**` also stands for.
         return [self._root / folder for folder in found + [""] * (below == "**/")]

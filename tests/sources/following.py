@@ -1,13 +1,17 @@
 """A file source as the runner uses it: positions are kept as plain data, and survive restarts."""
 
+import bz2
 import gzip
 import itertools
+import lzma
 import os
 
 import msgspec
 
+from stream_outlier.sources.compression import zstd
 from stream_outlier.sources.file import FileOptions
 
+COMPRESSORS = {".gz": gzip, ".bz2": bz2, ".xz": lzma, ".zst": zstd}
 _file_times = itertools.count(1_700_000_000)
 
 
@@ -18,12 +22,27 @@ def append(path, text):
     os.utime(path, (time := next(_file_times), time))
 
 
-def compress(path):
+def compress(path, extension=".gz"):
     status = path.stat()
-    zipped = path.with_name(f"{path.name}.gz")
-    zipped.write_bytes(gzip.compress(path.read_bytes()))
+    zipped = path.with_name(path.name + extension)
+    zipped.write_bytes(COMPRESSORS[extension].compress(path.read_bytes()))
     os.utime(zipped, ns=(status.st_mtime_ns, status.st_mtime_ns))
     path.unlink()
+
+
+def started(log, text, pattern=None, **options):
+    append(log, text)
+    following = Following(pattern or log, **options)
+    following.catch_up()
+    return following
+
+
+def numbered(start, stop):
+    return [f"line {number}" for number in range(start, stop)]
+
+
+def text(lines):
+    return "".join(f"{line}\n" for line in lines)
 
 
 class Following:

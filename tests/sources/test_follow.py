@@ -8,26 +8,14 @@ import polars as pl
 import pytest
 
 from stream_outlier.model.limits import MAX_LINE_BYTES
-from stream_outlier.sources.file import rotation
+from stream_outlier.sources.file import retention
 from stream_outlier.sources.file import source as file_source
 from tests.servers import require
-from tests.sources.following import Following, append, compress
-
-
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "app.log"
+from tests.sources.following import Following, append, compress, started
 
 
 def beside(log, suffix):
     return log.with_name(log.name + suffix)
-
-
-def started(log, text, pattern=None):
-    append(log, text)
-    following = Following(pattern or log)
-    following.catch_up()
-    return following
 
 
 def test_renamed_while_the_writer_still_appends(log):
@@ -139,7 +127,7 @@ def test_the_last_lines_of_a_deleted_file_are_read_and_it_is_forgotten(log, monk
     append(log, "b\nno newline")
     log.unlink()
     assert following.catch_up() == ["a", "b"]
-    monkeypatch.setattr(rotation, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(retention, "GRACE_SECONDS", 0)
     assert following.catch_up() == ["a", "b", "no newline"]
     assert list(following.positions) == [f"pattern {log}"]
 
@@ -152,7 +140,7 @@ def test_a_file_saved_anew_with_more_lines_is_the_same_stream(log):
 
 
 def test_an_unmounted_disk_does_not_make_files_be_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(rotation, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(retention, "GRACE_SECONDS", 0)
     (tmp_path / "disk").mkdir()
     following = started(tmp_path / "disk/app.log", "a\n")
     following.stop()
@@ -193,7 +181,7 @@ def test_waits_visibly_for_a_folder_and_reads_new_files_from_their_start(tmp_pat
 
 
 def test_only_what_was_waiting_at_the_start_is_backlog(log):
-    append(log, "a\n")
+    log.write_text("a\n")
     source = Following(log).source
     flags = [source.read(0).backlog for _ in range(3)]
     append(log, "b\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_outlier.sources.file import rotation, tail
+from stream_outlier.sources.file import open_file, rotation
 from stream_outlier.sources.file import source as file_source
 from tests.sources.following import Following, append, compress
 
@@ -38,17 +38,20 @@ def stopped_behind_three_rotations(log):
     return following
 
 
-@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize(("copy", "descriptors"), [(False, 500), (True, 500), (False, 2)])
 @pytest.mark.parametrize(("done", "until"), list(itertools.combinations(range(7), 2)))
-def test_generations_are_read_once_and_in_order(tmp_path, monkeypatch, copy, done, until):
-    status, plan = tail.OpenFile.status, {}
+def test_generations_are_read_once_and_in_order(
+    tmp_path, monkeypatch, copy, descriptors, done, until
+):
+    monkeypatch.setattr(open_file, "descriptor_allowance", lambda: descriptors)
+    status, plan = open_file.OpenFile.status, {}
 
     def status_amid_a_rotation(file):
         for step in plan.pop(next(calls), ()):
             step()
         return status(file)
 
-    monkeypatch.setattr(tail.OpenFile, "status", status_amid_a_rotation)
+    monkeypatch.setattr(open_file.OpenFile, "status", status_amid_a_rotation)
     # As in a real run, lines are read before the folder is listed a second time.
     monkeypatch.setattr(file_source, "_LISTING_SECONDS", 60)
     for moment in range(40):
@@ -67,7 +70,7 @@ def test_generations_are_read_once_and_in_order(tmp_path, monkeypatch, copy, don
 
 
 def test_a_generation_that_is_renamed_at_look_after_look_keeps_its_turn(tmp_path, monkeypatch):
-    log, list_files = tmp_path / "app.log", rotation.list_files
+    log, list_files = tmp_path / "app.log", rotation.Listing
     following, numbers = stopped_behind_three_rotations(log), iter([2, *range(4, 30)])
     path = Path(f"{log}.{next(numbers)}.gz")
 
@@ -78,7 +81,7 @@ def test_a_generation_that_is_renamed_at_look_after_look_keeps_its_turn(tmp_path
             path = path.rename(f"{log}.{number}.gz")
         return listed
 
-    monkeypatch.setattr(rotation, "list_files", list_and_rename)
+    monkeypatch.setattr(rotation, "Listing", list_and_rename)
     monkeypatch.setattr(file_source, "_LISTING_SECONDS", 60)
     assert following.catch_up() == list("abcde")
     following.stop()

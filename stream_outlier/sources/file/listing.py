@@ -1,14 +1,32 @@
-"""The files that a followed source looks at: those that match, and those rotated away from them."""
+"""The files that a followed source looks at: those that match, and those rotated away from them.
+
+Paths are strings here, and a folder's ends in a separator, since Path is too slow for 10,000 files.
+"""
 
 import contextlib
 import os
 import stat
-from collections.abc import Container, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from stream_outlier.sources.file.open_file import Inode, inode_of, stamp
 from stream_outlier.sources.patterns import Pattern, before_rotation
+from stream_outlier.sources.positions import Position
 
-Inode = tuple[int, int]
+_COARSEST_FILE_TIME_NS = 2_000_000_000
+
+
+class Olddir(Position):
+    """A folder elsewhere in which a generation of a log was found, named by that log."""
+
+    kind = "olddir"
+
+    origin: bytes
+    folder: bytes
+    since: int
+    """That generation's file time. Older files there were read already, or never asked for."""
 
 
 class Listed(NamedTuple):
@@ -18,7 +36,7 @@ class Listed(NamedTuple):
     origin: str
     """The path that the file had before it was rotated, or else its own."""
     status: os.stat_result
-    pattern: Pattern
+    pattern: Pattern | None
     matched: bool
     """Whether the pattern asks for this very path."""
 
@@ -26,51 +44,205 @@ class Listed(NamedTuple):
     def rotated(self) -> bool:
         return self.path != self.origin
 
+    def has_changed(self) -> bool:
+        status = _file_status(self.path)
+        return not status or stamp(status) != stamp(self.status)
 
-class Folder(NamedTuple):
-    """The names in one folder that a pattern covers."""
 
+class _Log(NamedTuple):
+    """A path that a pattern asks for, whose generations are wanted if they are not too old."""
+
+    origin: str
     pattern: Pattern
-    prefix: str
+    since: int = 0
+
+
+class _Folder(NamedTuple):
+    """The names in one folder, and which of them are folders and symbolic links."""
+
     names: set[str]
+    subfolders: list[str]
+    links: set[str]
 
 
-def list_folders(patterns: Sequence[Pattern]) -> list[Folder]:
-    folders = []
-    for pattern in patterns:
-        for path in pattern.folders():
+def split(path: str) -> tuple[str, str]:
+    """A path's folder and name."""
+    folder, separator, name = path.rpartition(os.sep)
+    return folder + separator, name
+
+
+class Listing:
+    """One look at the folders: the files that match, their generations, and the inodes sought.
+
+    Generations lie beside a log, beside the target of a link to it, in a folder directly below
+    either, or in a known olddir.
+    """
+
+    def __init__(
+        self,
+        patterns: Sequence[Pattern],
+        origins: Iterable[str],
+        sought: Collection[Inode],
+        olddirs: Mapping[str, Olddir],
+    ) -> None:
+        self.files: dict[Inode, Listed] = {}
+        self._began = time.time_ns()
+        self._patterns = patterns
+        self._stamps = {
+            folder: _folder_stamp(folder)
+            for pattern in patterns
+            for folder in map(_as_folder, pattern.folders_on_the_way())
+        }
+        self._covered = self._covered_folders()
+        self._folders: dict[str, _Folder] = {}
+        self._logs: dict[tuple[str, str], _Log] = {}
+        """By the folder that holds the generations, and the name that they begin with."""
+        known = defaultdict(set)
+        for folder, name in map(split, origins):
+            known[folder].add(name)
+        for folder in self._covered:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                folders.append(Folder(pattern, f"{path}{os.sep}", set(os.listdir(path))))  # noqa: PTH208
-    return folders
+                self._note_logs(folder, self._scan(folder).names | known[folder], olddirs)
+        homes = self._covered.keys() | {folder for folder, _ in self._logs}
+        for home in homes:
+            for name in self._try_to_scan(home).subfolders:
+                self._try_to_scan(home + name + os.sep)
+        for folder, found in self._folders.items():
+            for name in found.names:
+                self._add(folder, name, sought)
 
+    def is_steady(self) -> bool:
+        """Whether the folders still hold the same names."""
+        return self._covered == self._covered_folders() and all(
+            _read_or_empty(folder).names == found.names for folder, found in self._folders.items()
+        )
 
-def list_files(
-    folders: Sequence[Folder], origins: Container[str], sought: Container[Inode]
-) -> dict[Inode, Listed]:
-    """The files that match or were rotated from `origins`, and those in `sought` by any name."""
-    found: dict[Inode, Listed] = {}
-    for pattern, folder, names in folders:
+    def may_be_outdated(self) -> bool:
+        """Whether a folder may have changed, judged quickly, by its times."""
+        # A change just after the look can have the same time as one just before it.
+        return any(
+            _folder_stamp(folder) != then
+            or (then and abs(self._began - then[0]) < _COARSEST_FILE_TIME_NS)
+            for folder, then in self._stamps.items()
+        )
+
+    def generations_nearby(self, origins: Iterable[str]) -> Iterator[Listed]:
+        """Unlisted files named like these logs' generations, above or next to their folders.
+
+        They may be another log's, so each has only a name for its origin.
+        """
+        places = [split(origin) for origin in origins]
+        names = {name for _, name in places}
+        for parent in {_parent(folder) for folder, _ in places}:
+            siblings = [parent + name + os.sep for name in _read_or_empty(parent).subfolders]
+            for folder in {parent, *siblings} - self._folders.keys():
+                found = _read_or_empty(folder).names
+                for name in found:
+                    for earlier in names.intersection(before_rotation(name)[0]) - found:
+                        if status := _file_status(folder + name):
+                            yield Listed(folder + name, earlier, status, None, matched=False)
+
+    def _covered_folders(self) -> dict[str, list[Pattern]]:
+        covered = defaultdict(list)
+        for pattern in self._patterns:
+            for path in pattern.folders():
+                covered[_as_folder(path)].append(pattern)
+        return dict(covered)
+
+    def _scan(self, folder: str) -> _Folder:
+        if folder not in self._folders:
+            self._stamps[folder] = _folder_stamp(folder)
+            self._folders[folder] = _read(folder)
+        return self._folders[folder]
+
+    def _try_to_scan(self, folder: str) -> _Folder:
+        try:
+            return self._scan(folder)
+        except OSError:
+            return _Folder(set(), [], set())
+
+    def _pattern_for(self, folder: str, name: str) -> Pattern | None:
+        for pattern in self._covered.get(folder, ()):
+            if pattern.matches_name(name):
+                return pattern
+        return None
+
+    def _note_logs(self, folder: str, names: set[str], olddirs: Mapping[str, Olddir]) -> None:
         for name in names:
-            path, matched = folder + name, pattern.matches_name(name)
-            origin = path if matched else None
-            for earlier in before_rotation(name)[0]:
-                # Under *.log, app-20240131.log is a file of its own unless there is an app.log.
-                if pattern.matches_name(earlier) and (
-                    not matched
-                    or name.startswith(earlier)
-                    or earlier in names
-                    or folder + earlier in origins
-                ):
-                    origin = folder + earlier
-                    break
-            if origin is None and not sought:
+            if not (pattern := self._pattern_for(folder, name)):
                 continue
-            try:
-                status = os.stat(path)  # noqa: PTH116
-            except OSError:
-                continue
-            inode = status.st_dev, status.st_ino
-            wanted = matched or (inode not in found and (origin or inode in sought))
-            if wanted and stat.S_ISREG(status.st_mode):
-                found[inode] = Listed(path, origin or "", status, pattern, matched)
-    return found
+            log = self._logs[folder, name] = _Log(folder + name, pattern)
+            if name in self._folders[folder].links:
+                self._logs.setdefault(split(os.path.realpath(log.origin)), log)
+            if olddir := olddirs.get(log.origin):
+                place = os.fsdecode(olddir.folder), name
+                self._logs.setdefault(place, log._replace(since=olddir.since))
+
+    def _log_of(self, folder: str, name: str, *, matched: bool) -> _Log | None:
+        """The log that a file is a generation of."""
+        for earlier in before_rotation(name)[0]:
+            if log := self._logs.get((folder, earlier)):
+                return log
+            has_its_own = earlier in self._folders[folder].names
+            if not has_its_own and (log := self._logs.get((_parent(folder), earlier))):
+                return log
+            # Under *.log, app-20240131.log is a file of its own unless there is an app.log.
+            pattern = self._pattern_for(folder, earlier)
+            if pattern and (not matched or name.startswith(earlier)):
+                return _Log(folder + earlier, pattern)
+        return None
+
+    def _add(self, folder: str, name: str, sought: Collection[Inode]) -> None:
+        path, pattern = folder + name, self._pattern_for(folder, name)
+        matched = pattern is not None
+        log = self._log_of(folder, name, matched=matched) or (pattern and _Log(path, pattern))
+        if not (log or sought) or not (status := _file_status(path)):
+            return
+        inode = inode_of(status)
+        if log and status.st_mtime_ns >= log.since:
+            if matched or inode not in self.files or not self.files[inode].origin:
+                self.files[inode] = Listed(path, log.origin, status, log.pattern, matched)
+        elif inode in sought:
+            self.files.setdefault(inode, Listed(path, "", status, None, matched))
+
+
+def _as_folder(path: os.PathLike[str]) -> str:
+    return f"{path}{os.sep}"
+
+
+def _parent(folder: str) -> str:
+    above, name = split(folder[:-1])
+    return folder + os.pardir + os.sep if name in (os.curdir, os.pardir) else above or "./"
+
+
+def _read(folder: str) -> _Folder:
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    return _Folder(
+        {entry.name for entry in entries},
+        [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)],
+        {entry.name for entry in entries if entry.is_symlink()},
+    )
+
+
+def _read_or_empty(folder: str) -> _Folder:
+    try:
+        return _read(folder)
+    except OSError:
+        return _Folder(set(), [], set())
+
+
+def _file_status(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _folder_stamp(folder: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(folder)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_dev, status.st_ino

@@ -5,40 +5,46 @@ rotated file that continues none is a copy of a stream that is known, or was the
 run, or else is a generation that came and went unseen, and is read from its start.
 """
 
+import bisect
 import contextlib
 import hashlib
 import os
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from stream_outlier.sources.base import SourceBatch
-from stream_outlier.sources.file.listing import Inode, Listed, list_files, list_folders
-from stream_outlier.sources.file.tail import (
-    DAMAGED_GZIP,
-    SAMPLE_BYTES,
+from stream_outlier.sources.compression import compression_of
+from stream_outlier.sources.file import retention
+from stream_outlier.sources.file.listing import Listed, Listing, Olddir, split
+from stream_outlier.sources.file.open_file import (
+    DamagedError,
+    DescriptorPool,
     FileStamp,
+    Inode,
     OpenFile,
-    Tail,
+    inode_of,
     stamp,
 )
-from stream_outlier.sources.patterns import Pattern, is_gzip, name_of, oldest_first
+from stream_outlier.sources.file.tail import SAMPLE_BYTES, Tail
+from stream_outlier.sources.file.writers import has_settled
+from stream_outlier.sources.patterns import Pattern, name_of, oldest_first, rotation_date
 from stream_outlier.sources.positions import Position, Positions
 
-GRACE_SECONDS = 5.0
-"""How long a deleted file may still be written to, and a lost one may turn up again."""
-_MOVED_AWAY_SECONDS = 3_600.0
+_LONGEST_BETWEEN_LOOKS = 60.0
+"""Not every file system changes a folder's times when its files change."""
 _MOST_LOOKS = 10
 _MOST_LOOKS_FOR_A_GENERATION = 200
+_LEAST_PROOF_BYTES = 256
 _OPENING_BYTES = 1 << 16
 _BEFORE_FIRST_RUN = ""
 
 
 class _Opening(NamedTuple):
-    """How a rotated file begins."""
+    """How a file begins."""
 
     passed_name: str
     head: bytes
@@ -54,6 +60,8 @@ class KnownPattern(Position):
     version_0_fields = ("listed",)
 
     listed: bool = True
+    everywhere: bool = False
+    """False if only plain and gzipped files beside the logs were listed."""
 
 
 class PassedFile(Position):
@@ -64,6 +72,23 @@ class PassedFile(Position):
 
     copy_of: str
     """The stream that it copies. Empty if the file was there before the first run."""
+
+
+class _HeadIndex:
+    """Files by their log's name and their first bytes, so that no stream has to try them all."""
+
+    def __init__(self, files: Iterable[tuple[Listed, bytes]]) -> None:
+        self._entries = sorted(
+            (split(file.origin)[1], head, inode_of(file.status)) for file, head in files
+        )
+
+    def like(self, tail: Tail) -> Iterator[Inode]:
+        name = split(tail.origin)[1]
+        for at in range(bisect.bisect(self._entries, (name, tail.head)), len(self._entries)):
+            found, head, inode = self._entries[at]
+            if found != name or not head.startswith(tail.head):
+                return
+            yield inode
 
 
 class RotationTracker:
@@ -83,52 +108,87 @@ class RotationTracker:
         self._unreadable = unreadable
         known = KnownPattern.find_all(positions)
         self._new_patterns = [each for each in patterns if str(each.path) not in known]
+        self._patterns_to_mark = [
+            each for each in patterns if known.get(str(each.path)) != KnownPattern(everywhere=True)
+        ]
+        self._olddirs = {os.fsdecode(o.origin): o for o in Olddir.find_all(positions).values()}
+        self._pool = DescriptorPool()
+        self._listing: Listing | None = None
+        self._looked_at = 0.0
+        self._families: dict[str, list[Tail]] = defaultdict(list)
+        """The streams by their origin."""
+        self._undecided: list[Listed] = []
+        """Files that are neither read nor passed over, until they change."""
+        self._taken_paths: set[str] = set()
+        """The logs whose present file is being read."""
         self._passed = {name: each.copy_of for name, each in PassedFile.find_all(positions).items()}
         self._passed_seen = dict.fromkeys(self._passed, time.monotonic())
         self._openings: dict[FileStamp, _Opening] = {}
         self._missed_a_generation = False
-        self._has_listed = False
         self.changes = SourceBatch()
 
-    def refresh(self) -> SourceBatch:
-        """Look at the folders again. The batch holds the positions that changed."""
+    def refresh(self, *, look: bool) -> SourceBatch:
+        """Look at the folders if told to, or if need be. The batch holds what that changed."""
         self.changes = SourceBatch()
-        # A look taken in mid-rotation misses files, which would then be read out of turn.
-        # Other changes may never end, as in a spool, and are given up on sooner.
-        for looks in range(1, _MOST_LOOKS_FOR_A_GENERATION):
-            self._missed_a_generation = False
-            steady = self._look()
-            if not self._missed_a_generation and (steady or looks >= _MOST_LOOKS):
-                break
-        # A disk that is not mounted yet must not make every stream be forgotten, and read anew.
-        self._has_listed = self._has_listed or bool(self.listed)
-        if self._has_listed:
-            self._forget_finished()
-        for new in self._new_patterns:
-            self.changes.positions.update(KnownPattern().entry(str(new.path)))
-        self._new_patterns = []
+        if look or self._needs_a_look():
+            # A look taken in mid-rotation misses files, which would then be read out of turn.
+            # Other changes may never end, as in a spool, and are given up on sooner.
+            for looks in range(1, _MOST_LOOKS_FOR_A_GENERATION):
+                self._missed_a_generation = False
+                steady = self._look()
+                if not self._missed_a_generation and (steady or looks >= _MOST_LOOKS):
+                    break
+        for new in self._patterns_to_mark:
+            self.changes.positions.update(KnownPattern(everywhere=True).entry(str(new.path)))
+        self._new_patterns, self._patterns_to_mark = [], []
+        self.review(self.changes, last=False)
         return self.changes
+
+    def review(self, changes: SourceBatch, *, last: bool) -> None:
+        """End the streams that are over, and forget the passed files that are long gone."""
+        review = retention.Review(self.listed, self._taken_paths, changes, last=last)
+        self.tails = review.kept(self.tails)
+        for name, seen in list(self._passed_seen.items()):
+            if self._looked_at - seen > retention.REMEMBERED_SECONDS:
+                del self._passed[name], self._passed_seen[name]
+                changes.positions.update(PassedFile.removal(name))
+
+    def _needs_a_look(self) -> bool:
+        return (
+            not self._listing
+            or time.monotonic() - self._looked_at > _LONGEST_BETWEEN_LOOKS
+            or self._listing.may_be_outdated()
+            or any(file.has_changed() for file in self._undecided)
+        )
 
     def _look(self) -> bool:
         """Match the files to the streams once. Returns whether the folders stayed the same."""
         # Before listing, so that the copy which precedes a truncation is sure to be listed.
         for tail in self.tails:
-            if tail.file and _truncated(tail, tail.file):
+            if tail.file and _has_left(tail, tail.file):
                 tail.detach()
             tail.note_head()
+            tail.awaited = False
         lost = [tail for tail in self.tails if not tail.file]
-        origins = {tail.origin for tail in self.tails}
-        sought = set() if self._has_listed else {tail.inode for tail in lost}
-        folders = list_folders(self._patterns)
-        self.listed = list_files(folders, origins, sought)
+        sought = {tail.inode for tail in lost if not tail.missing_since}
+        self._group_by_origin()
+        self._listing, self._looked_at = None, time.monotonic()
+        listing = Listing(self._patterns, self._families, sought, self._olddirs)
+        self.listed = listing.files
         held = {tail.inode for tail in self.tails if tail.file}
         free = {inode: file for inode, file in self.listed.items() if inode not in held}
-        self._note_openings(free)
+        self._note_openings(file for file in free.values() if file.rotated or lost)
         self._find_again(lost, free)
+        if self._find_olddirs(listing, lost):
+            self._missed_a_generation = True
+            return False
+        self._group_by_origin()
         # Originals first, so that their copies can be recognised.
-        for file in sorted(free.values(), key=lambda file: (file.rotated, is_gzip(file.path))):
-            self._take_in(file)
-        return folders == list_folders(self._patterns)
+        in_turn = sorted(free.values(), key=lambda file: (file.rotated, compression_of(file.path)))
+        self._undecided = [file for file in in_turn if not self._take_in(file)]
+        self._taken_paths = {self._path(tail) for tail in self.tails if tail.file}
+        self._listing = listing
+        return listing.is_steady()
 
     def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, FileStamp]]:
         """Sort changed files oldest first, and each one's generations as they were written."""
@@ -136,23 +196,26 @@ class RotationTracker:
         families: dict[str, list[tuple[Tail, FileStamp]]] = defaultdict(list)
         for tail, status in changed:
             families[tail.origin].append((tail, stamp(status)))
-        # Times alone will not do, since a copy can be younger than the file that follows it.
-        for origin, family in families.items():
-            family.sort(key=lambda change: (self._path(change[0]) == origin, not change[0].offset))
+        for family in families.values():
+            family.sort(key=lambda change: self._generation(change[0]))
         return [change for family in families.values() for change in family]
 
-    def forget(self, tail: Tail, changes: SourceBatch) -> None:
-        self.tails.remove(tail)
-        ending = tail.forget()
-        changes.chunks.extend(ending.chunks)
-        changes.positions.update(ending.positions)
+    def _generation(self, tail: Tail) -> tuple[bool, bool, str]:
+        # Times alone will not do: a copy, or kubelet's gzip, can be younger than what follows it.
+        path = self._path(tail)
+        return path == tail.origin, not tail.offset, rotation_date(path)
+
+    def _group_by_origin(self) -> None:
+        self._families = defaultdict(list)
+        for tail in self.tails:
+            self._families[tail.origin].append(tail)
 
     def _path(self, tail: Tail) -> str:
         return listed.path if (listed := self.listed.get(tail.inode)) else ""
 
-    def _note_openings(self, free: dict[Inode, Listed]) -> None:
+    def _note_openings(self, files: Iterable[Listed]) -> None:
         known, self._openings = self._openings, {}
-        for listed in (file for file in free.values() if file.rotated):
+        for listed in files:
             key = stamp(listed.status)
             if key not in known and (file := self._open(listed)):
                 with contextlib.closing(file):
@@ -167,25 +230,46 @@ class RotationTracker:
         return self._openings.get(stamp(listed.status), _UNKNOWN)
 
     def _owner(self, listed: Listed) -> str | None:
-        return self._passed.get(self._opening_of(listed).passed_name)
+        return self._passed.get(self._opening_of(listed).passed_name) if listed.rotated else None
 
     def _find_again(self, lost: list[Tail], free: dict[Inode, Listed]) -> None:
-        if not free:
+        if not free or not lost:
             return
-        # A file that was saved anew with more lines, as rsync and editors do, is the same stream.
-        replaced = [tail for tail in self.tails if _deleted_and_read(tail)]
-        by_name = defaultdict(list)
+        by_origin = defaultdict(list)
         for inode, file in sorted(free.items(), key=lambda item: _plain_then_oldest(item[1])):
-            by_name[Path(file.origin).name].append(inode)
+            by_origin[file.origin].append(inode)
         # The longest first: any file of the same kind continues a stream that is only a header.
-        for tail in sorted(lost, key=lambda tail: -tail.offset):
-            for inode in (tail.inode, *by_name[Path(tail.origin).name]):
-                if self._try_to_continue(tail, inode, free):
-                    break
-        for tail in replaced:
-            for inode in by_name[Path(tail.origin).name]:
-                if inode in free and free[inode].path == tail.origin:
-                    self._try_to_continue(tail, inode, free)
+        lost = sorted(lost, key=lambda tail: -tail.offset)
+        for tail in lost:
+            any(self._try_to_continue(tail, i, free) for i in (tail.inode, *by_origin[tail.origin]))
+        # What remains may have moved with its folder.
+        index = _HeadIndex((file, self._opening_of(file).head) for file in free.values())
+        for tail in (tail for tail in lost if tail.offset and not tail.file):
+            any(self._try_to_continue(tail, inode, free) for inode in index.like(tail))
+
+    def _find_olddirs(self, listing: Listing, lost: list[Tail]) -> bool:
+        """Search the folders nearby for streams that are still lost. Returns whether any is new."""
+        lost = [tail for tail in lost if not (tail.file or tail.finished or tail.missing_since)]
+        # A header, or a few short lines, could be found in any other log of the same kind.
+        lost = [tail for tail in lost if tail.lines.count > 1 and tail.offset >= _LEAST_PROOF_BYTES]
+        nearby, heads = {}, []
+        for listed in listing.generations_nearby(tail.origin for tail in lost):
+            with contextlib.suppress(OSError), self._opened(listed.path) as file:
+                heads.append((listed, file.read(0, SAMPLE_BYTES)))
+                nearby[inode_of(listed.status)] = listed
+        index, known = _HeadIndex(heads), dict(self._olddirs)
+        for tail in lost:
+            for listed in (nearby[inode] for inode in index.like(tail)):
+                with contextlib.suppress(OSError), self._opened(listed.path) as file:
+                    if tail.continues_in(file):
+                        place = os.fsencode(tail.origin), os.fsencode(split(listed.path)[0])
+                        olddir = Olddir(*place, listed.status.st_mtime_ns)
+                        self._olddirs[tail.origin] = olddir
+                        self.changes.positions.update(olddir.entry(name_of(tail.origin)))
+        return known != self._olddirs
+
+    def _opened(self, path: str) -> contextlib.closing[OpenFile]:
+        return contextlib.closing(OpenFile(path, self._pool))
 
     def _try_to_continue(self, tail: Tail, inode: Inode, free: dict[Inode, Listed]) -> bool:
         listed = free.get(inode)
@@ -201,54 +285,91 @@ class RotationTracker:
             file.close()
             return False
         del free[inode]
-        tail.attach(file)
-        tail.origin = listed.origin or tail.origin
-        self.changes.positions.update(tail.position())
+        self._attach(tail, listed, file)
         return True
+
+    def _attach(self, tail: Tail, listed: Listed, file: OpenFile) -> None:
+        tail.attach(file)
+        tail.note_head()
+        tail.origin = listed.origin or tail.origin
+        tail.finished &= listed.rotated
+        self.changes.positions.update(tail.position())
 
     def _copies_another(self, listed: Listed, file: OpenFile, tail: Tail) -> bool:
         if not listed.rotated or not (opening := _opening(file)):
             return False
-        return any(
+        others = [other for other in self._families[listed.origin] if other is not tail]
+        if any(
             (other.file or other.offset > tail.offset) and _is_copy(file, opening, other)
-            for other in self.tails
-            if other is not tail and other.origin == listed.origin
-        )
+            for other in others
+        ):
+            return True
+        # One that has just lost its file could not be compared, and may be the one copied.
+        unsure = any(other.file and other.file.gone for other in others)
+        self._missed_a_generation |= unsure
+        return unsure
 
-    def _take_in(self, listed: Listed) -> None:
+    def _take_in(self, listed: Listed) -> bool:
+        """Give a file to a stream, or pass it over. Returns False if that has to wait."""
         if not listed.origin or self._owner(listed) is not None:
-            return
+            return True
         if not (file := self._open(listed)):
-            return
+            return False
         if listed.rotated and not self._is_unseen_generation(listed, file):
             file.close()
-            return
+            return self._owner(listed) is not None
+        family = self._families[listed.origin]
+        earlier = [tail for tail in family if self._is_displaced(tail)]
+        # A file that was saved anew with more lines, as rsync and editors do, is the same stream.
+        for tail in earlier:
+            if tail.continues_in(file) and (not tail.file or _begins_with(file, tail.file)):
+                self._attach(tail, listed, file)
+                return True
+        for tail in earlier:
+            tail.awaited = not listed.rotated and _is_being_saved_anew(tail, file)
+        if any(tail.awaited for tail in earlier):
+            file.close()
+            return False
         # The name decides the format, and app.csv.1 has lost its extension.
-        name = listed.origin if listed.path.startswith(listed.origin) else listed.path
-        tail = Tail(uuid.uuid4().hex[:12], listed.origin, name_of(name), self._encoding)
-        tail.attach(file)
-        tail.note_head()
+        has_own_name = listed.matched and not listed.path.startswith(listed.origin)
+        name = name_of(listed.path if has_own_name else listed.origin)
+        tail = Tail(uuid.uuid4().hex[:12], listed.origin, name, self._encoding)
+        self._attach(tail, listed, file)
         self.tails.append(tail)
-        self.changes.positions.update(tail.position())
+        family.append(tail)
+        return True
+
+    def _is_displaced(self, tail: Tail) -> bool:
+        """Whether a stream that has begun is in no file of its log, rotated or not."""
+        listed = self.listed.get(tail.inode)
+        return bool(tail.head) and not (tail.file and listed and listed.origin)
 
     def _is_unseen_generation(self, listed: Listed, file: OpenFile) -> bool:
         if file.compressed and Path(listed.path).with_suffix("").exists():
-            return False  # gzip removes the original only when it has finished.
+            return False  # A compressor removes the original only when it has finished.
         opening = _opening(file)
         if not opening or _passed_name(opening) in self._passed:
             return False
-        if not listed.matched and listed.pattern in self._new_patterns:
+        if self._was_never_asked_for(listed):
             self._pass_over(opening, _BEFORE_FIRST_RUN)
             return False
-        for tail in (tail for tail in self.tails if tail.origin == listed.origin):
+        for tail in self._families[listed.origin]:
             if _is_copy(file, opening, tail):
                 if len(opening) <= tail.offset:  # Until then it may be the only place to read it.
                     self._pass_over(opening, tail.stream)
                 return False
-            if tail.file and _truncated(tail, tail.file):
+            if tail.file and _has_left(tail, tail.file):
                 self._missed_a_generation = True  # Just now, so this may be its copy.
                 return False
         return True
+
+    def _was_never_asked_for(self, listed: Listed) -> bool:
+        """Whether a rotated file was there before the first run that could have seen it."""
+        if listed.pattern in self._new_patterns:
+            return not listed.matched
+        beside = listed.matched or split(listed.path)[0] == split(listed.origin)[0]
+        was_in_sight = beside and compression_of(listed.path) in ("", ".gz")
+        return listed.pattern in self._patterns_to_mark and not was_in_sight
 
     def _pass_over(self, opening: bytes, owner: str) -> None:
         name = _passed_name(opening)
@@ -256,76 +377,69 @@ class RotationTracker:
         self.changes.positions.update(PassedFile(owner).entry(name))
         self._passed_seen[name] = time.monotonic()
 
-    def _forget_finished(self) -> None:
-        now = time.monotonic()
-        for tail in [tail for tail in self.tails if now - tail.active_at > GRACE_SECONDS]:
-            listed = self.listed.get(tail.inode)
-            if tail.file and listed and not listed.rotated:
-                continue
-            if tail.file and stamp(tail.file.status()) != tail.exhausted:
-                continue
-            moved_away = not listed and now - tail.active_at > _MOVED_AWAY_SECONDS
-            if not tail.file or _deleted_and_read(tail) or moved_away:
-                self.forget(tail, self.changes)
-            elif tail.lines.unfinished:
-                ending = tail.flush()
-                self.changes.chunks.extend(ending.chunks)
-                self.changes.positions.update(ending.positions)
-        for name, seen in list(self._passed_seen.items()):
-            if now - seen > _MOVED_AWAY_SECONDS:
-                del self._passed[name], self._passed_seen[name]
-                self.changes.positions.update(PassedFile.removal(name))
-
     def _open(self, listed: Listed) -> OpenFile | None:
         try:
-            file = OpenFile(listed.path)
+            file = OpenFile(listed.path, self._pool)
         except FileNotFoundError:
             self._missed_a_generation |= listed.rotated
             return None
         except OSError as error:
             self._unreadable(listed.path, error)
             return None
-        if file.inode == (listed.status.st_dev, listed.status.st_ino):
+        if file.inode == inode_of(listed.status):
             return file
         self._missed_a_generation |= listed.rotated
         file.close()
         return None
 
 
-def _truncated(tail: Tail, file: OpenFile) -> bool:
-    unchanged = stamp(file.status()) == tail.exhausted
-    return not (unchanged or file.compressed or tail.continues_in(file))
+def _has_left(tail: Tail, file: OpenFile) -> bool:
+    """Whether a stream is no longer in its file, which was truncated or is out of reach."""
+    return not (tail.is_read() or file.compressed or tail.continues_in(file)) or file.gone
 
 
-def _deleted_and_read(tail: Tail) -> bool:
-    status = tail.file.status() if tail.file else None
-    return status is not None and status.st_nlink == 0 and stamp(status) == tail.exhausted
+def _is_being_saved_anew(tail: Tail, file: OpenFile) -> bool:
+    """Whether the file repeats the start of the stream, and may yet reach what is new."""
+    if not (tail.may_grow_in(file) or (tail.file and _begins_with(tail.file, file))):
+        return False
+    # Within the head every byte has been compared, so the file holds nothing that is unread.
+    status = file.status()
+    return status.st_size <= min(len(tail.head), tail.offset) or not has_settled(
+        status, time.time()
+    )
+
+
+def _begins_with(file: OpenFile, other: OpenFile) -> bool:
+    """Whether a file holds the whole of another, judged by that one's opening and ending."""
+    if not _opening(file).startswith(_opening(other)):
+        return False
+    if file.compressed or other.compressed:
+        return True
+    start = max(other.status().st_size - SAMPLE_BYTES, 0)
+    ending = other.read(start, SAMPLE_BYTES)
+    return file.read(start, len(ending)) == ending
 
 
 def _is_copy(file: OpenFile, opening: bytes, tail: Tail) -> bool:
     """Whether the file is the stream, or a start of it, as copytruncate and gzip make."""
-    if tail.file and (file.compressed or tail.file.compressed):
-        return _opening(tail.file).startswith(opening)
     if tail.file:
-        start = max(file.status().st_size - SAMPLE_BYTES, 0)
-        ending = file.read(start, SAMPLE_BYTES)
-        return _opening(tail.file).startswith(opening) and (
-            tail.file.read(start, len(ending)) == ending
-        )
+        return _begins_with(tail.file, file)
     # The stream was truncated, and we had read lines that were written after it was copied.
     if not tail.offset or not tail.head.startswith(opening[:SAMPLE_BYTES]):
         return False
     try:
         return not file.read(tail.offset - 1, 1)
-    except DAMAGED_GZIP:
+    except DamagedError:
         return True
 
 
 def _opening(file: OpenFile) -> bytes:
     try:
         return file.read(0, _OPENING_BYTES)
-    except DAMAGED_GZIP:
+    except DamagedError:
         return b""
+    finally:
+        file.rest()
 
 
 def _passed_name(opening: bytes) -> str:
@@ -333,4 +447,4 @@ def _passed_name(opening: bytes) -> str:
 
 
 def _plain_then_oldest(file: Listed) -> tuple[object, ...]:
-    return is_gzip(file.path), *oldest_first(file.path, file.status)
+    return bool(compression_of(file.path)), *oldest_first(file.path, file.status)

@@ -2,18 +2,22 @@
 
 import contextlib
 import dataclasses
+import heapq
 import logging
-import resource
+import os
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Source, SourceBatch
+from stream_outlier.sources.file.open_file import FileStamp, stamp
+from stream_outlier.sources.file.retention import merge
 from stream_outlier.sources.file.rotation import RotationTracker
-from stream_outlier.sources.file.tail import FileStamp, Tail, stamp
+from stream_outlier.sources.file.tail import Tail
+from stream_outlier.sources.file.writers import has_settled, open_for_writing
 from stream_outlier.sources.finite_files import UNREADABLE, cannot_read
 from stream_outlier.sources.patterns import Pattern, name_of
 from stream_outlier.sources.positions import Positions
@@ -24,19 +28,27 @@ _SHORTEST_PAUSE = 0.001
 _SWEEP_SECONDS = 0.1
 _LISTING_SECONDS = 0.25
 _BUSY_SECONDS = 10.0
+_MOST_BUSY = 64
 _BACKLOG_BYTES = 1 << 24
 
 
 class _PeriodicTask:
-    """A task that is due at an interval, or less often if it would take over 0.3% of the time."""
+    """A task that is due at an interval, or less often if it is costly.
+
+    It keeps to 0.3% of the time by waiting up to eight intervals, and to 1% by waiting longer.
+    """
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self.due_at = 0.0
 
-    def done(self, started: float) -> None:
-        now = time.monotonic()
-        self.due_at = now + min(max((now - started) * 300, self._interval), 8 * self._interval)
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        started = time.thread_time()
+        yield
+        cost, interval = time.thread_time() - started, self._interval
+        pause = max(interval, min(cost * 300, 8 * interval), min(cost * 100, 100 * interval))
+        self.due_at = time.monotonic() + pause
 
 
 class FileTailSource(Source):
@@ -51,7 +63,6 @@ class FileTailSource(Source):
         *,
         follow: bool,
     ) -> None:
-        _allow_many_open_files()
         self._description = ", ".join(map(str, patterns))
         self._format = format
         self._follow = follow
@@ -63,6 +74,9 @@ class FileTailSource(Source):
         self._busy: list[Tail] = []
         self._sweep = _PeriodicTask(_SWEEP_SECONDS)
         self._listing = _PeriodicTask(_LISTING_SECONDS)
+        self._must_look = False
+        self._started = time.time()
+        self._first_offsets = {tail.stream: tail.offset for tail in self._tracker.tails}
         self._backlog = follow
         self._last_input = 0.0
         self._problems: dict[str, str] = {}
@@ -96,13 +110,13 @@ class FileTailSource(Source):
                 return batch
 
     def _refresh(self) -> SourceBatch:
-        started = time.monotonic()
-        try:
-            changes = self._tracker.refresh()
-        except OSError as error:
-            self._unreadable(str(error.filename or self._description), error)
-            changes = self._tracker.changes
-        self._listing.done(started)
+        look, self._must_look = self._must_look, False
+        with self._listing.running():
+            try:
+                changes = self._tracker.refresh(look=look)
+            except OSError as error:
+                self._unreadable(str(error.filename or self._description), error)
+                changes = self._tracker.changes
         if changes.positions or self._queue:
             self._queue.clear()
             self._sweep.due_at = 0.0
@@ -112,21 +126,22 @@ class FileTailSource(Source):
         self.up = up
         return changes
 
+    def _look_now(self) -> None:
+        self._must_look, self._listing.due_at = True, 0.0
+
     def _plan_round(self) -> None:
-        started = time.monotonic()
-        sweeping = started >= self._sweep.due_at
-        changed = [
-            (tail, status)
-            for tail in (self._tracker.tails if sweeping else self._busy)
-            if tail.file and stamp(status := tail.file.status()) != tail.exhausted
-        ]
+        tails, now = self._tracker.tails, time.monotonic()
+        if now >= self._sweep.due_at:
+            with self._sweep.running():
+                changed = _changed(tails)
+                busy = [tail for tail in tails if now - tail.active_at < _BUSY_SECONDS]
+                busy = heapq.nlargest(_MOST_BUSY, busy, key=lambda tail: tail.active_at)
+            self._busy = list(dict.fromkeys([*(tail for tail, _ in changed), *busy]))[:_MOST_BUSY]
+        else:
+            changed = _changed(self._busy)
         self._queue.extend(self._tracker.in_order(changed))
         if sum(size - tail.offset for tail, (_, size, _) in self._queue) > _BACKLOG_BYTES:
             self._backlog = self._follow
-        if sweeping:
-            tails = self._tracker.tails
-            self._busy = [tail for tail in tails if started - tail.active_at < _BUSY_SECONDS]
-            self._sweep.done(started)
 
     def _read_first(self) -> SourceBatch | None:
         self.schedule.pick(self._queue, lambda queued: name_of(queued[0].origin))
@@ -135,14 +150,14 @@ class FileTailSource(Source):
         assert file
         try:
             if tail.note_head():  # It was empty, so a whole generation may have passed unnoticed.
-                self._listing.due_at = 0.0
+                self._look_now()
                 return None
             batch = tail.read(self._format)
         except (*UNREADABLE, StreamOutlierError) as error:
             self._unreadable(file.path, error)
             batch = None
         if not tail.file:  # Truncated. Its copy, if there is one, comes before anything newer.
-            self._listing.due_at = 0.0
+            self._look_now()
             return None
         if batch is None or (not file.compressed and tail.offset >= goal[1]):
             tail.exhausted = goal
@@ -153,13 +168,19 @@ class FileTailSource(Source):
         return batch or (SourceBatch(positions=tail.position()) if file.compressed else None)
 
     def _finish(self) -> SourceBatch:
-        for tail in self._tracker.tails:
-            if tail.lines.unfinished:
-                return tail.flush()
         self.ended = True
         changes = SourceBatch()
-        for tail in [tail for tail in self._tracker.tails if not tail.file]:
-            self._tracker.forget(tail, changes)
+        unfinished = [tail for tail in self._tracker.tails if tail.file and tail.lines.unfinished]
+        being_written = open_for_writing() if unfinished else set()
+        for tail in unfinished:
+            assert tail.file
+            unchanged = tail.offset == self._first_offsets.get(tail.stream)
+            settled = unchanged or has_settled(tail.file.status(), self._started)
+            if settled and Path(tail.file.path).resolve() not in being_written:
+                merge(changes, tail.flush())
+            else:
+                log.info("%s ends within a line, which is left for the next run", tail.lines.name)
+        self._tracker.review(changes, last=True)
         return changes
 
     def _unreadable(self, path: str, error: Exception) -> None:
@@ -171,8 +192,9 @@ class FileTailSource(Source):
             log.warning("%s; trying again when it changes", problem)
 
 
-def _allow_many_open_files() -> None:
-    """Raise the limit on open files. Each is held open, so that its lines outlast a deletion."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+def _changed(tails: list[Tail]) -> list[tuple[Tail, os.stat_result]]:
+    return [
+        (tail, status)
+        for tail in tails
+        if (file := tail.file) and (stamp(status := file.status()) != tail.exhausted or file.gone)
+    ]

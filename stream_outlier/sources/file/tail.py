@@ -1,11 +1,9 @@
 """One followed stream of lines, known by its content whatever its file is called by now."""
 
-import gzip
 import os
 import time
 import zlib
 from collections.abc import Iterator
-from io import BufferedIOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,55 +12,12 @@ from stream_outlier.batch import Chunk
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import whole_file_pieces
 from stream_outlier.sources.base import CHUNK_BYTES, SourceBatch
-from stream_outlier.sources.finite_files import read_block
+from stream_outlier.sources.file.open_file import DamagedError, FileStamp, OpenFile, stamp
 from stream_outlier.sources.framing import FramerState, LineFramer
-from stream_outlier.sources.patterns import is_gzip
 from stream_outlier.sources.positions import Position, Positions
 
 SAMPLE_BYTES = 1_024
 """How much of a stream's start, and of what was read last, a file must repeat to continue it."""
-
-DAMAGED_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
-
-FileStamp = tuple[int, int, int]
-
-
-def stamp(status: os.stat_result) -> FileStamp:
-    """A file's inode, size and time, which change whenever its content does."""
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-class OpenFile:
-    """A file's content by offset, plain or gzipped. It stays readable when renamed or deleted."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.compressed = is_gzip(path)
-        self._file = Path(path).open("rb", 0)  # noqa: SIM115
-        self._unzipped: BufferedIOBase | None = None
-        status = self.status()
-        self.inode = status.st_dev, status.st_ino
-
-    def status(self) -> os.stat_result:
-        return os.fstat(self._file.fileno())
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Raises EOFError at the end of a gzip file that is still being written."""
-        if not self.compressed:
-            return os.pread(self._file.fileno(), size, offset)
-        # Keep the decompressor only while it is sound and has more to give.
-        unzipped, self._unzipped = self._unzipped, None
-        if unzipped is None:
-            self._file.seek(0)
-            unzipped = gzip.GzipFile(fileobj=self._file)
-        unzipped.seek(offset)
-        block = read_block(unzipped, size)
-        if len(block) == size:
-            self._unzipped = unzipped
-        return block
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class FilePosition(Position):
@@ -82,6 +37,9 @@ class FilePosition(Position):
     exhausted: FileStamp | None
     pieces_read: int
     framer: FramerState
+    finished: bool = False
+    idle: bool = False
+    missing_since: float | None = None
 
     @classmethod
     def migrate(cls, saved: Any, version: int) -> dict[str, Any]:
@@ -90,12 +48,13 @@ class FilePosition(Position):
 
 
 class FileHead(Position):
-    """A stream's first bytes. They soon stop changing, so they are not saved with each read."""
+    """A stream's first bytes, and its marks. They seldom change, so not every read saves them."""
 
     kind = "head"
     version_0_fields = ("data",)
 
     data: bytes
+    marks: tuple[tuple[int, int], ...] = ()
 
 
 class Tail:
@@ -113,10 +72,20 @@ class Tail:
         self.exhausted: FileStamp | None = None
         """The file's stamp when it was last read to its end."""
         self.active_at = time.monotonic()
-        """When the stream last gave something, or lost its file."""
+        """When the stream last gave something, lost its file, or was finished."""
+        self.finished = False
+        """No more is expected: it was read to its end after it had left its path."""
+        self.idle = False
+        """Its absence is no news: it had long stopped growing, or that has been reported."""
+        self.awaited = False
+        """The file at its path is being saved anew, and may yet continue it."""
+        self.missing_since: float | None = None
+        """When its file was first missed, by the wall clock."""
+        self._marks: tuple[tuple[int, int], ...] = ()
+        """Offsets that double, each with the checksum of the sample before it."""
         self._recent = b""
         self._recent_sum = 0
-        self._head_saved = -1
+        self._head_saved = (-1, 0)
         self._pieces: Iterator[bytes] | None = None
         self._pieces_read = 0
 
@@ -129,8 +98,26 @@ class Tail:
                 file.read(0, len(self.head)) == self.head
                 and zlib.crc32(self._read_recent(file)) == self._recent_sum
             )
-        except DAMAGED_GZIP:
+        except DamagedError:
             return False
+
+    def may_grow_in(self, file: OpenFile) -> bool:
+        """Whether the file is shorter than what is known of the stream, and agrees with it so far."""
+        size = file.status().st_size
+        return (
+            not file.compressed
+            and size < max(self.offset, len(self.head))
+            and self.head.startswith(file.read(0, len(self.head)))
+            and all(
+                zlib.crc32(file.read(end - SAMPLE_BYTES, SAMPLE_BYTES)) == checksum
+                for end, checksum in self._marks
+                if end <= size
+            )
+        )
+
+    def is_read(self) -> bool:
+        """Whether it has a file, which has not changed since it was read to its end."""
+        return self.file is not None and stamp(self.file.status()) == self.exhausted
 
     def note_head(self) -> bool:
         """Sample the start of an unread file. Returns whether it had no sample until now."""
@@ -142,7 +129,8 @@ class Tail:
     def attach(self, file: OpenFile) -> None:
         self.detach()
         self.file, self.inode = file, file.inode
-        self._recent = b""
+        self._recent, self.missing_since = b"", None
+        file.rest()
 
     def detach(self) -> None:
         if self.file:
@@ -160,13 +148,14 @@ class Tail:
         self._recent = self._recent or self._read_recent(file)
         block = file.read(self.offset, CHUNK_BYTES)
         # Checking after the read leaves no moment at which a truncation could go unseen.
-        if not file.compressed and not self.continues_in(file):
+        if not (file.compressed or self.continues_in(file)) or file.gone:
             self.detach()
             return None
         if not block:
             return self.flush() if file.compressed and self.lines.unfinished else None
         if len(self.head) < SAMPLE_BYTES:
             self.head += block[len(self.head) - self.offset : SAMPLE_BYTES - self.offset]
+        self._mark(block)
         self._move_to(self.offset + len(block), self._recent + block[-SAMPLE_BYTES:])
         return self._with_position(self.lines.feed(block))
 
@@ -183,10 +172,13 @@ class Tail:
             exhausted=self.exhausted,
             pieces_read=self._pieces_read,
             framer=self.lines.dump(),
+            finished=self.finished,
+            idle=self.idle,
+            missing_since=self.missing_since,
         ).entry(self.stream)
-        if self._head_saved != len(self.head):
-            self._head_saved = len(self.head)
-            saved |= FileHead(self.head).entry(self.stream)
+        if self._head_saved != (sampled := (len(self.head), len(self._marks))):
+            self._head_saved = sampled
+            saved |= FileHead(self.head, self._marks).entry(self.stream)
         return saved
 
     def forget(self) -> SourceBatch:
@@ -202,7 +194,9 @@ class Tail:
             tail = cls(stream, os.fsdecode(saved.origin), saved.name, encoding)
             tail.inode, tail.offset, tail.exhausted = saved.inode, saved.offset, saved.exhausted
             tail._recent_sum, tail._pieces_read = saved.recent_sum, saved.pieces_read
-            tail.head = heads[stream].data
+            tail.finished, tail.idle = saved.finished, saved.idle
+            tail.missing_since = saved.missing_since
+            tail.head, tail._marks = heads[stream].data, heads[stream].marks
             tail.lines.load(saved.framer)
             tails.append(tail)
         return tails
@@ -211,9 +205,17 @@ class Tail:
         size = min(self.offset, SAMPLE_BYTES)
         return file.read(self.offset - size, size)
 
+    def _mark(self, block: bytes) -> None:
+        end = max(1 << self.offset.bit_length(), 2 * SAMPLE_BYTES)
+        while (within := end - self.offset) <= len(block):
+            sample = self._recent + block[max(within - SAMPLE_BYTES, 0) : within]
+            self._marks += ((end, zlib.crc32(sample[-SAMPLE_BYTES:])),)
+            end *= 2
+
     def _move_to(self, offset: int, recent: bytes) -> None:
         self.offset, self._recent = offset, recent[-SAMPLE_BYTES:]
         self._recent_sum = zlib.crc32(self._recent)
+        self.finished = self.idle = False
         self.active_at = time.monotonic()
 
     def _with_position(self, batch: SourceBatch) -> SourceBatch:
