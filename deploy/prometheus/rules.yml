@@ -71,6 +71,15 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }}: the source cannot be read"
 
+      # Most losses are noticed at a start, before the first scrape, where increase() sees nothing.
+      - alert: StreamOutlierInputLost
+        expr: |
+          time() - max by (pipeline) (max_over_time(stream_outlier_input_loss_timestamp_seconds[1h]) > 0) < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.pipeline }}: input may have been lost before it was read; the log names the file"
+
       # Widen the window for a feed that is quiet for longer by nature.
       - alert: StreamOutlierNoEvents
         expr: increase(stream_outlier_events_total[30m]) == 0

@@ -166,3 +166,18 @@ tests:
         exp_alerts:
           - exp_labels: {pipeline: p, sink: slack, severity: warning}
             exp_annotations: {summary: "p: the receiver of sink slack refused an alert; the log names it"}
+
+  - name: a loss alerts for an hour, even before the first scrape and over a restart
+    interval: 1m
+    input_series:
+      - {series: 'stream_outlier_input_loss_timestamp_seconds{pipeline="sick"}', values: _x2 100x3 0x70}
+      - {series: 'stream_outlier_input_loss_timestamp_seconds{pipeline="well"}', values: 0x75}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: StreamOutlierInputLost
+        exp_alerts:
+          - exp_labels: {pipeline: sick, severity: warning}
+            exp_annotations: {summary: "sick: input may have been lost before it was read; the log names the file"}
+      - eval_time: 63m
+        alertname: StreamOutlierInputLost
+        exp_alerts: []

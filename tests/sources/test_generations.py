@@ -1,9 +1,13 @@
 """Rotated files in other folders, behind links or compressed, and those that are lost."""
 
 import subprocess
+import time
 
 import pytest
 
+from stream_outlier.config import Config
+from stream_outlier.core.pipeline import Pipeline
+from stream_outlier.runtime.metrics.collector import Metrics
 from tests.servers import require
 from tests.sources.following import append, compress, numbered, started, text
 
@@ -118,3 +122,16 @@ def test_a_generation_that_cannot_be_read_is_reported(log, no_grace, losses, cap
         following.stop()
     assert losses() == 1
     assert f"input may have been lost from {log}" in caplog.text
+
+
+def test_a_loss_shows_in_the_metrics(log, no_grace):
+    registry = Metrics(Pipeline(Config(name="p", features=["v"])), {}).registry
+
+    def exported(name):
+        return registry.get_sample_value(f"stream_outlier_{name}", {"pipeline": "p"})
+
+    following, before, began = started(log, "a\n"), exported("input_losses_total"), time.time()
+    log.write_text("b\n")
+    following.catch_up()
+    assert exported("input_losses_total") == before + 1
+    assert exported("input_loss_timestamp_seconds") >= began

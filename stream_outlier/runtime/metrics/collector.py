@@ -25,6 +25,7 @@ from stream_outlier.runtime.metrics.per_key import (
 )
 from stream_outlier.runtime.totals import RunTotals
 from stream_outlier.sinks.base import Sink
+from stream_outlier.sources.losses import LOSSES
 
 if TYPE_CHECKING:
     from stream_outlier.core.pipeline import Pipeline
@@ -50,6 +51,8 @@ _HELP = {
     "lag_seconds": "How old the latest event was when it was scored.",
     "heartbeat_timestamp_seconds": "When the run loop last turned.",
     "source_up": "1 while the source can be read.",
+    "input_losses_total": "Files of which some input may have been lost before it was read.",
+    "input_loss_timestamp_seconds": "When the latest such loss was noticed, or else 0.",
     "backlog": "1 while the run is catching up.",
     "batch_duration_seconds": "Time spent on one batch.",
     "score": "Scores of all keys.",
@@ -182,6 +185,8 @@ class Metrics:
         }
         for name, value in (counters | self._gauges).items():
             yield name, {}, value
+        yield "input_losses_total", {}, LOSSES.count
+        yield "input_loss_timestamp_seconds", {}, LOSSES.latest
         yield "incidents_open", {}, len(self._incidents.open)
         for reason, count in totals.rejected.items():
             yield "rejected_total", {"reason": reason}, count

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container, Mapping
+from pathlib import Path
 
 from stream_outlier.sources.base import SourceBatch
 from stream_outlier.sources.file.listing import Listed
@@ -76,10 +77,13 @@ class Review:
             return False
         if tail.lines.unfinished:
             merge(self._changes, tail.flush())
-        if not listed and tail.file.status().st_nlink and quiet > IDLE_SECONDS:
-            tail.detach()  # Moved away, from where it may come back.
+        if listed:
             return False
-        return not listed and not tail.file.status().st_nlink
+        if not tail.file.status().st_nlink and Path(tail.origin).parent.is_dir():
+            return True
+        if not tail.file.status().st_nlink or quiet > IDLE_SECONDS:
+            tail.detach()  # It, or a copy in its folder, may come back.
+        return False
 
     def _is_given_up(self, tail: Tail) -> bool:
         waited = float("inf") if self._last else self._now - tail.active_at

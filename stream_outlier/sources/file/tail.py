@@ -102,7 +102,7 @@ class Tail:
             return False
 
     def may_grow_in(self, file: OpenFile) -> bool:
-        """Whether the file is shorter than what is known of the stream, and agrees with it so far."""
+        """Whether the file is shorter than what is known of the stream, and agrees with it."""
         size = file.status().st_size
         return (
             not file.compressed
