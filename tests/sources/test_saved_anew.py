@@ -41,6 +41,7 @@ def test_a_shorter_file_with_the_same_header_is_read_at_once(log, header):
     following = started(log, text([header, *numbered(0, 2_000)]))
     log.write_text(text([header]))
     following.catch_up()
+    assert following.source.up
     log.write_text(text([header, *numbered(2_000, 2_100)]))
     assert following.catch_up()[2_001:] == [header, *numbered(2_000, 2_100)]
 

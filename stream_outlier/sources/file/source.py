@@ -120,7 +120,7 @@ class FileTailSource(Source):
         if changes.positions or self._queue:
             self._queue.clear()
             self._sweep.due_at = 0.0
-        up = any(tail.file for tail in self._tracker.tails)
+        up = any(tail.file or tail.awaited for tail in self._tracker.tails)
         if self.up and not up:
             log.info("waiting for %s to appear", self._description)
         self.up = up
