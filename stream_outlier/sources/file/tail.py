@@ -38,7 +38,8 @@ class FilePosition(Position):
     pieces_read: int
     framer: FramerState
     finished: bool = False
-    idle: bool = False
+    idle: bool = True
+    """Earlier releases did not say, and a spool that was cleared since is no loss."""
     missing_since: float | None = None
 
     @classmethod
