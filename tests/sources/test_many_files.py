@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
 from stream_outlier.sources.file import open_file, rotation
+from stream_outlier.sources.file import source as file_source
 from tests.sources.following import Following, append, compress
 
 
@@ -76,3 +78,14 @@ def test_folders_are_listed_again_only_when_one_changes(tmp_path, monkeypatch):
     (tmp_path / "new").mkdir()
     append(tmp_path / "new/app.log", "new\n")
     assert following.catch_up()[-1] == "new"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+def test_a_quiet_file_among_many_does_not_wait_for_the_next_sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_source, "_BUSY_SECONDS", 0)
+    logs, following = hosts(tmp_path, 70)
+    monkeypatch.setattr(file_source, "_SWEEP_SECONDS", 1_000)
+    following.catch_up()
+    append(logs[3], "appended\n")
+    assert following.catch_up()[-1] == "appended"
+    following.stop()

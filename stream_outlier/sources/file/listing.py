@@ -111,6 +111,10 @@ class Listing:
             for name in found.names:
                 self._add(folder, name, sought)
 
+    @property
+    def folders(self) -> Collection[str]:
+        return self._folders.keys()
+
     def is_steady(self) -> bool:
         """Whether the folders still hold the same names."""
         return self._covered == self._covered_folders() and all(

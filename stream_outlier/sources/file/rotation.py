@@ -113,7 +113,7 @@ class RotationTracker:
         ]
         self._olddirs = {os.fsdecode(o.origin): o for o in Olddir.find_all(positions).values()}
         self._pool = DescriptorPool()
-        self._listing: Listing | None = None
+        self.listing: Listing | None = None
         self._looked_at = 0.0
         self._families: dict[str, list[Tail]] = defaultdict(list)
         """The streams by their origin."""
@@ -155,9 +155,9 @@ class RotationTracker:
 
     def _needs_a_look(self) -> bool:
         return (
-            not self._listing
+            not self.listing
             or time.monotonic() - self._looked_at > _LONGEST_BETWEEN_LOOKS
-            or self._listing.may_be_outdated()
+            or self.listing.may_be_outdated()
             or any(file.has_changed() for file in self._undecided)
         )
 
@@ -172,7 +172,7 @@ class RotationTracker:
         lost = [tail for tail in self.tails if not tail.file]
         sought = {tail.inode for tail in lost if not tail.missing_since}
         self._group_by_origin()
-        self._listing, self._looked_at = None, time.monotonic()
+        self.listing, self._looked_at = None, time.monotonic()
         listing = Listing(self._patterns, self._families, sought, self._olddirs)
         self.listed = listing.files
         held = {tail.inode for tail in self.tails if tail.file}
@@ -187,7 +187,7 @@ class RotationTracker:
         in_turn = sorted(free.values(), key=lambda file: (file.rotated, compression_of(file.path)))
         self._undecided = [file for file in in_turn if not self._take_in(file)]
         self._taken_paths = {self._path(tail) for tail in self.tails if tail.file}
-        self._listing = listing
+        self.listing = listing
         return listing.is_steady()
 
     def in_order(self, changed: list[tuple[Tail, os.stat_result]]) -> list[tuple[Tail, FileStamp]]:

@@ -7,13 +7,14 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stream_outlier.errors import StreamOutlierError
 from stream_outlier.formats.base import FormatOptions
 from stream_outlier.sources.base import Source, SourceBatch
-from stream_outlier.sources.file.open_file import FileStamp, stamp
+from stream_outlier.sources.file.notifier import Notifier
+from stream_outlier.sources.file.open_file import FileStamp, Inode, stamp
 from stream_outlier.sources.file.retention import merge
 from stream_outlier.sources.file.rotation import RotationTracker
 from stream_outlier.sources.file.tail import Tail
@@ -72,6 +73,8 @@ class FileTailSource(Source):
         self._queue: deque[tuple[Tail, FileStamp]] = deque()
         """The files that have changed, oldest first, each with how far to read it this round."""
         self._busy: list[Tail] = []
+        self._by_inode: dict[Inode, Tail] = {}
+        self._notifier: Notifier | None = None
         self._sweep = _PeriodicTask(_SWEEP_SECONDS)
         self._listing = _PeriodicTask(_LISTING_SECONDS)
         self._must_look = False
@@ -97,6 +100,8 @@ class FileTailSource(Source):
     def close(self) -> None:
         for tail in self._tracker.tails:
             tail.detach()
+        if self._notifier:
+            self._notifier.close()
 
     def _next(self) -> SourceBatch | None:
         while True:
@@ -111,12 +116,15 @@ class FileTailSource(Source):
 
     def _refresh(self) -> SourceBatch:
         look, self._must_look = self._must_look, False
+        listing = self._tracker.listing
         with self._listing.running():
             try:
                 changes = self._tracker.refresh(look=look)
             except OSError as error:
                 self._unreadable(str(error.filename or self._description), error)
                 changes = self._tracker.changes
+        if self._tracker.listing is not listing:
+            self._watch_folders()
         if changes.positions or self._queue:
             self._queue.clear()
             self._sweep.due_at = 0.0
@@ -125,6 +133,12 @@ class FileTailSource(Source):
             log.info("waiting for %s to appear", self._description)
         self.up = up
         return changes
+
+    def _watch_folders(self) -> None:
+        self._by_inode = {tail.inode: tail for tail in self._tracker.tails if tail.file}
+        if self._follow and self._tracker.listing and len(self._by_inode) > _MOST_BUSY:
+            self._notifier = self._notifier or Notifier()
+            self._notifier.watch(self._tracker.listing.folders)
 
     def _look_now(self) -> None:
         self._must_look, self._listing.due_at = True, 0.0
@@ -138,7 +152,8 @@ class FileTailSource(Source):
                 busy = heapq.nlargest(_MOST_BUSY, busy, key=lambda tail: tail.active_at)
             self._busy = list(dict.fromkeys([*(tail for tail, _ in changed), *busy]))[:_MOST_BUSY]
         else:
-            changed = _changed(self._busy)
+            inodes = self._notifier.written() & self._by_inode.keys() if self._notifier else ()
+            changed = _changed({*self._busy, *(self._by_inode[inode] for inode in inodes)})
         self._queue.extend(self._tracker.in_order(changed))
         if sum(size - tail.offset for tail, (_, size, _) in self._queue) > _BACKLOG_BYTES:
             self._backlog = self._follow
@@ -192,7 +207,7 @@ class FileTailSource(Source):
             log.warning("%s; trying again when it changes", problem)
 
 
-def _changed(tails: list[Tail]) -> list[tuple[Tail, os.stat_result]]:
+def _changed(tails: Iterable[Tail]) -> list[tuple[Tail, os.stat_result]]:
     return [
         (tail, status)
         for tail in tails
