@@ -49,6 +49,18 @@ def test_a_file_whose_clock_is_off_is_read_beside_the_others(tmp_path, clock):
     assert all(len(set(keys[at : at + 9])) == 3 for at in range(0, 1_790, 9))
 
 
+@pytest.mark.parametrize("clock", [86_400, -3_600])
+@pytest.mark.parametrize("begun", [0, 10])
+def test_a_wrong_clock_does_not_displace_the_other_keys_of_its_file(tmp_path, clock, begun):
+    for seconds in (range(begun), range(begun, 600)):
+        write(tmp_path, seconds, clocks=(0, 0))
+        pairs = zip(readings("odd", seconds, clock), readings("sound", seconds), strict=True)
+        append(tmp_path / "log9.jsonl", [row for pair in pairs for row in pair])
+        run_files(tmp_path)
+    places = [at for at, record in enumerate(scores(tmp_path)) if record["key"]["k"] == "sound"]
+    assert max(abs(place - 4 * number) for number, place in enumerate(places)) < 40
+
+
 def test_stray_stamps_do_not_hold_their_file_back(tmp_path):
     rows = readings("odd", range(600))
     for at in (*range(100, 108), 300):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_outlier.batch import SECOND, Ints, Table
 from stream_outlier.kernels.jit import kernel
@@ -12,6 +13,8 @@ from stream_outlier.runtime.ordering.piece import Decoded, Piece, SavedPiece
 
 _CLOCK_TOLERANCE = 30 * SECOND
 """A file that seems less out of step than this was only written or read a little late."""
+_NEAR_ROWS = 16
+"""In a file of keys whose clocks differ, each is expected to show within so many rows."""
 
 
 class SavedLane(msgspec.Struct):
@@ -39,10 +42,15 @@ class _Lane:
         return bool(self.pieces) and sum(piece.waiting for piece in self.pieces) >= self.lead
 
     def turns(self) -> Ints:
-        """When each waiting row is due. Turns never fall, and a stray stamp has no say in them."""
-        stamps = np.concatenate([_stamps(piece.table)[piece.start :] for piece in self.pieces])
-        rising = stamps if (stamps[1:] >= stamps[:-1]).all() else _longest_rise(stamps)
-        return rising - (self.offset or 0)
+        """When each waiting row is due, by the lane's slowest clock. Stray stamps have no say."""
+        stamps = self.stamps()
+        if (stamps[1:] < stamps[:-1]).any():
+            padded = np.pad(stamps, (0, _NEAR_ROWS - 1), "edge")
+            stamps = _longest_rise(sliding_window_view(padded, _NEAR_ROWS).min(axis=1))
+        return stamps - (self.offset or 0)
+
+    def stamps(self) -> Ints:
+        return np.concatenate([_stamps(piece.table)[piece.start :] for piece in self.pieces])
 
 
 class LaneMerge:
@@ -110,16 +118,22 @@ class LaneMerge:
 
         Reading stopped at one moment, which on each file's clock lies between the last stamp that
         was read and the first that waits. The median of all those is nearest to every such span.
+        A file with several clocks goes by the one that is nearest to that moment.
         """
-        spans = []
-        for lane in self._lanes.values():
-            first = lane.pieces[0] if lane.offset is None else None
-            if first and first.before is not None and first.table.size:
-                spans.append((lane, sorted((first.before, _stamps(first.table).item(0)))))
-            lane.offset = lane.offset or 0
-        moment = int(np.median([span for _, span in spans])) if spans else 0
-        for lane, (low, high) in spans:
-            offset = min(max(moment, low), high) - moment
+        spans, starts, mixed = [], [], []
+        for lane in (lane for lane in self._lanes.values() if lane.offset is None):
+            lane.offset, head, before = 0, lane.stamps()[: 2 * _NEAR_ROWS], lane.pieces[0].before
+            starts += head[:_NEAR_ROWS].tolist()
+            if (np.diff(head) < -_CLOCK_TOLERANCE).sum() > 1:
+                mixed.append((lane, head[:_NEAR_ROWS]))
+            elif before is not None and len(head):
+                spans.append((lane, sorted((before, head.item(0)))))
+        moment = int(np.median([span for _, span in spans] or starts or 0))
+        offsets = [(lane, min(max(moment, low), high) - moment) for lane, (low, high) in spans]
+        for lane, head in mixed:
+            row = int(np.abs(head - moment).argmin())
+            offsets.append((lane, lane.turns().item(row) - head.item(row)))
+        for lane, offset in offsets:
             lane.offset = offset if abs(offset) > _CLOCK_TOLERANCE else 0
 
 

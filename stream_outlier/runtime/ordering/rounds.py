@@ -34,5 +34,5 @@ def read_round(source: Source, merge: LaneMerge, timeout: float) -> SourceBatch:
             elif not (hungry := schedule.unread() - schedule.passed_over):
                 return replace(joined, awaited=sorted(schedule.unread() & begun))
         schedule.lane = None
-        batch = source.read(0)
+        batch = SourceBatch() if source.ended else source.read(0)
     return replace(joined, awaited=[])
