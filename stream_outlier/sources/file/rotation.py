@@ -36,6 +36,8 @@ from stream_outlier.sources.positions import Position, Positions
 
 _LONGEST_BETWEEN_LOOKS = 60.0
 """Not every file system changes a folder's times when its files change."""
+_FILES_PER_LOOK = 2_000
+"""With more files than this, the time between looks grows in proportion."""
 _MOST_LOOKS = 10
 _MOST_LOOKS_FOR_A_GENERATION = 200
 _LEAST_PROOF_BYTES = 256
@@ -154,9 +156,10 @@ class RotationTracker:
                 changes.positions.update(PassedFile.removal(name))
 
     def _needs_a_look(self) -> bool:
+        longest = _LONGEST_BETWEEN_LOOKS * max(len(self.listed) / _FILES_PER_LOOK, 1)
         return (
             not self.listing
-            or time.monotonic() - self._looked_at > _LONGEST_BETWEEN_LOOKS
+            or time.monotonic() - self._looked_at > longest
             or self.listing.may_be_outdated()
             or any(file.has_changed() for file in self._undecided)
         )

@@ -36,7 +36,7 @@ _BACKLOG_BYTES = 1 << 24
 class _PeriodicTask:
     """A task that is due at an interval, or less often if it is costly.
 
-    It keeps to 0.3% of the time by waiting up to eight intervals, and to 1% by waiting longer.
+    It keeps to 0.3% of the time by waiting up to eight intervals, and to 0.5% by waiting longer.
     """
 
     def __init__(self, interval: float) -> None:
@@ -48,7 +48,7 @@ class _PeriodicTask:
         started = time.thread_time()
         yield
         cost, interval = time.thread_time() - started, self._interval
-        pause = max(interval, min(cost * 300, 8 * interval), min(cost * 100, 100 * interval))
+        pause = max(interval, min(cost * 300, 8 * interval), min(cost * 200, 200 * interval))
         self.due_at = time.monotonic() + pause
 
 
