@@ -29,6 +29,8 @@ _SEATS = 16
 _LEAP = 15 * SECOND
 """Half the shortest silence, so that a smaller step can make no key overdue."""
 _USUAL_GAPS = 5
+_SHORT_GAP = _LEAP // _USUAL_GAPS
+"""Shorter gaps need not be told apart."""
 _GAP_DECAY = 63 / 64
 _PROOFS = 3
 _LONGEST_BACKLOG = 7 * DAY
@@ -216,8 +218,10 @@ def _count(
 @inlined
 def _take_seat(feed: Struct, key: Struct, panel: Structs, stamp: int, vote: int) -> None:
     if key.seat and stamp > key.stamp:
-        gap = min(stamp - key.stamp, _patience(key))
-        key.gap = max(gap, key.gap * _GAP_DECAY)
+        if stamp - key.stamp > _SHORT_GAP or key.gap > _SHORT_GAP:
+            key.gap = max(min(stamp - key.stamp, _patience(key)), key.gap * _GAP_DECAY)
+        else:
+            key.gap = _SHORT_GAP
     if not _is_seated(feed, key):
         feed.seats += 1
         key.seat = feed.seats

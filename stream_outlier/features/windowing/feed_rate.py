@@ -17,6 +17,15 @@ _MISSED_ROWS = 20
 def note_progress(state: Windows, now: int, heard: int) -> None:
     """Take a step of the watermark, before the row that made it."""
     feed = state.feed[0]
+    long = 2 * max(heard - feed.heard, now - feed.last_seen) > min(state.lateness, state.every)
+    if long or heard >= (feed.counting + 1) * state.every:
+        _learn_step(state, now, heard)
+    feed.heard, feed.last_seen, feed.overdue = heard, now, False
+
+
+@lean
+def _learn_step(state: Windows, now: int, heard: int) -> None:
+    feed = state.feed[0]
     step, wait = heard - feed.heard, now - feed.last_seen
     if wait - step > state.lateness and not is_sparse(feed):
         # Senders may now upload what they have held, one after another.
@@ -30,7 +39,6 @@ def note_progress(state: Windows, now: int, heard: int) -> None:
         learn_pause(feed, wait, now)
     if heard >= (feed.counting + 1) * state.every:
         _count_windows(feed, heard // state.every)
-    feed.heard, feed.last_seen, feed.overdue = heard, now, False
 
 
 @inlined
