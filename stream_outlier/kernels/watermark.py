@@ -179,40 +179,48 @@ def _count(
     feed, first, in_order = feeds[0], len(votes) - len(slots), 0
     for row in range(1, first):
         in_order = in_order + 1 if votes[row] >= votes[row - 1] else 0
-    for row in range(first, len(votes)):
-        slot, stamp = slots[row - first], votes[row]
-        key = keyless[0] if slot == NO_KEY else keys[slot]
-        vote, heard = stamp - key.offset + feed.shift, feed.heard
-        if row > LAG:
-            front = max(heard, votes[row - 1])
-            flagged = key.doubts or key.astray or key.chasing
-            if flagged or not heard - _LEAP <= vote <= front + _LEAP:
-                vote = _review(feed, key, panel, stamp, front)
-            elif feed.rows_behind:
-                feed.rows_behind -= 1
-        votes[row] = vote
-        in_order = in_order + 1 if row and vote >= votes[row - 1] else 0
-        if row <= LAG:
+    heard, previous = feed.heard, votes[first - 1] if first else NEVER
+    stamps, nows, heards, offsets = votes[first:], counted[0], counted[1], counted[2]
+    for index in range(len(slots)):
+        row, slot, stamp = first + index, slots[index], stamps[index]
+        key = keyless[0] if slot == NO_KEY else keys[np.uint64(slot)]
+        vote, front = stamp - key.offset + feed.shift, max(heard, previous)
+        flagged = key.doubts | key.astray | key.chasing
+        if (flagged != 0) | (vote < heard - _LEAP) | (vote > front + _LEAP):
+            vote = _review(feed, key, panel, stamp, front) if row > LAG else vote
+        elif feed.rows_behind:
+            feed.rows_behind -= 1
+        in_order = in_order + 1 if row and vote >= previous else 0
+        stamps[index] = previous = vote
+        if in_order >= _RECENT - 1:
+            median = votes[np.uint64(row - LAG)]
+        elif row > LAG:
+            median = _median(votes, row, heard)
+        else:
+            median = NEVER
             if row == 0 or vote < feed.now:
                 feed.now, feed.wall_offset = vote, NEVER
-            heard = vote if row == 0 else min(heard, vote)
-        elif in_order >= _RECENT - 1:
-            heard = max(heard, votes[row - LAG])
-        else:
-            # At most LAG votes were ahead before this row, so if one more is, the earliest of
-            # them is the median.
-            ahead, earliest = 0, FOREVER
-            for recent in range(max(row + 1 - _RECENT, 0), row + 1):
-                ahead += votes[recent] > heard
-                earliest = min(earliest, votes[recent] if votes[recent] > heard else FOREVER)
-            if ahead > LAG:
-                heard = earliest
-        if heard != feed.heard:
-            feed.heard, feed.now = heard, max(feed.now, heard)
-            feed.rows_behind = feed.time_behind = 0
+            feed.heard = heard = vote if row == 0 else min(heard, vote)
+        if median > heard:
+            feed.heard = heard = median
+            feed.now, feed.rows_behind, feed.time_behind = max(feed.now, heard), 0, 0
+        nows[index], heards[index], offsets[index] = (
+            feed.now,
+            heard,
+            _proven_offset(key) - feed.shift,
+        )
         _take_seat(feed, key, panel, stamp, vote)
-        counted[0, row - first], counted[1, row - first] = feed.now, heard
-        counted[2, row - first] = _proven_offset(key) - feed.shift
+
+
+@inlined
+def _median(votes: Ints, row: int, heard: int) -> int:
+    """The median of the recent votes if it is ahead of `heard`, and otherwise NEVER."""
+    # At most LAG votes were ahead before this row, so if one more is, the earliest is the median.
+    ahead, earliest = 0, FOREVER
+    for recent in range(max(row + 1 - _RECENT, 0), row + 1):
+        ahead += votes[recent] > heard
+        earliest = min(earliest, votes[recent] if votes[recent] > heard else FOREVER)
+    return earliest if ahead > LAG else NEVER
 
 
 @inlined
