@@ -57,8 +57,9 @@ def test_a_glitch_does_not_hide_what_follows(setup, rng, glitch):
     values[glitch], values[later] = 4294967295, 40
     found, wanted = flagged(run(values, **setup)), {row for row in (glitch, later) if row > 50}
     assert wanted <= set(found)
-    # To the novelty scorer a series with a glitch is no longer plain noise, so it listens harder.
-    assert len(found) <= len(wanted) + 4 * (setup.get("preset") == "metrics")
+    # `metrics` averages the latest values, so the two after an anomaly may be flagged with it.
+    after = range(3 if setup.get("preset") == "metrics" else 1)
+    assert set(found) <= {row + step for row in wanted for step in after}
 
 
 @pytest.mark.parametrize("overload", [9.9e37, -9.9e37])

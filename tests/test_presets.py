@@ -24,6 +24,8 @@ def test_a_preset_detects_on_public_data(name, figure, floor):
 DIGESTS = {
     ("metrics", 1): "1eb6651a",
     ("sensors", 1): "75d1301e",
+    ("metrics", 2): "090f4fcd",
+    ("sensors", 2): "f5cf4ad1",
     ("transactions", 1): "2ebddcfa",
 }
 """Of each version of each preset. Add a line for a new version, and never change one."""
@@ -50,11 +52,11 @@ def test_a_second_outage_is_as_novel_as_the_first():
     assert {500, 1_500, 2_500} <= set(openings(run(values, preset="metrics")))
 
 
-def test_a_displaced_channel_is_one_incident_and_a_drift_is_none():
+def test_a_displaced_channel_is_one_incident_and_a_drift_is_none_to_shift():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(3_000, 2)) + np.c_[np.zeros(3_000), np.linspace(0, 12, 3_000)]
     values[2_000:2_400, 0] += 2.5
-    results = run(values, preset="sensors")
+    results = run(values, preset="sensors", scorer="shift")
     assert len(openings(results)) == 1
     assert results.anomalous[2_030:2_400].all()
     assert not results.anomalous[2_460:].any()

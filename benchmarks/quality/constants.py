@@ -1,19 +1,25 @@
 """How far the figures of `auto` depend on its constants.
 
 `python -m benchmarks.quality.constants left-out` moves each constant by a quarter either way, and
-then refits them without each set in turn. `ablation` switches off one term or rule at a time.
+then refits them without each set in turn. `presets` cross-validates the constants of `metrics` and
+`sensors` over files. `ablation` switches off one term or rule at a time.
 """
 
 import argparse
+import json
 import math
+from itertools import product
 from unittest import mock
 
 import numpy as np
 
 from benchmarks.quality import SERIES, figures
-from benchmarks.quality.recordings import DATA_VARIABLE, has_data
+from benchmarks.quality.detection import detect
+from benchmarks.quality.nab_score import nab_score
+from benchmarks.quality.public_sets import skab_figures, skab_runs
+from benchmarks.quality.recordings import DATA_VARIABLE, data_folder, has_data, recordings
 from stream_outlier.scorers.auto import AutoOptions
-from stream_outlier.scorers.auto.constants import Constants
+from stream_outlier.scorers.auto.constants import SPIKY, Constants
 from stream_outlier.scorers.auto.forecast import LAGS
 
 SHIPPED = Constants()
@@ -21,6 +27,7 @@ WIDE = ("asd", "smd", "tep")
 OF_SEVERAL_FEATURES = ("joint_", "slip_", "crowd_")
 LEAST_GAIN = 0.001
 """In mean F1, for a refit to take a move."""
+FOLDS = 5
 NEVER = math.inf
 ABLATIONS = {
     "nothing": {},
@@ -44,8 +51,12 @@ ABLATIONS = {
 }
 
 
+def using(constants):
+    return mock.patch.object(AutoOptions, "constants", return_value=constants)
+
+
 def figures_with(changes, sets, seeds=1):
-    with mock.patch.object(AutoOptions, "constants", lambda _: SHIPPED._replace(**changes)):
+    with using(SHIPPED._replace(**changes)):
         return figures({}, sets, seeds)
 
 
@@ -95,23 +106,59 @@ def refit(gains, shipped, fitted):
     return best
 
 
+def presets():
+    """Judge each of five folds of a set's files by the constants that suit the other four."""
+    labels = json.loads((data_folder() / "nab/windows.json").read_text())
+    alerts = []
+    for bar, share, span in product((1.0, 1.25, 1.6), (0.001, 0.002, 0.005), (1.5, 3.0)):
+        with using(SPIKY._replace(sudden_bar=bar, top_share=share, jump_span=span)):
+            found = (detect(*recordings(f"nab/{name}"), {"preset": "metrics"}) for name in labels)
+            alerts.append({name: each.alerts for name, each in zip(labels, found, strict=True)})
+
+    def nab(found):
+        return nab_score(found, {name: labels[name] for name in found})
+
+    print(f"NAB under metrics: {cross_validated(alerts, nab):.1f}")
+    runs, flags = skab_runs(), []
+    for bar in (2.5, 3.0, 4.0, 6.0, NEVER):
+        with using(SHIPPED._replace(shift_bar=bar, drift_bar=bar)):
+            flags.append(
+                {n: detect(run, {"preset": "sensors"}).flagged for n, run in enumerate(runs)}
+            )
+
+    def skab(found):
+        return skab_figures([runs[n] for n in found], found.values())["f1"]
+
+    print(f"SKAB under sensors: {cross_validated(flags, skab):.3f}")
+
+
+def cross_validated(trials, measure):
+    """Each trial maps files to what was found in them."""
+    files, left_out = list(trials[0]), {}
+    for fold in (files[start::FOLDS] for start in range(FOLDS)):
+        others = [name for name in files if name not in fold]
+        scores = [measure({name: trial[name] for name in others}) for trial in trials]
+        left_out |= {name: trials[np.argmax(scores)][name] for name in fold}
+    return measure(left_out)
+
+
 def ablation():
     row("without", [*SERIES, "nab", "fans", "cases"], ">7")
     for title, changes in ABLATIONS.items():
         found = figures_with(changes, [*SERIES, "nab", "turbofan", "cases"], seeds=2)
         cases = found["cases"]
         others = found["nab"]["score"] / 100, found["turbofan"]["warned"] / 100
-        row(
-            title, [*(found[name]["f1"] for name in SERIES), *others, cases["held"] / cases["runs"]]
-        )
+        held = cases["held"] / cases["runs"]
+        row(title, [*(found[name]["f1"] for name in SERIES), *others, held])
         if failed := [name for name, case in cases["by_case"].items() if case["held"] < 2]:
             print(f"    fails: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
+    studies = {"left-out": left_out, "presets": presets, "ablation": ablation}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["left-out", "ablation"])
+    parser.add_argument("study", choices=studies)
     study = parser.parse_args().study
     if not has_data():
         parser.error(f"set {DATA_VARIABLE} to the folder of public data")
-    left_out() if study == "left-out" else ablation()
+    studies[study]()

@@ -37,16 +37,24 @@ def nab(sections):
     return {"score": float(nab_score(alerts, labels))}
 
 
-def skab(sections):
-    """Row by row: the F1, and the shares flagged of normal rows and of the fault-free run."""
-    runs = recordings("skab/other/*.csv") + recordings("skab/valve*/*.csv")
-    flagged = np.concatenate([detect(run, sections).flagged[SKAB_FIRST_JUDGED:] for run in runs])
+def skab_runs():
+    return recordings("skab/other/*.csv") + recordings("skab/valve*/*.csv")
+
+
+def skab_figures(runs, flags):
+    flagged = np.concatenate([each[SKAB_FIRST_JUDGED:] for each in flags])
     faulty = np.concatenate([run.labels[SKAB_FIRST_JUDGED:] == 1 for run in runs])
-    (fault_free,) = recordings("skab/anomaly-free/*.csv")
     return {
         "f1": float(2 * (flagged & faulty).sum() / (flagged.sum() + faulty.sum())),
         "normal_flagged": float(flagged[~faulty].mean()),
-        "fault_free_flagged": float(detect(fault_free, sections).flagged.mean()),
+    }
+
+
+def skab(sections):
+    """Row by row: the F1, and the shares flagged of normal rows and of the fault-free run."""
+    runs, (fault_free,) = skab_runs(), recordings("skab/anomaly-free/*.csv")
+    return skab_figures(runs, [detect(run, sections).flagged for run in runs]) | {
+        "fault_free_flagged": float(detect(fault_free, sections).flagged.mean())
     }
 
 

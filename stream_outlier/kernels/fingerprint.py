@@ -45,6 +45,10 @@ def _describe(value: Any, names: set[str], seen: set[object]) -> Iterator[str]:
             cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
             held = value.__code__, value.__defaults__, cells, vars(value).get("compiler_flags")
             yield from _describe(held, names, seen)
+            # numba takes two named tuples of one name and the same types for the same, and would
+            # read the fields of an argument from where they used to be.
+            classes = (each for each in value.__globals__.values() if isinstance(each, type))
+            yield from _describe(tuple(filter(_is_named_tuple, classes)), names, seen)
             yield from _describe_names(value.__globals__, names_in(value.__code__), seen)
     elif isinstance(value, CodeType):
         yield f"{value.co_code.hex()} {value.co_names} {value.co_argcount}"
@@ -59,9 +63,16 @@ def _describe(value: Any, names: set[str], seen: set[object]) -> Iterator[str]:
         yield repr(sorted(map(repr, value)))
     elif isinstance(value, type):
         yield f"{value} {getattr(value, '_fields', '')} {getattr(value, '__members__', '')}"
+        if _is_named_tuple(value):
+            inner = filter(_is_named_tuple, value.__annotations__.values())
+            yield from _describe(tuple(inner), names, seen)
     else:
         # An object without a repr of its own shows its address, which differs in each process.
         yield repr(value).partition(" at 0x")[0]
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, type) and hasattr(value, "_fields")
 
 
 def _describe_names(scope: dict[str, Any], names: set[str], seen: set[object]) -> Iterator[str]:

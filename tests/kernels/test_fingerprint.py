@@ -56,3 +56,20 @@ def test_a_changed_helper_or_constant_recompiles_the_kernels_that_use_it_and_no_
     assert results_and_cache_hits(factor=2, offset=1) == ["20 11 11 11", "0"]
     assert results_and_cache_hits(factor=2, offset=5) == ["20 15 15 15", "1"]
     assert results_and_cache_hits(factor=3, offset=5) == ["30 15 15 15", "3"]
+
+
+def test_a_kernel_is_compiled_anew_when_the_fields_of_its_argument_change_places(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "from shape import Box\n"
+        "from stream_outlier.kernels.jit import kernel\n"
+        "@kernel\n"
+        "def width_of(box):\n"
+        "    return box.width\n"
+        "print(width_of(Box(width=1, height=2)))\n"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for fields in "width height", "height width":
+        shape = f"from collections import namedtuple\nBox = namedtuple('Box', '{fields}')\n"
+        (tmp_path / "shape.py").write_text(shape)
+        command = [sys.executable, "-B", "main.py"]
+        assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True) == "1\n"

@@ -47,7 +47,7 @@ class Constants(NamedTuple):
     """The share of blocks whose peaks lie above a slow view's reach."""
     slow_step: float = 0.115
     """How far one block can move the logarithm of a slow view's reach."""
-    slow_youth: float = 9.0
+    slow_youth: float = 7.0
     slow_block_hours: float = 12.0
 
     # Faults

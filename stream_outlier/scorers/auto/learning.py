@@ -73,9 +73,9 @@ def learn_reaches(
     teaches = reading.value != reading.previous and has_varied(model)
     teaches &= score < 1 or channel.track.fault.age < constants.block_span
     # The first blocks move the quantiles far, and so must hold no glitch.
-    size = surprise if model.ready else min(surprise, 2 * stride_of(channel, reading))
+    teaches &= model.ready or surprise < _LEVEL_CLIP * stride_of(channel, reading)
     top_weight = constants.top_weight
-    learn_peak(model.sudden, size * teaches, model.seen, moment.interval, top_weight, constants)
+    learn_peak(model.sudden, surprise * teaches, model.seen, moment.interval, top_weight, constants)
     if channel.full and moment.trusted:
         learn_schedule(channel.full_model, surprise, moment)
     if slow_block_ends(model, model.seen, moment.interval, constants):

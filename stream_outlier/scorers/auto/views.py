@@ -113,12 +113,12 @@ def surprise_of(
     track.error += (abs(error) - track.error) / constants.error_span
     track.jump += (jump - track.jump) / constants.jump_span
     if abs(track.jump) > _ERROR_CAP * abs(jump):
-        track.jump = jump
+        track.jump, track.error = jump, abs(error)
     size = abs(track.jump)
     if not size:
         return 0.0
     far = max(abs(reading.value - model.location), abs(reading.level - model.location))
-    far = min(far, size + _LEVEL_CAP * model.scale) + _LEVEL_FLOOR * model.scale
+    far = min(far, max(size, abs(jump)) + _LEVEL_CAP * model.scale) + _LEVEL_FLOOR * model.scale
     product = min(track.error / size, _ERROR_CAP) * min(far / size, _LARGEST_RATIO)
     return float(track.jump * np.cbrt(product))
 
@@ -202,5 +202,6 @@ def slow_limit(view: int, model: Struct, quantum: float, constants: Constants) -
         if view == RHYTHM
         else constants.missing_bar
     )
-    reach = model.slow_reach[view] * (1 + constants.slow_youth / max(model.slow_blocks, 1))
+    youth = constants.slow_youth * wander_of(model) / max(model.slow_blocks, 1)
+    reach = model.slow_reach[view] * (1 + youth)
     return float(bar * max(reach, slow_floor(view, model, quantum, constants)))
