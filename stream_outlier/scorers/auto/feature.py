@@ -87,11 +87,15 @@ def judge_feature(
 
     side = 1 if surprise > 0 else -1
     if sudden > 1 and side != fault.side:
-        begin(fault, SUDDEN, side, expected, 0.0)
+        begin(fault, SUDDEN, side, track.recent, 0.0)
+    elif fault.side:
+        expected = fault.before
+    else:
+        expected = track.recent
     ignored = _is_ignored(channel, reading, jump, constants)
     score = 0.0 if ignored else sudden
     fault.reported |= score > 1
-    _explain(attribution, channel, reading, limit, score)
+    _explain(attribution, model, reading, expected, limit, score)
     for view in range(SUDDEN):
         score = _judge_slowly(view, score, channel, reading, context, constants, attribution)
     attribution.share = score * score
@@ -182,11 +186,9 @@ def _has_habits(model: Struct, reading: Reading, constants: Constants) -> bool:
 
 @inlined
 def _explain(
-    attribution: Struct, channel: Channel, reading: Reading, limit: float, score: float
+    attribution: Struct, model: Struct, reading: Reading, level: float, limit: float, score: float
 ) -> None:
-    """Give the range of single values: round the recent level, or the one before a fault."""
-    model, track = channel.model, channel.track
-    level = track.fault.before if track.fault.side else track.recent
+    """Give the range of single values: round this level, and never taking in an anomaly."""
     margin = min(max(limit, _BAND * model.noise), 1e300) if model.quantum else 0.0
     if score > 1:
         margin = min(margin, abs(reading.level - level) / score)

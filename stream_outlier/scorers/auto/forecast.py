@@ -11,7 +11,7 @@ _RIDGE = 1e-3
 _VALUES_A_WEIGHT = 6
 
 # Each list of lags is a ring written twice over, so that the latest are always side by side.
-FORECAST_TRACK_FIELDS = [("changes", "f8", 2 * LAGS), ("newest", "i8")]
+FORECAST_TRACK_FIELDS = [("changes", "f8", 2 * LAGS), ("newest", "i8"), ("offset", "f8")]
 FORECAST_FIELDS = [
     ("weights", "f8", LAGS),
     ("autocovariance", "f8", LAGS),  # at the lags from 1

@@ -90,7 +90,12 @@ def expectation_of(channel: Channel, reading: Reading, paused: bool) -> tuple[fl
         expected = before
     jump, forecast = abs(level - expected), reading.previous - reading.season.offset
     if channel.full:
-        forecast += forecast_change(channel.full_model, channel.full_track, change)
+        full = channel.full_track
+        forecast += forecast_change(channel.full_model, full, change)
+        # The lags know nothing of a step in the pattern, which the value may have followed.
+        stepped, full.offset = forecast + reading.season.offset - full.offset, reading.season.offset
+        if abs(level - stepped) < abs(level - forecast):
+            forecast = stepped
     elif jump < abs(change):
         forecast = expected
     if track.shaken or paused:
@@ -184,7 +189,7 @@ def wander_of(model: Struct) -> float:
 @inlined
 def slow_floor(view: int, model: Struct, quantum: float, constants: Constants) -> float:
     """The least reach of a slow view: what noise leaves in its average, or half a step."""
-    noise = model.noise / math.sqrt(span_of(view, constants))
+    noise = (model.step if view == RHYTHM else model.noise) / math.sqrt(span_of(view, constants))
     return float(max(noise, _LEAST_SLOW_STEPS * quantum))
 
 
