@@ -140,7 +140,8 @@ def test_an_incident_that_cannot_go_on_is_resolved_once(features, sections, caus
     pipeline.load(successor.dump())
     results = feed(pipeline, 1_000, 1_001)
     assert results.first_seq == 1_000
-    assert results.incidents == [{**incident, "status": "resolved", "ended": incident["started"]}]
+    closed = {"status": "resolved", "ended": incident["started"], "interrupted": "config_changed"}
+    assert results.incidents == [incident | closed]
     assert not feed(pipeline, 1_001, 3_000).incidents
 
 

@@ -1,6 +1,7 @@
 """Compatibility of stored state with a changed config: what is carried over, and what is lost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,7 +12,9 @@ from stream_outlier.config import Config
 from stream_outlier.config.presets import PRESET_VERSIONS
 from stream_outlier.features.conditions import fingerprint_of
 from stream_outlier.features.graph import FeatureGraph
+from stream_outlier.model.records import IncidentRecord
 from stream_outlier.model.state import NEW_COLUMN, KeyedState, State, unnest
+from stream_outlier.options import Options
 from stream_outlier.scorers.base import Scorer, ScorerOptions
 
 Definitions = dict[str, Any]
@@ -69,6 +72,12 @@ def definitions_of(config: Config, graph: FeatureGraph) -> Definitions:
         "scorer_options": config.scorer.model_dump(mode="json", by_alias=True),
         "threshold": config.threshold.state_fingerprint(),
         "preset": config.preset and [config.preset, PRESET_VERSIONS[config.preset]],
+        # Tuning loses no state, but it can turn a fault's anomalies into ordinary events.
+        "tuning": [
+            fingerprint_of(config.where),
+            *([each.type, _as_given(each)] for each in (config.scorer, config.threshold)),
+        ],
+        "column_tuning": [_as_given(chain.feature) for chain in graph.chains],
     }
 
 
@@ -86,6 +95,7 @@ class CarryOver:
             self._causes = self.changed - {"features"}  # The same columns give the same scores.
         else:
             self._causes = set(self.changed)
+        self._judges_anew = before.get("tuning", now["tuning"]) != now["tuning"]
         self.losses: list[str] = []
         """A sentence for each thing that starts afresh."""
 
@@ -105,6 +115,7 @@ class CarryOver:
             lost.add(name)
             if rule.what and (own.keys() - {"version"} or _must_learn(name, part)):
                 self._lose(f"{rule.what} start afresh", causes or ["features"])
+                self._judges_anew |= name in ("scorer", "threshold")
         if "scorer" not in lost:
             self._name_changed_columns()
         return lost
@@ -115,8 +126,35 @@ class CarryOver:
         gone = (
             each for each, id in zip(names, ids, strict=True) if id not in self._now["features"]
         )
-        # A record adds the category to a name, as in `country=FR`.
-        return not any(name == each or name.startswith(f"{each}=") for each in gone)
+        return not _is_among(name, gone)
+
+    def may_hide_fault_of(self, incident: IncidentRecord) -> bool:
+        """Whether the change could end an open incident while its fault goes on.
+
+        It depends on what `restore` has kept.
+        """
+        features = incident["features"]
+        if incident["kind"] == "silence":
+            return False
+        if self._judges_anew:
+            return True
+        if "features" in self._causes and any(each.get("combination") for each in features):
+            return True
+        faulty = features[:1] + [
+            each
+            for each in features[1:]
+            if not each["expected"][0] < each["value"] < each["expected"][1]
+        ]
+        return any(_is_among(each["name"], self._altered) for each in faulty)
+
+    @cached_property
+    def _altered(self) -> list[str]:
+        """The stored names of the columns that are gone, edited or tuned."""
+        before, now = self._before, self._now
+        present = dict(zip(now["features"], now["column_tuning"], strict=True))
+        stored = before.get("column_tuning") or [present.get(id) for id in before["features"]]
+        columns = zip(before["names"], before["features"], stored, strict=True)
+        return [name for name, id, tuning in columns if id not in present or present[id] != tuning]
 
     def preset_of_models(self) -> Any:
         """The preset and version to record: the stored ones for as long as their scorer goes on."""
@@ -154,6 +192,15 @@ class CarryOver:
             sentence += f" (the preset {now[0]} has gone from version {before[1]} to {now[1]})"
         if sentence not in self.losses:
             self.losses.append(sentence)
+
+
+def _as_given(options: Options) -> dict[str, Any]:
+    return options.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
+
+
+def _is_among(name: str, columns: Iterable[str]) -> bool:
+    # A record adds the category to a column's name, as in `country=FR`.
+    return any(name == each or name.startswith(f"{each}=") for each in columns)
 
 
 def _column_map(before: list[str], now: list[str]) -> list[int] | None:

@@ -116,7 +116,11 @@ class Pipeline:
         return int(self.scorer.warming(self._keys.held()).sum())
 
     def open_incidents(self) -> list[IncidentRecord]:
-        return self._incidents.open_records()
+        """The incidents that have fired, and whose closing record is yet to be given."""
+        orphans: list[IncidentRecord] = [
+            {**each, "status": "firing", "ended": None} for each in self._orphans
+        ]
+        return orphans + self._incidents.open_records()
 
     def dump(self, keys: Sequence[Key] | None = None, *, borrow: bool = False) -> State:
         """The state of these keys, or of all.
@@ -166,6 +170,7 @@ class Pipeline:
             return carry.losses
         self._watermark.restore_state(slots, unnest("watermark", state))
         self._definitions["preset"] = carry.preset_of_models()
+        self._incidents.interrupt(carry.may_hide_fault_of)
         if ended := self._incidents.resolve_unless(carry.has_feature, counters.now):
             self._orphans += ended
             carry.losses.append(

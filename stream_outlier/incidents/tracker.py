@@ -134,6 +134,12 @@ class Incidents(KeyedState):
         """The open incidents, oldest first, with their peak and count so far."""
         return self._up_to_date(self._open)
 
+    def interrupt(self, applies: Callable[[IncidentRecord], bool]) -> None:
+        """Mark the open incidents whose end, under a changed config, would prove nothing."""
+        for fired, record in zip(self._open.values(), self.open_records(), strict=True):
+            if applies(record):
+                fired["interrupted"] = "config_changed"
+
     def resolve_unless(self, goes_on: Callable[[str], bool], now: int) -> list[IncidentRecord]:
         """End each run of anomalies for whose leading feature, by name, `goes_on` is false."""
         pages, peaks = self.arrays["pages"], self._peak_features
@@ -332,7 +338,7 @@ def resolve_stored(state: State, now: int) -> list[IncidentRecord]:
     peaks = {(place, lane): features for place, lane, features in unpack(state["peaks"])}
     pages, runs = state["pages"].cumsum() - 1, state["runs"].reshape(-1, MOST_RUNS)
     records = _with_progress(fired, state["keys"], pages, runs, peaks)
-    return [_resolved(record, now) for record in records]
+    return [_resolved({**record, "interrupted": "config_changed"}, now) for record in records]
 
 
 def _with_progress(

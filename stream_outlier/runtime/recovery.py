@@ -61,6 +61,8 @@ def recover(engine: Engine, store: Store) -> Recovery:
     log.info("resuming at event %s, from %s", f"{engine.seq:,}", store.folder)
     held, warming = engine.key_counts()
     relearn = not engine.config.learn or warming == held
+    if discarded and relearn and (source := engine.config.source):
+        engine.positions = source.with_history_unread(engine.positions)
     return Recovery(needs_training=bool(discarded) and relearn, config_changed=changed)
 
 

@@ -95,7 +95,7 @@ class RunSummary(RunTotals):
                 self._log_rejections(results, reason, earlier)
         if results.evicted and self._throttle.allows("evicted"):
             log.warning(
-                "evicted the keys unseen for longest (%s so far); raise `memory` to keep more",
+                "evicted keys for lack of memory (%s so far); raise `memory` to keep more",
                 f"{self.evicted:,}",
             )
 

@@ -133,6 +133,10 @@ class SourceOptions(Component):
         """Sections of the config that follow from the shape of the events, unless they are set."""
         return {}
 
+    def with_history_unread(self, positions: Positions) -> Positions:
+        """The positions from which the source gives its history again, for models that are new."""
+        return positions
+
     @abstractmethod
     def build(self, pipeline: str, positions: Positions | None) -> Source:
         """Open the source where it left off. `positions` is None if the run keeps no state."""

@@ -85,6 +85,21 @@ def test_the_example_scores_at_once_and_takes_each_instant_once(tmp_path, run_of
         assert {(later - earlier).total_seconds() for earlier, later in pairwise(times)} == {0.2}
 
 
+def test_an_edited_feature_learns_the_history_again(url, run_of):
+    source = {"url": url, "query": "vector(time() % 7)", "every": "200ms", "history": "1m"}
+    run = run_of("prometheus", source).start()
+    run.until(run.records)
+    run.stop()
+    before = len(run.records())
+    run.config["features"] = [{"field": "value", "transforms": "log"}]
+    run.start()
+    run.until(lambda: len(run.records()) > before)
+    run.stop()
+    assert run.records()[before]["score"] is not None
+    times = [datetime.fromisoformat(record["time"]) for record in run.records()]
+    assert {(later - earlier).total_seconds() for earlier, later in pairwise(times)} == {0.2}
+
+
 def test_history_comes_whole_and_in_order_however_small_a_reply_must_be(url, monkeypatch):
     monkeypatch.setattr(api, "LONGEST_REPLY", 1_000)
     query = "scrape_duration_seconds * 0 + time() or vector(NaN)"

@@ -37,6 +37,11 @@ class PrometheusOptions(SourceOptions):
     def config_defaults(self) -> dict[str, Any]:
         return {"time": "time", "key": "series"}
 
+    def with_history_unread(self, positions: Positions) -> Positions:
+        from stream_outlier.sources.prometheus.source import with_history_unread
+
+        return with_history_unread(self, positions)
+
     def build(self, pipeline: str, positions: Positions | None) -> Source:
         from stream_outlier.sources.prometheus.source import PrometheusSource
 

@@ -39,12 +39,8 @@ class PrometheusSource(Source):
         self._api = Api(options.url, options.headers)
         self._connection = ConnectionState("Prometheus")
         self._query = options.query
-        self._step = max(round(options.every * 1e3), 1)
-        self._history = 0
-        if history := options.history:
-            self._history = history.events * self._step or round(history.seconds * 1e3)
-        # Another query has other series, whose history is yet to be learned.
-        self._name = hashlib.sha256(options.query.encode()).hexdigest()[:16]
+        self._step, self._history = _step_of(options), _history_of(options)
+        self._name = _name_of(options)
         self._position = QueryPosition.find(positions, self._name)
         self._steps = 8
         self._count = 0
@@ -115,3 +111,27 @@ class PrometheusSource(Source):
         if not self._warned:
             self._warned = True
             log.warning("Prometheus: so far, the query gives no series")
+
+
+def with_history_unread(options: PrometheusOptions, positions: Positions) -> Positions:
+    """Go back by `history`. It ends where scoring stopped, so no instant is missed or doubled."""
+    name = _name_of(options)
+    if not (position := QueryPosition.find(positions, name)):
+        return positions
+    end = max(position.done, position.history_end)
+    return positions | QueryPosition(end - _history_of(options), end).entry(name)
+
+
+def _step_of(options: PrometheusOptions) -> int:
+    return max(round(options.every * 1e3), 1)
+
+
+def _history_of(options: PrometheusOptions) -> int:
+    if not (history := options.history):
+        return 0
+    return history.events * _step_of(options) or round(history.seconds * 1e3)
+
+
+def _name_of(options: PrometheusOptions) -> str:
+    """What its position is saved under. Another query has other series, with a history to learn."""
+    return hashlib.sha256(options.query.encode()).hexdigest()[:16]
