@@ -2,10 +2,8 @@
 
 import contextlib
 import fcntl
-import gzip
 import os
 import select
-import zlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from io import BufferedIOBase, FileIO
@@ -18,10 +16,11 @@ from stream_outlier.formats.base import FormatOptions
 from stream_outlier.formats.reader import whole_file_pieces
 from stream_outlier.options import STANDARD_STREAM
 from stream_outlier.sources.base import CHUNK_BYTES, Source, SourceBatch
+from stream_outlier.sources.compression import DAMAGED, compression_of, decompressed
 from stream_outlier.sources.framing import LineFramer
-from stream_outlier.sources.patterns import Pattern, before_rotation, is_gzip, name_of, oldest_first
+from stream_outlier.sources.patterns import Pattern, before_rotation, name_of, oldest_first
 
-UNREADABLE = (OSError, EOFError, zlib.error)
+UNREADABLE = DAMAGED
 
 _EXCERPTS = 32
 _HEAD_BYTES = 1 << 16
@@ -115,10 +114,10 @@ class FileSequence(Source):
         if (pieces := whole_file_pieces(path, self._format)) is not None:
             return [Chunk(piece, name, name) for piece in islice(pieces, _PIECES_EXCERPTED)]
         lines = LineFramer(name, name, self._encoding)
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+        with path.open("rb") as raw, decompressed(raw, path) as file:
             chunks = lines.feed(head := read_block(file, _HEAD_BYTES)).chunks
             size = min(_LINES_IN_EXCERPT * len(head) // (head.count(b"\n") + 1), CHUNK_BYTES)
-            end = file.seek(_UNSEEKABLE_BYTES) if is_gzip(path) else self._sizes[path]
+            end = file.seek(_UNSEEKABLE_BYTES) if compression_of(path) else self._sizes[path]
             file.seek(len(head))
             for place in _spread(len(head), end - size) if end > len(head) else ():
                 skipped = place > file.tell()
@@ -151,7 +150,7 @@ class FileSequence(Source):
     def _file_blocks(self, path: Path) -> Iterator[bytes]:
         before = self._done
         with path.open("rb") as file:
-            content = gzip.GzipFile(fileobj=file) if is_gzip(path) else file
+            content = decompressed(file, path)
             while block := read_block(content):
                 self._done = before + file.tell()
                 yield block

@@ -22,10 +22,6 @@ def name_of(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def is_gzip(path: str | Path) -> bool:
-    return os.fspath(path).lower().endswith(".gz")
-
-
 @functools.lru_cache(1 << 16)
 def before_rotation(name: str) -> tuple[tuple[str, ...], int]:
     """The names that a file may have had at first, likeliest first, and its rotation number."""

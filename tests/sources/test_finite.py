@@ -11,7 +11,7 @@ from stream_outlier.errors import ConfigError, StreamOutlierError
 from stream_outlier.sources.base import CHUNK_BYTES
 from stream_outlier.sources.file import FileOptions
 from stream_outlier.sources.framing import LineFramer
-from tests.sources.following import Following, append
+from tests.sources.following import COMPRESSORS, Following, append
 
 
 def chunks_of(path, **options):
@@ -30,6 +30,12 @@ def test_a_glob_goes_oldest_first_and_a_list_in_its_own_order(tmp_path):
     append(tmp_path / ".hidden.log", "no\n")
     assert text_of(tmp_path / "*") == "1\n2\n"
     assert text_of([tmp_path / "a.log.gz", tmp_path / "z.log"]) == "2\n1\n"
+
+
+@pytest.mark.parametrize("extension", COMPRESSORS)
+def test_a_compressed_file_gives_its_content(tmp_path, extension):
+    append(tmp_path / f"a.log{extension}", COMPRESSORS[extension].compress(b"1\n2\n"))
+    assert text_of(tmp_path / "*") == "1\n2\n"
 
 
 def test_brackets_in_a_name_that_exists_are_no_glob(tmp_path):

@@ -26,8 +26,11 @@ class CutoffSweep:
         """With `rows`, only so many rows from the start count."""
         self._replay = replay
         self._scores = replay.scores[:rows]
-        times = replay.times
-        self._feed_times = None if times is None else Watermark().stamp(times[:rows])
+        self._watermarks = None
+        if replay.times is not None:
+            watermark = Watermark()
+            watermark.reserve(len(replay.keys))
+            self._watermarks = watermark.stamp(replay.times[:rows], replay.key_codes[:rows])
 
     def as_object(self, slot: int) -> dict[str, str]:
         return self._replay.keys[slot]
@@ -41,7 +44,7 @@ class CutoffSweep:
             rows = slice(start, min(start + _ROWS_AT_ONCE, len(self._scores)))
             scores = self._scores[rows]
             times = None if replay.times is None else replay.times[rows]
-            watermarks = None if self._feed_times is None else self._feed_times[rows]
+            watermarks = None if self._watermarks is None else self._watermarks[rows]
             batch = Batch(np.empty((len(scores), 0)), replay.key_codes[rows], times, watermarks)
             seqs += [
                 record["seq"]

@@ -13,7 +13,7 @@ from stream_outlier.sources.text import TextSourceOptions
 
 
 class FileOptions(TextSourceOptions):
-    """Reads files, plain or gzipped, to their end or as they grow."""
+    """Reads files, plain or compressed, to their end or as they grow."""
 
     type: Literal["file"] = "file"
     path: Annotated[
