@@ -24,7 +24,7 @@ COMMAND = [sys.executable, "-m", "stream_outlier", "run"]
 OUTPUTS = ("scores", "anomalies", "incidents")
 FILES, SENSORS_IN_FILE = 3, 2
 START, SECONDS_PER_LINE = 1_700_000_000, 0.125
-QUIET_END = 3_000
+QUIET_END = 12_000
 """Lines at the end that are not compared, since only a live run's clock closes their windows."""
 KEPT = 100
 """Rotated files: enough to outlast a first start, which compiles."""
@@ -38,7 +38,12 @@ CONFIG = {
     "sinks": [{"type": "jsonl", "path": f"{emit}.jsonl", "emit": emit} for emit in OUTPUTS],
     "dead_letter": "rejected.jsonl",
 }
-WINDOWS = {"aggregate": "30s", "features": ["a", "b", {"name": "lines", "aggregate": "count"}]}
+# Stamps run 200 times as fast as the clock, so the second that it can take to find the file
+# after a rotation must be allowed for as minutes.
+WINDOWS = {
+    "aggregate": {"every": "1m", "lateness": "20m"},
+    "features": ["a", "b", {"name": "lines", "aggregate": "count"}],
+}
 
 
 class Writer(threading.Thread):
