@@ -286,7 +286,7 @@ class Feature:
         self.reaches = {view: SlowReach(c, c.slow_share) for view in SLOW_VIEWS}
         self.slow = dict.fromkeys(SLOW_VIEWS, 0.0)
         self.history, self.medians, self.fault, self.shaken = [], [], None, 0
-        self.last = self.other = self.step = self.quantum = 0.0
+        self.last = self.other = self.step = self.quantum = self.offset = 0.0
         self.error = self.jump = self.former = 0.0
         self.first_state = self.other_state = self.in_other_state = 0.0
 
@@ -357,7 +357,7 @@ class Feature:
         side, ignored = np.sign(surprise), self.is_between_states()
         if sudden > 1:
             if not self.fault or self.fault.side != side:
-                self.fault = Fault("sudden", side, expected)
+                self.fault = Fault("sudden", side, self.recent)
             self.fault.reported |= not ignored
         score, sizes = sudden * (not ignored), {}
         for view in SLOW_VIEWS:
@@ -383,7 +383,10 @@ class Feature:
         """The level that the value is set against, and the error of its forecast."""
         levels = [self.recent, self.fault.before] if self.fault else [self.recent]
         expected = min(levels, key=lambda each: abs(self.level - each))
-        forecast = self.last - self.season.offset + self.forecast.predict()
+        # The value may or may not have followed the pattern's latest step.
+        predicted, offset = self.last + self.forecast.predict(), self.season.offset
+        forecasts, self.offset = [predicted - offset, predicted - self.offset], offset
+        forecast = min(forecasts, key=lambda each: abs(self.level - each))
         self.forecast.changes.append(self.value - self.last)
         error, jump = self.level - forecast, abs(self.level - expected)
         if self.shaken or self.moment.pause:
@@ -395,10 +398,10 @@ class Feature:
         self.error += (abs(error) - self.error) / self.constants.error_span
         self.jump += (jump - self.jump) / self.constants.jump_span
         if abs(self.jump) > 2 * abs(jump):
-            self.jump = jump
+            self.jump, self.error = jump, abs(error)
         size = abs(self.jump)
         far = max(abs(self.value - self.location), abs(self.level - self.location))
-        far = min(far, size + 5 * self.scale) + 0.3 * self.scale
+        far = min(far, max(size, abs(jump)) + 5 * self.scale) + 0.3 * self.scale
         return math.copysign(math.cbrt(size * min(self.error, 2 * size) * far), self.jump)
 
     def is_between_states(self):
@@ -425,14 +428,15 @@ class Feature:
         return self.slow[view]
 
     def slow_floor(self, view):
-        return max(self.noise / math.sqrt(self.spans[view]), self.quantum / 2)
+        noise = self.step if view == "rhythm" else self.noise
+        return max(noise / math.sqrt(self.spans[view]), self.quantum / 2)
 
     def judge_slowly(self, view, score, strictness, crowding, ignored):
         c, reach, departure, fault = self.constants, self.reaches[view], self.slow[view], self.fault
         is_echo = fault and fault.reported and not (fault.view == view and fault.age < NEWS)
         if is_echo or self.seen < WARM_UP + 3 * self.spans[view]:
             return score
-        widened = reach.reach * (1 + c.slow_youth / max(reach.blocks, 1))
+        widened = reach.reach * (1 + c.slow_youth * self.wander / max(reach.blocks, 1))
         limit = getattr(c, f"{view}_bar") * max(widened, self.slow_floor(view)) * strictness
         limit *= 1 + c.crowd_wander * crowding * min(self.wander, 2) ** 2
         own, size = abs(departure) / limit, abs(departure)
@@ -490,8 +494,9 @@ class Feature:
     def learn_reaches(self, surprise, sudden, sizes):
         c, interval = self.constants, self.moment.interval
         is_old = sudden >= 1 and self.fault and self.fault.age >= c.block_span
-        size = surprise if self.ready else min(surprise, 2 * self.stride)
-        self.sudden.learn(0.0 if is_old or self.value == self.last else size, self.seen, interval)
+        is_glitch = not self.ready and surprise >= 5 * self.stride
+        teaches = not (is_old or is_glitch or self.value == self.last)
+        self.sudden.learn(surprise * teaches, self.seen, interval)
         self.schedule.learn(surprise, self.moment.time)
         for view, reach in self.reaches.items():
             size = max(sizes[view], self.slow_floor(view) * reach.ends_next)
