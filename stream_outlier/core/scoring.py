@@ -72,7 +72,7 @@ class Scoring:
             field: Text(table.texts[field].codes[rows], table.texts[field].values)
             for field in self._text_fields
         }
-        batch, traces = self._transform(inputs, texts, learn)
+        batch, traces = self._transform(inputs, texts, learn, table.backlogged)
         relabels = self._labels.match(batch, late_labels, -1 if training else first_seq, report)
         scores, resolutions, attributions = self._score(batch, relabels if learn else (), learn)
         ignore_small_deviations(scores, attributions, traces, self.graph.min_deviations)
@@ -114,14 +114,14 @@ class Scoring:
         )
 
     def _transform(
-        self, inputs: Batch, texts: Mapping[str, Text], learn: bool
+        self, inputs: Batch, texts: Mapping[str, Text], learn: bool, backlogged: bool
     ) -> tuple[Batch, list[Trace]]:
         if not self.graph.transforms:
             return inputs, []
         entities = {field: identify(texts[field]) for field in self._entities}
         times = _NO_TIMES if inputs.times is None else inputs.times
         values, traces = self.graph.apply(
-            inputs.values, RowContext(inputs.slots, times, entities), learn
+            inputs.values, RowContext(inputs.slots, times, entities, backlogged), learn
         )
         return Batch(values, inputs.slots, inputs.times, inputs.watermarks, inputs.labels), traces
 

@@ -4,6 +4,7 @@ import pytest
 
 from stream_outlier.runtime.ordering import rounds
 from stream_outlier.runtime.ordering.merge import LaneMerge
+from stream_outlier.sources import schedule
 from stream_outlier.sources.file import tail
 from tests.runtime.plant import START, append, incidents, readings, run_files, scores
 from tests.runtime.running import records
@@ -110,6 +111,16 @@ def test_rows_that_wait_outlast_a_change_of_features(tmp_path):
     run_files(tmp_path, features=["v", "ts"])
     assert len({(each["key"]["k"], each["time"]) for each in scores(tmp_path)}) == 1_800
     assert len(scores(tmp_path)) == 1_800
+
+
+def test_many_files_are_read_in_smaller_steps_and_so_all_merged(tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "_MOST_HELD_BYTES", 40_000)
+    monkeypatch.setattr(schedule, "_ROUND_BYTES", 20_000)
+    monkeypatch.setattr(schedule, "_LEAST_BYTES", 1)
+    write(tmp_path, range(200), clocks=[0] * 40)
+    run_files(tmp_path)
+    times = [record["time"] for record in scores(tmp_path)]
+    assert (len(times), times) == (8_000, sorted(times))
 
 
 def test_what_waits_is_bounded_however_many_files_there_are(tmp_path, monkeypatch):

@@ -34,7 +34,7 @@ from tests.scan.files import (
         ({"at": stamps("%m/%d/%y %I:%M %p")}, {"field": "at", "format": "month-first"}),
         ({"date": stamps("%Y%m%d", hours=24)}, {"field": "date", "format": "%Y%m%d"}),
         ({"Date": stamps("%F"), "Time": stamps("%T")}, {"field": "Date", "clock": "Time"}),
-        ({"ts": minutes()[::-1]}, None),
+        ({"ts": minutes()[::-1]}, "ts"),
         ({"Time": np.arange(ROWS) * 0.5}, None),
     ],
 )

@@ -20,7 +20,12 @@ from stream_outlier.analysis.inference.key import choose_key
 from stream_outlier.analysis.inference.logs import LogFields, log_format_with_latency
 from stream_outlier.analysis.inference.sample import Sample, sample
 from stream_outlier.analysis.inference.streams import SampleStreams
-from stream_outlier.analysis.inference.time import choose_time, holds_epochs, with_zone_of
+from stream_outlier.analysis.inference.time import (
+    choose_time,
+    holds_epochs,
+    is_newest_first,
+    with_zone_of,
+)
 from stream_outlier.analysis.inference.windows import Traffic
 from stream_outlier.config.model import Config, problem_of
 from stream_outlier.errors import ConfigError, StreamOutlierError
@@ -109,6 +114,10 @@ def _format_given(given: Overrides) -> dict[str, str]:
 def _choose_rest(path: Path, start: Sample, given: Overrides) -> dict[str, Choice]:
     fields = everything = fields_of(start.records)
     clock = choose_time(fields, given)
+    if is_newest_first(clock):  # A run reads the rows in order of time, so judge them in that.
+        start = start._replace(records=start.records[::-1])
+        fields = everything = fields_of(start.records)
+        clock = choose_time(fields, given)
     if not given.zone:
         clock = with_zone_of(existing_files([path])[0], clock)
     streams = SampleStreams(len(start.records), (), clock.times)

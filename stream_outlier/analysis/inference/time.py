@@ -52,7 +52,11 @@ def choose_time(fields: list[Field], given: Overrides) -> TimeField:
         except ConfigError as error:
             doubt = doubt or error
             continue
-        if found and found.times is not None and _is_in_order(found.times):
+        if (
+            found
+            and found.times is not None
+            and any(map(_is_in_order, (found.times, -found.times)))
+        ):
             return found
         if found:
             reason = f"the rows are not in order of {listed([field.name])}; sort them to use it"
@@ -166,6 +170,11 @@ def _states_offset(field: Field) -> bool:
 
 def _count(times: Floats) -> int:
     return int(np.count_nonzero(~np.isnan(times)))
+
+
+def is_newest_first(found: TimeField) -> bool:
+    times = found.times
+    return times is not None and _is_in_order(-times) and not _is_in_order(times)
 
 
 def _is_in_order(times: Floats) -> bool:

@@ -21,6 +21,8 @@ class RowContext(NamedTuple):
     """Empty when events have none."""
     entities: Mapping[str, Floats]
     """For each `by` field, a number that stands for the row's text, or NaN."""
+    backlogged: bool = False
+    """The times are those of reading a backlog, so the intervals between them mean nothing."""
 
 
 class Transformed(NamedTuple):

@@ -55,6 +55,9 @@ class CounterRate(Transform):
         self.per_key("keys", _KEY)
 
     def apply(self, values: Floats, rows: RowContext, learn: bool) -> Transformed:
+        if rows.backlogged:  # The next reading has no interval either, so these keys start afresh.
+            self.arrays["keys"][rows.slots] = 0
+            return Transformed(np.full(len(values), np.nan))
         return Transformed(_run(values, rows.slots, rows.times, self.arrays["keys"]))
 
 

@@ -25,7 +25,7 @@ from stream_outlier.runtime.persistence.journal import sync_path
 from stream_outlier.sources.base import SourceBatch
 from stream_outlier.sources.positions import Positions
 
-FORMAT = 3
+FORMAT = 2
 """Raise it whenever an earlier release would misread what is written, and migrate the header."""
 _PIECE_BYTES = 1 << 18
 

@@ -159,7 +159,7 @@ class FileTailSource(Source):
             self._backlog = self._follow
 
     def _read_first(self) -> SourceBatch | None:
-        self.schedule.pick(self._queue, lambda queued: name_of(queued[0].origin))
+        most = self.schedule.pick(self._queue, lambda queued: name_of(queued[0].origin))
         tail, goal = self._queue[0]
         file = tail.file
         assert file
@@ -167,7 +167,7 @@ class FileTailSource(Source):
             if tail.note_head():  # It was empty, so a whole generation may have passed unnoticed.
                 self._look_now()
                 return None
-            batch = tail.read(self._format)
+            batch = tail.read(self._format, most)
         except (*UNREADABLE, StreamOutlierError) as error:
             self._unreadable(file.path, error)
             batch = None

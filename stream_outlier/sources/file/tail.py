@@ -138,7 +138,7 @@ class Tail:
             self.file.close()
         self.file, self._pieces, self.active_at = None, None, time.monotonic()
 
-    def read(self, format: FormatOptions | None) -> SourceBatch | None:
+    def read(self, format: FormatOptions | None, most: int) -> SourceBatch | None:
         """The next lines, or None at the end. A file that was truncated is detached."""
         file = self.file
         assert file
@@ -147,7 +147,7 @@ class Tail:
             if self._pieces:
                 return self._read_piece(file, self._pieces)
         self._recent = self._recent or self._read_recent(file)
-        block = file.read(self.offset, CHUNK_BYTES)
+        block = file.read(self.offset, min(most, CHUNK_BYTES))
         # Checking after the read leaves no moment at which a truncation could go unseen.
         if not (file.compressed or self.continues_in(file)) or file.gone:
             self.detach()
