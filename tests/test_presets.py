@@ -91,3 +91,11 @@ def test_a_small_shift_that_lasts_is_found():
         values[1_000:] += np.minimum(np.arange(500) / 40, 1) * 1.8
         found += bool(openings(run(values, preset="sensors")))
     assert found >= 15
+
+
+@pytest.mark.parametrize(("direction", "move"), [("high", -80), ("low", 80)])
+def test_the_end_of_a_shift_to_the_ignored_side_is_no_anomaly(direction, move):
+    values = np.random.default_rng(0).normal(100, 1, 6_000)
+    values[5_000:5_100] += move
+    features, threshold = [{"field": "f0", "direction": direction}], {"type": "fixed", "value": 5.5}
+    assert not run(values, features=features, scorer="shift", threshold=threshold).anomalous.any()

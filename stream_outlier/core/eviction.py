@@ -81,12 +81,8 @@ class MemoryLimit:
         incidents = self._tracked(slots) - len(slots) * self._calm_key
         total = self._sizes(slots).sum() - min(incidents, int(_INCIDENTS_SHARE * self._memory))
         self.next_check = self._check_after(total)
-        if total <= self._memory:
-            return
         slots = slots[np.argsort(self._keys.arrays["last_seen"][slots])]
-        # A plainer model for some keys is better than none for others.
-        for scorer in self._scorers:
-            total -= scorer.shed(slots, max(total - int(_KEPT_AFTER_SHEDDING * self._memory), 0))
+        total -= self._fit_models(slots, total)
         if total <= self._memory:
             return
         slots = slots[:-1]
@@ -102,6 +98,23 @@ class MemoryLimit:
     def drop(self, slots: Ints) -> None:
         for part in self._parts:
             part.drop(slots)
+
+    def _fit_models(self, slots: Ints, total: int) -> int:
+        """Have the scorers suit their models to the keys that still come. Returns the bytes freed.
+
+        A plainer model for some keys is better than none for others.
+        """
+        arrays, before = self._keys.arrays, self._sizes(slots)
+        idle = self._keys.rows - arrays["last_seen"][slots]
+        gone = idle > _OVERDUE * np.maximum(arrays["longest_gap"][slots], len(slots))
+        living = int(total - before[gone].sum())
+        excess = living - int(_KEPT_AFTER_SHEDDING * self._memory)
+        for scorer in self._scorers:
+            if living > self._memory:
+                excess -= scorer.shed(slots[~gone], max(excess, 0))
+            else:
+                scorer.regain(slots[gone], max(-excess, 0))
+        return int(before.sum() - self._sizes(slots).sum())
 
     def _order_of_eviction(self, slots: Ints, sizes: Ints, spared: Bools) -> Ints:
         """Indices into `slots`, which are given with the key that is unseen for longest first.

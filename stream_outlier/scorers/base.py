@@ -107,6 +107,11 @@ class Scorer(KeyedState, ABC):
             freed += scorer.shed(slots, max(excess - freed, 0))
         return freed
 
+    def regain(self, gone: Ints, room: int) -> None:
+        """Undo `shed` by up to so many bytes, and take what it can use from keys that have gone."""
+        for scorer in self._scorers():
+            scorer.regain(gone, room // len(self._scorers()))
+
     def _scorers(self) -> list["Scorer"]:
         return [child for child in self.children.values() if isinstance(child, Scorer)]
 

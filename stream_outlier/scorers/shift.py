@@ -202,7 +202,10 @@ def _judge(
         jolted = spike > settings.sigmas
         feature.jolted = _SLOWER * settings.over if jolted else max(feature.jolted - 1, 0)
         repaired |= _track_displacement(feature, shift, lasting, settings)
-        if not is_ignored(feature, rules[column], level):
+        # On its way back, a level may overshoot to the side that is watched.
+        bound = rules[column].ignored_to if feature.side > 0 else rules[column].ignored_from
+        unwatched = feature.side != 0 and math.isinf(bound)
+        if not (unwatched or is_ignored(feature, rules[column], level)):
             score = (
                 settings.sigmas + abs(shift) if feature.side else min(abs(shift), settings.sigmas)
             )

@@ -5,7 +5,14 @@ from typing import NamedTuple
 from stream_outlier.batch import DAY, HOUR, SECOND, Struct
 from stream_outlier.kernels.jit import inlined
 
-CLOCK_FIELDS = [("stamp", "i8"), ("interval", "f8"), ("stamps", "i2"), ("doubts", "i2")]
+CLOCK_FIELDS = [
+    ("stamp", "i8"),
+    ("spacing", "f8"),  # the usual gap between two different stamps
+    ("burst", "f8"),  # the usual number of events from one stamp to the next
+    ("waiting", "i8"),  # events since the stamp last moved on
+    ("stamps", "i2"),
+    ("doubts", "i2"),
+]
 
 _UNTIMED_INTERVAL = 60.0 * SECOND
 _INTERVAL_MEMORY = 256
@@ -37,17 +44,28 @@ def untimed() -> Moment:
 def tick(clock: Struct, stamp: int) -> Moment:
     """Take a stamp. One far from the last is believed once a few like it have come in a row."""
     gap = stamp - clock.stamp if clock.stamps else 0
-    longest = max(DAY, _LONG_PAUSE * clock.interval) if clock.interval else 32.0 * DAY
+    longest = max(DAY, _LONG_PAUSE * clock.spacing) if clock.spacing else 32.0 * DAY
     plausible = -_DISORDER <= gap <= longest
     clock.doubts = 0 if plausible else (clock.doubts + 1) % _DOUBTS_TO_BELIEVE
     if plausible:
         gap = max(gap, 0)
         stamp = clock.stamp + gap if clock.stamps else stamp
     if not clock.doubts:
-        clock.stamp = stamp
-        if gap >= 0 and clock.stamps:
-            learned = min(gap, _LONG_PAUSE * clock.interval) if clock.stamps > 8 else gap
-            clock.interval += (max(learned, 1) - clock.interval) / clock.stamps
-        clock.stamps = min(clock.stamps + 1, _INTERVAL_MEMORY)
-    interval = clock.interval or _UNTIMED_INTERVAL
-    return Moment(stamp, interval, max(gap / interval - _LONG_PAUSE, 0.0), True, not clock.doubts)
+        clock.stamp, clock.stamps = stamp, max(clock.stamps, 1)
+        if gap > 0:
+            _learn_gap(clock, gap)
+        clock.waiting += 1
+    interval = clock.spacing / clock.burst if clock.spacing else _UNTIMED_INTERVAL
+    pause = max(gap / (clock.spacing or interval) - _LONG_PAUSE, 0.0)
+    return Moment(stamp, interval, pause, True, not clock.doubts)
+
+
+@inlined
+def _learn_gap(clock: Struct, gap: int) -> None:
+    """Events that share a stamp, or come late, share the gap that follows them."""
+    settled = clock.stamps > 8
+    spacing = min(gap, _LONG_PAUSE * clock.spacing) if settled else gap
+    burst = min(clock.waiting, _LONG_PAUSE * clock.burst) if settled else clock.waiting
+    clock.spacing += (spacing - clock.spacing) / clock.stamps
+    clock.burst += (burst - clock.burst) / clock.stamps
+    clock.stamps, clock.waiting = min(clock.stamps + 1, _INTERVAL_MEMORY), 0

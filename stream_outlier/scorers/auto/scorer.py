@@ -55,7 +55,7 @@ class AutoScorer(FeatureScorer):
 
     def allow(self, memory: int) -> None:
         self._memory = memory
-        self._most_pages = max(int(_FULL_SHARE * memory / self._full.page_bytes), 1)
+        self._most_pages = self._allowed_pages()
 
     def run(self, batch: Batch, scored: Scored, score: bool, learn: bool) -> None:
         steady = np.ones(batch.values.shape, bool) if self._shift else _NOT_ASKED
@@ -154,8 +154,21 @@ class AutoScorer(FeatureScorer):
         losers = owners[: math.ceil(excess / self._full.page_bytes)]
         if len(losers):
             self._demote(losers)
-            self._shrink(len(owners) - len(losers), owners)
+            self._shrink(0, np.arange(self.capacity))
         return len(losers) * self._full.page_bytes
+
+    def regain(self, gone: Ints, room: int) -> None:
+        if np.count_nonzero(self.arrays["keys"]["page"]) < self._most_pages:
+            return
+        owners = gone[self.arrays["keys"]["page"][gone] > 0]
+        self._give_back(owners)
+        self._demote(owners)
+        regained = self._most_pages + room // self._full.page_bytes
+        self._most_pages = min(regained, self._allowed_pages())
+        self.reserve(self.capacity)
+
+    def _allowed_pages(self) -> int:
+        return max(int(_FULL_SHARE * self._memory / self._full.page_bytes), 1)
 
     def _give_back(self, slots: Ints) -> None:
         pages = self.arrays["keys"]["page"][slots]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.signal import lfilter
 
 from stream_outlier.batch import SECOND
 from tests.scorers.auto.series import (
@@ -202,6 +203,21 @@ def test_any_interval_will_do(step, uneven):
     results = watch(values, step * np.cumsum(gaps))
     assert results.anomalous[2_500]
     assert len(set(flagged(results)) - {2_500, 2_501}) <= 5
+
+
+def test_a_new_level_is_accepted_in_time_when_many_events_share_each_stamp():
+    times = np.repeat(stamps(16), 20)
+    results = watch(noise(len(times)) + 30 * between(times, 12, 16), times)
+    assert [each["status"] for each in results.incidents] == ["firing", "resolved"]
+
+
+@seeds
+def test_a_fast_feed_is_not_blind_after_the_hour_that_comes_twice(seed):
+    change = np.datetime64("2024-10-27T01", "s").astype(int) - START // SECOND
+    values = lfilter([1], [1, -0.995], noise(44_000, seed) - 100)
+    values[43_650] += 30
+    times = change + np.arange(-40_000, 4_000)
+    assert flagged(watch(values, times, time={"field": "ts", "zone": "Europe/Berlin"})) == [43_650]
 
 
 CHANGES_OF_CLOCKS = {"spring": ("2024-03-31T01", 1, 2), "autumn": ("2024-10-27T01", 2, 1)}

@@ -107,3 +107,22 @@ def test_a_dump_loads_under_less_memory_and_regains_full_models_under_more():
         assert not np.isnan(results.scores).any()
         assert not results.anomalous.any()
         assert catch_a_spike(restarted(pipeline), 50, minute + 200)
+
+
+def test_keys_that_have_gone_give_their_full_models_to_new_ones():
+    pipeline = fleet()
+    send(pipeline, *rounds(20, 0, 200))
+    quota = full_models(pipeline)
+    send(pipeline, *rounds(20, 200, 600, "n"))
+    pipeline.drop([(key,) for key in set(rounds(20, 0, 1)[2])])
+    assert full_models(pipeline) == quota > 0
+
+
+def test_full_models_come_back_after_a_flood_of_keys_has_passed(room):
+    pipeline = fleet()
+    send(pipeline, *rounds(20, 0, 200))
+    quota = full_models(pipeline)
+    send(pipeline, *rounds(2 * room, 200, 201, "once"))
+    assert full_models(pipeline) < quota
+    send(pipeline, *rounds(20, 201, 201 + room))
+    assert full_models(pipeline) == quota
