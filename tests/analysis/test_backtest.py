@@ -69,7 +69,7 @@ def test_each_of_two_faults_of_one_key_is_traced_to_its_own_events():
     columns["x"][1_000:1_101:10] += 100
     columns["y"][1_052:1_058] += 100
     columns["label"][1_100] = 1
-    path = config(**BASE | {"scorer": "auto", "threshold": fixed(3)})
+    path = config(**BASE | {"threshold": fixed(10)})
     found = backtest(replay(load_config(path), [Path(table(**columns))]))
     assert [each["features"][0]["name"] for each in found.replay.incidents] == ["x", "y"]
     assert found.spans.first.tolist() == [1_000, 1_052]

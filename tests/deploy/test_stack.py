@@ -52,8 +52,8 @@ def alertmanager_config(hook, slack):
 
 def prometheus_config(folder, target, alertmanager):
     """The shipped config and rules at a quicker pace: a short incident fires for 4 s, not 360."""
-    assert RULES.count("< 360") == 1
-    (folder / "rules.yml").write_text(RULES.replace("< 360", "< 4"))
+    assert RULES.count("< 360\n") == 1
+    (folder / "rules.yml").write_text(RULES.replace("< 360\n", "< 4\n"))
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(folder / "rules.yml")]

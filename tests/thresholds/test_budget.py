@@ -12,7 +12,7 @@ def simulate(asked, draw, *, keys=1_000, every=900, faults=0, seed=0):
     """Eight weeks of keys with levels and spreads of their own. Returns openings, and faults."""
     rng = np.random.default_rng(seed)
     threshold = {"type": "budget", "incidents": asked}
-    pipeline = pipeline_for(1, key="k", time="t", threshold=threshold)
+    pipeline = pipeline_for(1, key="k", time="t", scorer="gaussian", threshold=threshold)
     ticks, opened, injected = WEEK // every, [], []
     levels, spreads = rng.uniform(0, 100, keys), rng.lognormal(size=keys)
     for week in range(8):

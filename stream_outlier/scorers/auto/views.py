@@ -92,10 +92,9 @@ def expectation_of(channel: Channel, reading: Reading, paused: bool) -> tuple[fl
     if channel.full:
         full = channel.full_track
         forecast += forecast_change(channel.full_model, full, change)
-        # The lags know nothing of a step in the pattern, which the value may have followed.
+        # The lags may have learned all, part or none of a step in the pattern.
         stepped, full.offset = forecast + reading.season.offset - full.offset, reading.season.offset
-        if abs(level - stepped) < abs(level - forecast):
-            forecast = stepped
+        forecast = min(max(level, min(forecast, stepped)), max(forecast, stepped))
     elif jump < abs(change):
         forecast = expected
     if track.shaken or paused:
