@@ -11,7 +11,7 @@ import pytest
 
 from stream_outlier.batch import SECOND
 from tests.features.traffic import pipeline_of
-from tests.streams import START, join, table_of
+from tests.streams import START, join, pipeline_for, table_of
 
 COUNT = {"name": "n", "aggregate": "count"}
 HOUR, DAY, YEAR = 3_600, 86_400, 365 * 86_400
@@ -293,3 +293,14 @@ def test_any_mix_of_clocks_loses_no_row_and_leaves_healthy_keys_as_if_alone(aggr
         ]
         # Alone, the input ends with the key's last window. Among others, it may go on.
         assert among[: len(alone) - 1] == alone[:-1]
+
+
+@pytest.mark.parametrize("minutes_old", [10, 12, 50, 500])
+def test_a_lone_stale_event_is_late_and_sets_no_clock_back(minutes_old):
+    pipeline = pipeline_for(
+        1, time="t", aggregate="1m", features=[{"field": "f0", "aggregate": "mean"}]
+    )
+    events = [{"t": 1_700_000_000 + 60 * minute, "f0": minute % 7} for minute in range(520)]
+    results = pipeline.process([*events[:500], events[500 - minutes_old], *events[500:]])
+    assert len(set(results.times.tolist())) == len(results)
+    assert [each.reason for each in results.rejected] == ["late"]

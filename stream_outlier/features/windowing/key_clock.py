@@ -30,7 +30,7 @@ def start_clock(state: Windows, key: Struct, time: int, offset: int) -> None:
 
 @inlined
 def _forget_clock(feed: Struct, key: Struct, time: int, offset: int) -> None:
-    key.last, key.left, key.heard, key.lead_since = time, time, feed.heard, feed.heard
+    key.last, key.left, key.heard, key.lead_since = time, NEVER, feed.heard, feed.heard
     key.clock = key.lead = key.scored = key.filled_to = key.split_to = NEVER
     key.offset, key.pause, key.block_rows, key.leaping = offset, 0, 0, 0
 
@@ -98,7 +98,9 @@ def go_back(state: Windows, slot: int, time: int, offset: int) -> bool:
     """Open windows again for a stamp before those that are open, unless it is just late."""
     feed, key, every = state.feed[0], state.keys[slot], state.every
     window, span = time // every, every + state.lateness
-    if window >= key.scored and (window + 1) * every + state.lateness > key.clock:
+    # Just after a leap, the key's last stamp may be a wrong one.
+    reached = key.clock if key.leaping else key.last
+    if window >= key.scored and (window + 1) * every + state.lateness > reached:
         # Only the watermark had closed them, since the key seemed idle.
         if window == key.scored:
             key.split_to = max(key.split_to, window + 1)
@@ -106,7 +108,9 @@ def go_back(state: Windows, slot: int, time: int, offset: int) -> bool:
         key.last = min(key.last, time)
         return True
     back, lasts = key.last - time, key.late_rows == LAG
-    with_the_others = back > span and abs(time - offset - feed.heard) <= min(span, back // 2)
+    # The watermark trails the stamps as the key's clock does, so a stale event may lie near it.
+    ahead = back > span and (key.clock == NEVER or key.clock - time > span)
+    with_the_others = ahead and abs(time - offset - feed.heard) <= min(span, back // 2)
     after_a_leap = back > FAR_BEHIND and 0 <= time - key.left <= back // 4
     corrected = with_the_others or after_a_leap or repeats_an_hour(key.last, time)
     if corrected or (lasts and back > FAR_BEHIND):

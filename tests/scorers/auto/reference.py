@@ -386,7 +386,7 @@ class Feature:
         # The value may or may not have followed the pattern's latest step.
         predicted, offset = self.last + self.forecast.predict(), self.season.offset
         forecasts, self.offset = [predicted - offset, predicted - self.offset], offset
-        forecast = min(forecasts, key=lambda each: abs(self.level - each))
+        forecast = np.clip(self.level, min(forecasts), max(forecasts))
         self.forecast.changes.append(self.value - self.last)
         error, jump = self.level - forecast, abs(self.level - expected)
         if self.shaken or self.moment.pause:
