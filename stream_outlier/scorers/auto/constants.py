@@ -42,7 +42,7 @@ class Constants(NamedTuple):
     shift_bar: float = 2.5
     drift_bar: float = 2.5
     rhythm_bar: float = 2.7
-    missing_bar: float = 2.7
+    missing_bar: float = 2.4
     slow_share: float = 0.07
     """The share of blocks whose peaks lie above a slow view's reach."""
     slow_step: float = 0.115
